@@ -1,0 +1,1 @@
+//! Logging clients in, and logging in to servers.

@@ -1,0 +1,105 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Reader, encode};
+
+/// The codes of our own errors, from "PostgreSQL Error Codes" in the manual.
+pub(crate) mod sqlstate {
+    pub(crate) const CONNECTION_FAILURE: &str = "08006";
+    pub(crate) const PROTOCOL_VIOLATION: &str = "08P01";
+    pub(crate) const FEATURE_NOT_SUPPORTED: &str = "0A000";
+    pub(crate) const INVALID_AUTHORIZATION: &str = "28000";
+    pub(crate) const INVALID_PASSWORD: &str = "28P01";
+    pub(crate) const INVALID_CATALOG_NAME: &str = "3D000";
+    pub(crate) const SYNTAX_ERROR: &str = "42601";
+    pub(crate) const TOO_MANY_CONNECTIONS: &str = "53300";
+    pub(crate) const QUERY_CANCELED: &str = "57014";
+    pub(crate) const ADMIN_SHUTDOWN: &str = "57P01";
+    pub(crate) const CANNOT_CONNECT_NOW: &str = "57P03";
+}
+
+/// An error for a client: our own, or a server's with all its fields.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct ErrorResponse {
+    /// Every field but the severity, which depends on what we do to the connection.
+    fields: Arc<[u8]>,
+}
+
+impl ErrorResponse {
+    pub(crate) fn new(code: &str, message: impl fmt::Display) -> Self {
+        Self::from_fields([(b'C', code.as_bytes()), (b'M', message.to_string().as_bytes())])
+    }
+
+    /// Reads a server's error. Any field may be missing, and a broken tail is left out.
+    pub(crate) fn parse(body: &[u8]) -> Self {
+        Self::from_fields(fields(body).filter(|(kind, _)| !matches!(kind, b'S' | b'V')))
+    }
+
+    fn from_fields<'a>(fields: impl IntoIterator<Item = (u8, &'a [u8])>) -> Self {
+        let mut out = Vec::new();
+        for (kind, text) in fields {
+            out.push(kind);
+            encode::c_string(&mut out, text);
+        }
+        Self { fields: out.into() }
+    }
+
+    pub(crate) fn with_detail(&self, detail: impl fmt::Display) -> Self {
+        let detail = detail.to_string();
+        let others = fields(&self.fields).filter(|&(kind, _)| kind != b'D');
+        Self::from_fields(others.chain([(b'D', detail.as_bytes())]))
+    }
+
+    pub(crate) fn has_code(&self, code: &str) -> bool {
+        self.field(b'C') == code.as_bytes()
+    }
+
+    fn field(&self, wanted: u8) -> &[u8] {
+        fields(&self.fields).find(|&(kind, _)| kind == wanted).map_or(&[], |(_, text)| text)
+    }
+
+    /// Appends it as an error that ends the connection.
+    pub(crate) fn encode_fatal(&self, out: &mut Vec<u8>) {
+        self.encode(out, b"SFATAL\0VFATAL\0");
+    }
+
+    /// Appends it as an error that ends one request.
+    pub(crate) fn encode_error(&self, out: &mut Vec<u8>) {
+        self.encode(out, b"SERROR\0VERROR\0");
+    }
+
+    fn encode(&self, out: &mut Vec<u8>, severity: &[u8]) {
+        encode::message(out, b'E', |out| {
+            out.extend_from_slice(severity);
+            out.extend_from_slice(&self.fields);
+            out.push(0);
+        });
+    }
+}
+
+fn fields(body: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    let mut reader = Reader::new(body);
+    std::iter::from_fn(move || {
+        let kind = reader.u8().ok().filter(|&kind| kind != 0)?;
+        Some((kind, reader.c_string().ok()?))
+    })
+}
+
+/// Message and code on one line, with control characters escaped: the text may come from a client.
+impl fmt::Display for ErrorResponse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for character in String::from_utf8_lossy(self.field(b'M')).chars() {
+            match character.is_control() {
+                true => write!(f, "{}", character.escape_debug())?,
+                false => write!(f, "{character}")?,
+            }
+        }
+        write!(f, " ({})", self.field(b'C').escape_ascii())
+    }
+}
+
+impl fmt::Debug for ErrorResponse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

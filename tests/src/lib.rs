@@ -1,0 +1,1 @@
+//! Starts real PostgreSQL servers and pgshoal processes, and talks to them.
