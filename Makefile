@@ -1,0 +1,32 @@
+.DEFAULT_GOAL := help
+.PHONY: help build demo run stop test lint bench
+
+help: ## List these commands
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
+	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
+	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help'
+
+build: ## Build target/release/pgshoal
+	cargo build --release --locked --package pgshoal
+
+demo: ## Run pgbench and a cancel through pgshoal on a throwaway PostgreSQL, then clean up
+	@scripts/demo
+
+run: ## Start that pair in the background and print the psql line
+	@scripts/run
+
+stop: ## End the pair that `make run` started and delete its data
+	@scripts/stop
+
+test: ## Run every test
+	@scripts/test
+
+lint: ## Check formatting, clippy and the shell scripts
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	shellcheck --external-sources .ci/run $$(find scripts -type f)
+
+bench: ## Measure CPU and memory beside PgBouncer
+	@scripts/bench $(ARGS)
