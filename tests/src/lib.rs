@@ -1,1 +1,21 @@
 //! Starts real PostgreSQL servers and pgshoal processes, and talks to them.
+//!
+//! This is test code: whatever goes wrong, other than what a method returns, is a panic that says why.
+
+mod client;
+mod message;
+mod pooler;
+mod postgres;
+mod process;
+pub mod request;
+mod site;
+mod wait;
+
+pub use client::{Address, CancelKey, Client, Login};
+pub use message::{Diagnostic, Message, Reply};
+pub use pooler::{Pooler, PoolerBuilder, pgshoal_binary};
+pub use postgres::{Postgres, PostgresBuilder};
+pub use process::Process;
+pub use rustix::process::Signal;
+pub use site::Site;
+pub use wait::{DEADLINE, wait_for, wait_until};
