@@ -5,6 +5,7 @@ help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
+	@echo 'PGSHOAL_BIN=path  pgshoal to run (default: built from this folder)'
 	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
 	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help'
 

@@ -31,10 +31,10 @@ cache_folder() {
     if is_root; then echo /var/cache/pgshoal; else echo "${XDG_CACHE_HOME:-$HOME/.cache}/pgshoal"; fi
 }
 
-# Prints the path of the pooler to run: $PGSHOAL, or else a fresh release build.
+# Prints the path of the pooler to run: $PGSHOAL_BIN, or else a fresh release build.
 pgshoal_binary() {
-    if [[ -n ${PGSHOAL:-} ]]; then
-        command -v "$PGSHOAL" || die "PGSHOAL=$PGSHOAL is not a program"
+    if [[ -n ${PGSHOAL_BIN:-} ]]; then
+        command -v "$PGSHOAL_BIN" || die "PGSHOAL_BIN=$PGSHOAL_BIN is not a program"
         return
     fi
     have cargo || die "cargo is not on PATH: install Rust first"

@@ -9,7 +9,7 @@ RUN_LINK=$(cache_folder)/run
 
 # The caller's libpq settings could send these connections to another server.
 for variable in "${!PG@}"; do
-    [[ $variable == PG_BIN || $variable == PGSHOAL ]] || unset "$variable"
+    [[ $variable == PG_BIN || $variable == PGSHOAL_BIN ]] || unset "$variable"
 done
 
 # Below the range that the kernel hands to outgoing connections, so that none takes it meanwhile.

@@ -51,8 +51,8 @@ die_with_log() {
 await() {
     local name=$1 what=$2 deadline=$((SECONDS + PATIENCE_SECONDS))
     shift 2
-    until "$@" &>/dev/null; do
-        is_running "$name" || "$@" &>/dev/null || die_with_log "$name" "$name ended while waiting for $what"
+    until ("$@") &>/dev/null; do
+        is_running "$name" || ("$@") &>/dev/null || die_with_log "$name" "$name ended while waiting for $what"
         ((SECONDS < deadline)) || die_with_log "$name" "waited $PATIENCE_SECONDS s for $what"
         sleep 0.1
     done
