@@ -1,1 +1,62 @@
-fn main() {}
+//! Measures pgshoal's CPU time per transaction and memory per idle client beside PgBouncer's.
+//!
+//! A bad option or an unfit machine is an error message. A server that misbehaves during a
+//! measurement is a panic, as in the test harness, which then prints the end of that server's log.
+
+mod contender;
+mod cpu;
+mod machine;
+mod memory;
+mod options;
+mod report;
+mod samples;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use pgshoal_tests::Postgres;
+
+use crate::contender::{Contender, Pair, Stage};
+use crate::machine::Placement;
+use crate::options::{Measure, Options};
+
+/// For the servers, the pool, the logs and the standard streams.
+const SPARE_DESCRIPTORS: u32 = 200;
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(message) => {
+            eprintln!("error: {message}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<(), String> {
+    let contenders = Pair {
+        pgshoal: Contender::pgshoal(&options.pgshoal, options.workers)?,
+        pgbouncer: Contender::pgbouncer(&options.pgbouncer)?,
+    };
+    let max_clients = options.most_clients() + contender::POOL_SIZE;
+    machine::allow_descriptors(max_clients + SPARE_DESCRIPTORS)?;
+    let placement = if options.no_pin { Placement::shared() } else { Placement::apart(options.workers)? };
+    placement.move_to_load_cores();
+    let postgres = Postgres::builder().set("shared_buffers", "128MB").start();
+    let stage = Stage { postgres, placement, max_clients };
+
+    report::print_setting(&contenders, &stage, options);
+    if options.measures(Measure::Cpu) {
+        cpu::load_tables(&stage);
+        let runs = contenders.alternate(options.runs(), |contender| {
+            cpu::measure(contender, &stage, options.clients, options.seconds())
+        });
+        report::print_cpu(&runs, options);
+    }
+    if options.measures(Measure::Memory) {
+        let runs = contenders
+            .alternate(options.runs(), |contender| memory::measure(contender, &stage, options.idle_clients));
+        report::print_memory(&runs, options);
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! Starts either pooler, from the same settings.
+
+use std::fmt::Display;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use pgshoal_tests::{Client, Login, Pooler, PoolerBuilder, Postgres, Process, wait_until};
+
+use crate::machine::Placement;
+
+pub(crate) const POOL_SIZE: u32 = 20;
+
+const NOBODY: u32 = 65_534;
+
+/// What both poolers are measured on.
+pub(crate) struct Stage {
+    pub(crate) postgres: Postgres,
+    pub(crate) placement: Placement,
+    pub(crate) max_clients: u32,
+}
+
+pub(crate) struct Pair<T> {
+    pub(crate) pgshoal: T,
+    pub(crate) pgbouncer: T,
+}
+
+impl Pair<Contender> {
+    /// The two take turns to go first, so that a machine that drifts favours neither.
+    pub(crate) fn alternate<T: Display>(&self, runs: u32, measure: impl Fn(&Contender) -> T) -> Vec<Pair<T>> {
+        let round = |run| {
+            let turn = |contender: &Contender| {
+                let result = measure(contender);
+                eprintln!("  run {run} of {runs}, {:<9}  {result}", contender.name());
+                result
+            };
+            if run % 2 == 1 {
+                Pair { pgshoal: turn(&self.pgshoal), pgbouncer: turn(&self.pgbouncer) }
+            } else {
+                Pair { pgbouncer: turn(&self.pgbouncer), pgshoal: turn(&self.pgshoal) }
+            }
+        };
+        eprintln!();
+        (1..=runs).map(round).collect()
+    }
+}
+
+pub(crate) struct Contender {
+    kind: Kind,
+    program: PathBuf,
+    pub(crate) version: String,
+}
+
+enum Kind {
+    Pgshoal { workers: u32 },
+    Pgbouncer,
+}
+
+impl Contender {
+    pub(crate) fn pgshoal(program: &Path, workers: u32) -> Result<Self, String> {
+        Self::new(Kind::Pgshoal { workers }, program)
+    }
+
+    pub(crate) fn pgbouncer(program: &Path) -> Result<Self, String> {
+        Self::new(Kind::Pgbouncer, program)
+    }
+
+    fn new(kind: Kind, program: &Path) -> Result<Self, String> {
+        let mut contender = Self { kind, program: program.to_owned(), version: String::new() };
+        let who = if contender.runs_as_nobody() { " as the user nobody" } else { "" };
+        let failure = |why: &dyn Display| format!("cannot run `{} --version`{who}: {why}", program.display());
+        let output = contender.command().arg("--version").output().map_err(|error| failure(&error))?;
+        match String::from_utf8_lossy(&output.stdout).lines().next() {
+            Some(line) if output.status.success() => contender.version = line.to_owned(),
+            _ => return Err(failure(&format!("no version was printed ({})", output.status))),
+        }
+        Ok(contender)
+    }
+
+    fn name(&self) -> &'static str {
+        match self.kind {
+            Kind::Pgshoal { .. } => "pgshoal",
+            Kind::Pgbouncer => "PgBouncer",
+        }
+    }
+
+    /// PgBouncer refuses to run as root.
+    fn runs_as_nobody(&self) -> bool {
+        matches!(self.kind, Kind::Pgbouncer) && rustix::process::geteuid().is_root()
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        if self.runs_as_nobody() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// A new process for each run, so that no run inherits another's heap or its luck with addresses.
+    pub(crate) fn start(&self, stage: &Stage) -> Running {
+        let settings = Pooler::builder(&stage.postgres)
+            .set("pool_mode", "transaction")
+            .set("default_pool_size", POOL_SIZE)
+            .set("max_client_conn", stage.max_clients)
+            .set("log_connections", 0)
+            .set("log_disconnections", 0);
+        let (settings, ready) = match self.kind {
+            Kind::Pgshoal { workers } => (settings.set("workers", workers), "pgshoal is ready"),
+            Kind::Pgbouncer => (settings, "process up"),
+        };
+        let (file, dir) = (settings.write(), settings.site().dir());
+        if self.runs_as_nobody() {
+            for path in [dir, &file, &dir.join("users.txt")] {
+                chown(path, Some(NOBODY), Some(NOBODY)).expect("hand the settings to PgBouncer");
+            }
+        }
+        let spawn = || Process::spawn(self.command().arg(&file), &dir.join("pooler.log"));
+        let mut process = stage.placement.on_pooler_cores(spawn);
+        wait_until(ready, || {
+            assert_eq!(process.exit_status(), None, "{} exited", self.name());
+            process.log().contains(ready)
+        });
+        Running { process, settings }
+    }
+}
+
+/// Killed when dropped.
+pub(crate) struct Running {
+    pub(crate) process: Process,
+    /// Holds the port and the folder.
+    settings: PoolerBuilder,
+}
+
+impl Running {
+    pub(crate) fn port(&self) -> u16 {
+        self.settings.site().port()
+    }
+
+    pub(crate) fn connect(&self) -> Client {
+        let login = Login::new("postgres", "postgres").parameter("application_name", "pgshoal-bench");
+        login.connect(&self.settings.site().address())
+    }
+
+    /// Makes the pooler open and use every server of its pool. Returns the clients that did it, now idle.
+    pub(crate) fn fill_pool(&self) -> Vec<Client> {
+        let mut clients: Vec<Client> = (0..POOL_SIZE).map(|_| self.connect()).collect();
+        for statement in ["BEGIN", "SELECT 1", "COMMIT"] {
+            for client in &mut clients {
+                client.run(statement);
+            }
+        }
+        clients
+    }
+}
