@@ -1,0 +1,224 @@
+//! Our way into a server, from the StartupMessage to the first ReadyForQuery.
+
+use std::mem;
+
+use super::credentials::Credentials;
+use super::scram::{self, ExpectedSignature, Prover, ScramKeys};
+use super::startup::{CANCEL_KEY_BYTES, encode_startup};
+use super::{Progress, drive, md5, request, violation};
+use crate::config::Secret;
+use crate::entropy::Entropy;
+use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, sqlstate};
+
+const MAX_BODY_BYTES: u32 = 64 * 1024;
+/// PostgreSQL 18 reports 15.
+const MAX_PARAMETER_MESSAGES: u32 = 256;
+const MAX_NOTICES: u32 = 1000;
+const MAX_BARE_ERROR_BYTES: usize = 1024;
+
+pub(crate) struct ServerLogin {
+    credentials: Credentials,
+    state: State,
+    notices: u32,
+    parameter_messages: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ServerWelcome {
+    /// The last value of each ParameterStatus, with names as the server spells them.
+    pub(crate) parameters: Vec<(String, Vec<u8>)>,
+    /// The body of BackendKeyData, which some proxies do not send.
+    pub(crate) cancel_key: Option<Vec<u8>>,
+}
+
+/// What the server must send next.
+enum State {
+    Request,
+    ScramFirst(Prover),
+    ScramFinal(ExpectedSignature),
+    AuthenticationOk,
+    Welcome(ServerWelcome),
+    Over,
+}
+
+impl ServerLogin {
+    /// Appends the StartupMessage.
+    pub(crate) fn start(
+        user: &str,
+        dbname: &str,
+        parameters: &[(String, String)],
+        secret: Option<Secret>,
+        scram_keys: Option<ScramKeys>,
+        out: &mut Vec<u8>,
+    ) -> Self {
+        // The names come last, where no parameter can override them.
+        let parameters = parameters.iter().map(|(name, value)| (&**name, &**value));
+        encode_startup(parameters.chain([("user", user), ("database", dbname)]), out);
+        let credentials = Credentials { user: user.to_owned(), secret, scram_keys };
+        Self { credentials, state: State::Request, notices: 0, parameter_messages: 0 }
+    }
+
+    /// An error is the server's own, with all its fields, or ours, and then says what is missing.
+    pub(crate) fn handle_bytes(
+        &mut self,
+        input: &[u8],
+        entropy: &mut Entropy,
+        out: &mut Vec<u8>,
+    ) -> Result<Progress<ServerWelcome>, ErrorResponse> {
+        drive(input, |input| self.step(input, entropy, out)).inspect_err(|_| self.state = State::Over)
+    }
+
+    fn step(
+        &mut self,
+        input: &[u8],
+        entropy: &mut Entropy,
+        out: &mut Vec<u8>,
+    ) -> Result<Progress<ServerWelcome>, ErrorResponse> {
+        match (&self.state, input) {
+            (State::Over, _) => return Err(violation("the login is already over")),
+            (State::Request, [b'E', text @ ..]) if text.first().is_some_and(|&byte| byte != 0) => {
+                return bare_error(text).map_or(Ok(Progress::INCOMPLETE), Err);
+            }
+            _ => {}
+        }
+        let Some(message) = Message::parse(input, MAX_BODY_BYTES).map_err(from_server)? else {
+            return Ok(Progress::INCOMPLETE);
+        };
+        let mut outcome = None;
+        self.state = match (mem::replace(&mut self.state, State::Over), message.tag) {
+            (_, b'E') => return Err(ErrorResponse::parse(message.body)),
+            (state, b'N') => count(&mut self.notices, MAX_NOTICES, "notices").map(|()| state)?,
+            (state, b'R') => self.authenticate(state, message.body, entropy, out)?,
+            (State::Welcome(mut welcome), b'S') => {
+                count(&mut self.parameter_messages, MAX_PARAMETER_MESSAGES, "parameters")?;
+                welcome.record_parameter(message.body).map_err(from_server)?;
+                State::Welcome(welcome)
+            }
+            (State::Welcome(welcome), b'K') if welcome.cancel_key.is_none() => {
+                if !CANCEL_KEY_BYTES.contains(&message.body.len()) {
+                    return Err(violation("the server sent a cancel key of invalid length"));
+                }
+                State::Welcome(ServerWelcome { cancel_key: Some(message.body.to_vec()), ..welcome })
+            }
+            (State::Welcome(welcome), b'Z') if message.body == b"I" => {
+                outcome = Some(welcome);
+                State::Over
+            }
+            (_, tag) => return Err(from_server(WireError::Unexpected(tag))),
+        };
+        Ok(Progress { consumed: message.wire_len(), outcome })
+    }
+
+    fn authenticate(
+        &self,
+        state: State,
+        body: &[u8],
+        entropy: &mut Entropy,
+        out: &mut Vec<u8>,
+    ) -> Result<State, ErrorResponse> {
+        let mut reader = Reader::new(body);
+        let code = reader.u32().map_err(from_server)?;
+        match (state, code, reader.rest()) {
+            (State::Request | State::AuthenticationOk, request::OK, []) => {
+                Ok(State::Welcome(ServerWelcome::default()))
+            }
+            (State::Request, _, data) => self.answer_request(code, data, entropy, out),
+            (State::ScramFirst(prover), request::SASL_CONTINUE, data) => {
+                let keys = |salt: &[u8], iterations| self.credentials.scram_keys(salt, iterations);
+                let (signature, reply) = prover.prove(data, keys)?;
+                encode::message(out, b'p', |out| out.extend(reply.as_bytes()));
+                Ok(State::ScramFinal(signature))
+            }
+            (State::ScramFinal(signature), request::SASL_FINAL, data) => {
+                signature.verify(data).map(|()| State::AuthenticationOk)
+            }
+            (State::ScramFirst(_) | State::ScramFinal(_), request::OK, _) => {
+                Err(violation("the server accepted the login before it proved that it knows the password"))
+            }
+            _ => Err(unexpected_request(code)),
+        }
+    }
+
+    fn answer_request(
+        &self,
+        code: u32,
+        data: &[u8],
+        entropy: &mut Entropy,
+        out: &mut Vec<u8>,
+    ) -> Result<State, ErrorResponse> {
+        let password = match (code, data.len()) {
+            (request::PLAIN, 0) => self.credentials.password()?.as_bytes().to_vec(),
+            (request::MD5, 4) => md5::response(&self.credentials.md5_secret()?, data),
+            (request::SASL, _) => return self.start_scram(data, entropy, out),
+            (2, _) => return Err(unsupported_method("Kerberos")),
+            (7, _) => return Err(unsupported_method("GSSAPI")),
+            (9, _) => return Err(unsupported_method("SSPI")),
+            _ => return Err(unexpected_request(code)),
+        };
+        encode::message(out, b'p', |out| encode::c_string(out, &password));
+        Ok(State::AuthenticationOk)
+    }
+
+    fn start_scram(
+        &self,
+        mechanisms: &[u8],
+        entropy: &mut Entropy,
+        out: &mut Vec<u8>,
+    ) -> Result<State, ErrorResponse> {
+        let mechanisms = mechanisms.strip_suffix(b"\0\0").ok_or_else(|| from_server(WireError::Format))?;
+        let mechanisms = mechanisms.split(|&byte| byte == 0);
+        if !mechanisms.clone().any(|mechanism| mechanism == scram::MECHANISM) {
+            let offered = mechanisms.collect::<Vec<_>>().join(&b' ');
+            return Err(unsupported_method(&format!("SASL ({})", offered.escape_ascii())));
+        }
+        // Say what is missing before the server starts an exchange that we cannot finish.
+        self.credentials.scram_source()?;
+        let (prover, first) = Prover::start("", scram::nonce(entropy));
+        encode::message(out, b'p', |out| {
+            encode::c_string(out, scram::MECHANISM);
+            out.extend((first.len() as u32).to_be_bytes());
+            out.extend(first.as_bytes());
+        });
+        Ok(State::ScramFirst(prover))
+    }
+}
+
+impl ServerWelcome {
+    fn record_parameter(&mut self, body: &[u8]) -> Result<(), WireError> {
+        let mut reader = Reader::new(body);
+        let name = str::from_utf8(reader.c_string()?).map_err(|_| WireError::Format)?;
+        let value = reader.c_string()?;
+        reader.finish()?;
+        self.parameters.retain(|(earlier, _)| earlier != name);
+        self.parameters.push((name.to_owned(), value.to_vec()));
+        Ok(())
+    }
+}
+
+/// A postmaster that cannot fork says so in the format of protocol 2: `E` and a string, with no length.
+fn bare_error(text: &[u8]) -> Option<ErrorResponse> {
+    let end = text.iter().take(MAX_BARE_ERROR_BYTES).position(|&byte| byte == 0);
+    let text = text.get(..end.unwrap_or(MAX_BARE_ERROR_BYTES))?;
+    Some(ErrorResponse::new(sqlstate::CONNECTION_FAILURE, String::from_utf8_lossy(text).trim_end()))
+}
+
+fn count(seen: &mut u32, limit: u32, what: &str) -> Result<(), ErrorResponse> {
+    if *seen == limit {
+        return Err(violation(format_args!("the server sent more than {limit} {what} during login")));
+    }
+    *seen += 1;
+    Ok(())
+}
+
+fn from_server(error: WireError) -> ErrorResponse {
+    violation(format_args!("{error} from the server during login"))
+}
+
+fn unexpected_request(code: u32) -> ErrorResponse {
+    violation(format_args!("unexpected or malformed authentication request {code} from the server"))
+}
+
+fn unsupported_method(method: &str) -> ErrorResponse {
+    let message = format!("the server asks for {method} authentication, which is not supported");
+    ErrorResponse::new(sqlstate::INVALID_AUTHORIZATION, message)
+}
