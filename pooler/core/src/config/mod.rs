@@ -1,5 +1,37 @@
 //! The configuration as plain data, and its parsers.
+//!
+//! `ini` and `toml_file` turn text into one `Document`, and `load` applies that to a [`Config`] by the
+//! tables in `settings`. No message quotes a line or a setting's value, since either may hold a password.
 
+mod auth_file;
+mod connection_string;
+mod document;
+mod error;
+mod ini;
+mod kind;
+mod load;
+mod route;
 mod secret;
+mod settings;
+mod table;
+mod text;
+mod toml_file;
+mod upstream;
 
+pub use auth_file::parse_auth_file;
+pub use error::ConfigError;
+pub use load::Loaded;
+pub use route::{Address, Route};
 pub use secret::{AuthType, ScramVerifier, Secret, Users};
+pub use settings::{Config, Database, PoolMode, SettingRow, UserSettings};
+
+/// PostgreSQL cuts longer names short, which could make two users or databases into one.
+const NAME_BYTES_MAX: usize = 63;
+/// The database name that leads to the console.
+const CONSOLE_DATABASE: &str = "pgbouncer";
+/// The entry that serves every database name without an entry of its own.
+const FALLBACK_DATABASE: &str = "*";
+
+fn is_valid_name(name: &str) -> bool {
+    (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains('\0')
+}

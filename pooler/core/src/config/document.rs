@@ -1,0 +1,87 @@
+//! What a configuration file says, in either format, before any key is understood.
+
+use super::error::{ConfigError, Location, quoted, suggestion};
+
+#[derive(Default)]
+pub(super) struct Document {
+    pub(super) globals: Vec<Assignment>,
+    pub(super) entries: Vec<Entry>,
+}
+
+/// One database, user or peer.
+pub(super) struct Entry {
+    pub(super) at: Location,
+    pub(super) list: List,
+    pub(super) name: String,
+    pub(super) assignments: Vec<Assignment>,
+}
+
+pub(super) struct Assignment {
+    pub(super) at: Location,
+    /// In lower case.
+    pub(super) key: String,
+    pub(super) value: Value,
+    /// The key comes straight after a password without quotes, and may be the rest of it.
+    pub(super) may_be_secret: bool,
+}
+
+impl Assignment {
+    pub(super) fn new(at: &Location, key: &str, value: Value) -> Self {
+        Self { at: at.clone(), key: key.to_ascii_lowercase(), value, may_be_secret: false }
+    }
+}
+
+pub(super) enum Value {
+    Text(String),
+    /// A TOML number or boolean. It is not taken for text, because its spelling is lost.
+    Literal(String),
+    Strings(Vec<String>),
+    /// A TOML value that no setting takes.
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Section {
+    Global,
+    List(List),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum List {
+    Databases,
+    Users,
+    Peers,
+}
+
+impl List {
+    /// How messages name an entry of this list.
+    pub(super) fn subject(self, name: &str) -> String {
+        let noun = match self {
+            Self::Databases => "database",
+            Self::Users => "user",
+            Self::Peers => "peer",
+        };
+        format!("{noun} {}: ", quoted(name))
+    }
+}
+
+impl Section {
+    const ALL: [(&str, Self); 5] = [
+        ("pgbouncer", Self::Global),
+        ("pgshoal", Self::Global),
+        ("databases", Self::List(List::Databases)),
+        ("users", Self::List(List::Users)),
+        ("peers", Self::List(List::Peers)),
+    ];
+
+    pub(super) fn named(at: &Location, name: &str) -> Result<Self, ConfigError> {
+        let found = Self::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|&(_, section)| section).ok_or_else(|| {
+            at.error(format_args!(
+                "unknown section {}, expected pgbouncer, pgshoal, databases, users or peers{}",
+                quoted(name),
+                suggestion(name, Self::ALL.iter().map(|&(known, _)| known))
+            ))
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! PgBouncer's file format.
+
+use super::connection_string;
+use super::document::{Assignment, Document, Entry, Section, Value};
+use super::error::{ConfigError, Location};
+use super::load::{ReadFile, read_file};
+use super::text::{FILE_BYTES_MAX, decode, is_blank_or_comment, take_quoted};
+
+const INCLUDE_DEPTH_MAX: usize = 10;
+/// The depth alone would let a few files that each include the next many times be read without end.
+const INCLUDES_MAX: usize = 10_000;
+
+pub(super) fn parse(file: &Location, text: &str, read: ReadFile<'_>) -> Result<Document, ConfigError> {
+    let mut parser =
+        Parser { read, document: Document::default(), section: None, includes: 0, included_bytes: 0 };
+    parser.parse_file(file, text, 0)?;
+    Ok(parser.document)
+}
+
+struct Parser<'a> {
+    read: ReadFile<'a>,
+    document: Document,
+    /// Carries into an included file and back out of it, as in PgBouncer.
+    section: Option<Section>,
+    includes: usize,
+    included_bytes: usize,
+}
+
+impl Parser<'_> {
+    fn parse_file(&mut self, file: &Location, text: &str, depth: usize) -> Result<(), ConfigError> {
+        for (index, line) in text.lines().map(str::trim).enumerate() {
+            if is_blank_or_comment(line) {
+                continue;
+            }
+            let at = file.line(index);
+            if let Some(path) = line.strip_prefix("%include") {
+                self.include(&at, path, depth + 1)?;
+            } else if let Some(header) = line.strip_prefix('[') {
+                let (name, _) = header
+                    .split_once(']')
+                    .filter(|(_, rest)| is_blank_or_comment(rest))
+                    .ok_or_else(|| at.error("expected [section] on a line of its own"))?;
+                self.section = Some(Section::named(&at, name.trim())?);
+            } else {
+                self.assign(at, line)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn include(&mut self, at: &Location, argument: &str, depth: usize) -> Result<(), ConfigError> {
+        let path = unquote(without_comment(argument.trim()));
+        if path.is_empty() || !argument.starts_with(char::is_whitespace) {
+            return Err(at.error("expected %include and the path of a file"));
+        }
+        if depth > INCLUDE_DEPTH_MAX {
+            return Err(at.error(format_args!("%include: nested more than {INCLUDE_DEPTH_MAX} deep")));
+        }
+        let bytes = read_file(self.read, at, "%include", path)?;
+        self.includes += 1;
+        self.included_bytes += bytes.len();
+        if self.includes > INCLUDES_MAX || self.included_bytes > FILE_BYTES_MAX {
+            let mebibytes = FILE_BYTES_MAX >> 20;
+            return Err(at.error(format_args!("%include: more than {INCLUDES_MAX} files or {mebibytes} MiB")));
+        }
+        let file = Location::file(path);
+        self.parse_file(&file, &decode(&file, &bytes)?, depth)
+    }
+
+    fn assign(&mut self, at: Location, line: &str) -> Result<(), ConfigError> {
+        let (name, value) = split_assignment(line).ok_or_else(|| {
+            at.error("expected name = value, with single quotes around a name that has unusual characters")
+        })?;
+        match self.section {
+            None => return Err(at.error("expected a section such as [pgbouncer] before the first setting")),
+            Some(Section::Global) => {
+                // In SQL, `;` and `#` start no comment.
+                let is_sql = name.to_ascii_lowercase().ends_with("_query");
+                let text = unquote(if is_sql { value } else { without_comment(value) });
+                self.document.globals.push(Assignment::new(&at, &name, Value::Text(text.to_owned())));
+            }
+            Some(Section::List(list)) => {
+                let assignments = connection_string::parse(&at, &list.subject(&name), value)?;
+                self.document.entries.push(Entry { at, list, name, assignments });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn split_assignment(line: &str) -> Option<(String, &str)> {
+    let (name, rest) = take_quoted(line, '\'').or_else(|| take_quoted(line, '"')).or_else(|| {
+        let end = line.find(|c: char| !c.is_alphanumeric() && !"_.-*".contains(c))?;
+        let (name, rest) = line.split_at(end);
+        (!name.is_empty()).then(|| (name.to_owned(), rest))
+    })?;
+    Some((name, rest.trim_start().strip_prefix('=')?.trim_start()))
+}
+
+/// Cuts at a `#` or `;` that starts a word, outside a leading quoted string.
+fn without_comment(value: &str) -> &str {
+    let unquoted = take_quoted(value, '\'').or_else(|| take_quoted(value, '"'));
+    let quoted_bytes = unquoted.map_or(0, |(_, rest)| value.len() - rest.len());
+    value
+        .match_indices(['#', ';'])
+        .filter(|&(index, _)| index >= quoted_bytes)
+        .map(|(index, _)| value.split_at(index).0)
+        .find(|before| before.chars().next_back().is_none_or(char::is_whitespace))
+        .map_or(value, str::trim_end)
+}
+
+fn unquote(value: &str) -> &str {
+    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote).filter(|text| !text.contains(quote));
+    inside('\'').or_else(|| inside('"')).unwrap_or(value)
+}

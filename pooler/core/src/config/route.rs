@@ -1,0 +1,103 @@
+//! Which server, and under which limits, a client's database and user lead to.
+
+use std::fmt;
+
+use super::kind::is_socket_directory;
+use super::secret::Secret;
+use super::settings::{Config, Database, PoolMode};
+use super::{CONSOLE_DATABASE, FALLBACK_DATABASE, is_valid_name};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Address {
+    Tcp {
+        host: String,
+        port: u16,
+    },
+    /// The whole path of the socket. A leading `@` means the abstract namespace.
+    Unix(String),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            Self::Unix(path) => f.write_str(path),
+        }
+    }
+}
+
+/// Everything about the pool that a client lands in, with defaults resolved.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// The name that the client asked for.
+    pub database: String,
+    /// The user on the server: the entry's, or else the client's.
+    pub user: String,
+    pub address: Address,
+    pub dbname: String,
+    /// The password of `user`. An empty one counts as none.
+    pub secret: Option<Secret>,
+    pub startup_parameters: Vec<(String, String)>,
+    pub pool_mode: PoolMode,
+    /// 0 means no limit, as in the two below.
+    pub pool_size: u32,
+    pub max_db_connections: u32,
+    pub max_user_connections: u32,
+}
+
+impl Config {
+    /// `None` if no entry serves the name, or if PostgreSQL would cut a name short.
+    pub fn route(&self, database: &str, user: &str) -> Option<Route> {
+        let entry = self.databases.get(database).or_else(|| self.databases.get(FALLBACK_DATABASE))?;
+        let user = entry.user.as_deref().unwrap_or(user);
+        if database == CONSOLE_DATABASE || !is_valid_name(database) || !is_valid_name(user) {
+            return None;
+        }
+        let overrides = self.user_settings.get(user).cloned().unwrap_or_default();
+        // As in PgBouncer, the entry's password belongs to the entry's user and to no client's.
+        let password = entry.password.as_ref().filter(|_| entry.user.is_some());
+        let limit = |own: u32, global: u32| if own == 0 { global } else { own };
+        Some(Route {
+            database: database.to_owned(),
+            user: user.to_owned(),
+            address: self.address_of(entry),
+            dbname: entry.dbname.as_deref().unwrap_or(database).to_owned(),
+            secret: password.or_else(|| self.users.get(user)).filter(|secret| !secret.is_empty()).cloned(),
+            startup_parameters: startup_parameters(entry),
+            pool_mode: overrides.pool_mode.or(entry.pool_mode).unwrap_or(self.pool_mode),
+            pool_size: overrides.pool_size.or(entry.pool_size).unwrap_or(self.default_pool_size),
+            max_db_connections: limit(entry.max_db_connections, self.max_db_connections),
+            max_user_connections: limit(overrides.max_user_connections, self.max_user_connections),
+        })
+    }
+
+    /// The Unix socket to listen on, in the form of [`Address::Unix`].
+    pub fn unix_socket_path(&self) -> Option<String> {
+        (!self.unix_socket_dir.is_empty()).then(|| socket_path(&self.unix_socket_dir, self.listen_port))
+    }
+
+    pub(super) fn address_of(&self, entry: &Database) -> Address {
+        match &entry.host {
+            None => Address::Unix(socket_path(&self.unix_socket_dir, entry.port)),
+            Some(host) if is_socket_directory(host) => Address::Unix(socket_path(host, entry.port)),
+            Some(host) => Address::Tcp { host: host.clone(), port: entry.port },
+        }
+    }
+}
+
+fn socket_path(directory: &str, port: u16) -> String {
+    format!("{directory}/.s.PGSQL.{port}")
+}
+
+fn startup_parameters(entry: &Database) -> Vec<(String, String)> {
+    [
+        ("client_encoding", &entry.client_encoding),
+        ("datestyle", &entry.datestyle),
+        ("timezone", &entry.timezone),
+        ("application_name", &entry.application_name),
+    ]
+    .into_iter()
+    .filter_map(|(name, value)| Some((name.to_owned(), value.clone().filter(|value| !value.is_empty())?)))
+    .collect()
+}

@@ -1,0 +1,320 @@
+//! Every key of every section, defined once: parsing, defaults, `SHOW CONFIG` and `docs/settings.md` all
+//! come from these tables.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::kind::{
+    COUNT, Choice, FileMode, Host, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME, Optional, PORT,
+    Password, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
+};
+use super::secret::{AuthType, Secret, Users};
+use super::table::{InertKey, Refusal, Setting, Table, ignored, refused, section};
+
+/// When a server goes back to its pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PoolMode {
+    Session,
+    Transaction,
+    Statement,
+}
+
+const POOL_MODE: Choice<PoolMode> = Choice {
+    options: &[
+        ("session", PoolMode::Session),
+        ("transaction", PoolMode::Transaction),
+        ("statement", PoolMode::Statement),
+    ],
+    unsupported: &[],
+};
+
+const AUTH_TYPE: Choice<AuthType> = Choice {
+    options: &[
+        ("any", AuthType::Any),
+        ("trust", AuthType::Trust),
+        ("plain", AuthType::Plain),
+        ("md5", AuthType::Md5),
+        ("scram-sha-256", AuthType::ScramSha256),
+    ],
+    unsupported: &["cert", "hba", "ldap", "pam"],
+};
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+section! {
+    /// The whole configuration. The defaults are PgBouncer's.
+    pub struct Config {
+        pub databases: BTreeMap<String, Database>,
+        /// The `[users]` section.
+        pub user_settings: BTreeMap<String, UserSettings>,
+        /// The content of `auth_file`.
+        pub users: Users,
+    }
+    const GLOBAL = {
+        /// Where to listen for TCP connections; `*` is every address. Empty: the Unix socket only.
+        listen_addr: Vec<String> = Vec::new(), ListOf(LISTEN_ADDRESS), restart;
+        /// The TCP port, and the number in the name of the Unix socket.
+        listen_port: u16 = 6432, PORT, restart;
+        /// How many connections the kernel queues on each listening socket.
+        listen_backlog: u32 = 128, COUNT, restart;
+        /// The directory of the Unix socket, and of the sockets of databases without `host`. A leading `@`
+        /// means the abstract namespace. Empty: no Unix socket.
+        unix_socket_dir: String = "/tmp".into(), TEXT, restart;
+        /// The permissions of the Unix socket.
+        unix_socket_mode: u32 = 0o777, FileMode, restart;
+        /// A file to write the process id to. Empty: none.
+        pidfile: String = String::new(), TEXT, restart;
+        /// Lets other processes listen on the same port. Workers do not need it.
+        so_reuseport: bool = false, Switch, restart;
+        /// This process's number in the cancel keys that it hands out. 0: none.
+        peer_id: u16 = 0, Integer(0, 16_383);
+        /// Threads that serve connections. 0: one for each core that the process may use. Not in PgBouncer.
+        workers: u16 = 0, Integer(0, 1024), restart;
+
+        /// How clients prove who they are. `trust` asks for no password but needs the user in `auth_file`;
+        /// `any` ignores the user name and needs `user` on every database.
+        auth_type: AuthType = AuthType::Md5, AUTH_TYPE;
+        /// The file of users and their passwords.
+        auth_file: String = String::new(), TEXT;
+        /// Users who may administer the pooler. Reserved for the console.
+        admin_users: Vec<String> = Vec::new(), ListOf(NAME);
+        /// Startup parameters to drop, where a client would otherwise be refused for sending them.
+        ignore_startup_parameters: Vec<String> = Vec::new(), ListOf(LowerCase(TEXT));
+
+        /// When a server goes back to its pool: after the client leaves, after each transaction, or after
+        /// each statement.
+        pool_mode: PoolMode = PoolMode::Session, POOL_MODE;
+        /// The most client connections, over all workers.
+        max_client_conn: u32 = 100, COUNT;
+        /// The most server connections for one pair of database and user. 0: no limit.
+        default_pool_size: u32 = 20, COUNT;
+        /// The most server connections for one database, over all its users. 0: no limit.
+        max_db_connections: u32 = 0, COUNT;
+        /// The most server connections for one user, over all databases. 0: no limit.
+        max_user_connections: u32 = 0, COUNT;
+
+        /// Run on a server when a client in session mode has left it. Empty: nothing.
+        server_reset_query: String = "DISCARD ALL".into(), TEXT;
+        /// Runs `server_reset_query` at every release, in all pool modes.
+        server_reset_query_always: bool = false, Switch;
+        /// Hands out the server that has been idle longest, not the one used last.
+        server_round_robin: bool = false, Switch;
+        /// A server older than this is closed once it is unused. 0: each server is used once.
+        server_lifetime: Duration = seconds(3600), Seconds;
+        /// An upper bound on the pause between failed connects. The pause starts at 50 ms, doubles, and never
+        /// passes 1 s.
+        server_login_retry: Duration = seconds(15), Seconds;
+        /// How long a server that is being closed counts against the limits if PostgreSQL does not end the
+        /// connection. Not in PgBouncer.
+        server_close_timeout: Duration = seconds(10), PositiveSeconds;
+        /// A server idle for this long is closed.
+        server_idle_timeout: Option<Duration> = Some(seconds(600)), Timeout;
+        /// How long connecting and logging in to a server may take.
+        server_connect_timeout: Option<Duration> = Some(seconds(15)), Timeout;
+        /// How long a client may wait for a server before it is disconnected.
+        query_wait_timeout: Option<Duration> = Some(seconds(120)), Timeout;
+        /// How long a client may take to log in.
+        client_login_timeout: Option<Duration> = Some(seconds(60)), Timeout;
+        /// How long passing a cancel request on to a server may take.
+        cancel_wait_timeout: Option<Duration> = Some(seconds(10)), Timeout;
+
+        /// Logs each login.
+        log_connections: bool = true, Switch;
+        /// Logs each disconnection, with its reason.
+        log_disconnections: bool = true, Switch;
+        /// Higher values log more detail.
+        verbose: u8 = 0, Integer(0, 3);
+    } + INERT_GLOBAL;
+}
+
+section! {
+    /// An entry of `[databases]`.
+    pub struct Database {}
+    const DATABASE = {
+        /// The server. Left out: the Unix socket in `unix_socket_dir`.
+        host: Option<String> = None, Optional(Host);
+        /// The server's port.
+        port: u16 = 5432, PORT;
+        /// The database on the server. Left out: the name that the client asked for.
+        dbname: Option<String> = None, Optional(NAME);
+        /// Logs in to the server as this user for every client, in one pool. Left out: the client's user.
+        user: Option<String> = None, Optional(NAME);
+        /// The password of `user`. Left out: that user's entry in `auth_file`.
+        password: Option<Secret> = None, Optional(Password);
+        /// Overrides `default_pool_size`. 0: no limit.
+        pool_size: Option<u32> = None, Optional(COUNT);
+        /// Overrides the global `pool_mode`.
+        pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
+        /// Overrides the global `max_db_connections`, unless it is 0.
+        max_db_connections: u32 = 0, COUNT;
+        /// Sent to the server at login.
+        client_encoding: Option<String> = None, Optional(TEXT);
+        /// Sent to the server at login.
+        datestyle: Option<String> = None, Optional(TEXT);
+        /// Sent to the server at login.
+        timezone: Option<String> = None, Optional(TEXT);
+        /// Sent to the server at login.
+        application_name: Option<String> = None, Optional(TEXT);
+    } + INERT_DATABASE;
+}
+
+section! {
+    /// An entry of `[users]`.
+    pub struct UserSettings {}
+    const USER = {
+        /// Overrides the database's and the global `pool_mode`.
+        pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
+        /// Overrides the database's `pool_size` and `default_pool_size`. 0: no limit.
+        pool_size: Option<u32> = None, Optional(COUNT);
+        /// Overrides the global `max_user_connections`, unless it is 0.
+        max_user_connections: u32 = 0, COUNT;
+    } + INERT_USER;
+}
+
+pub(super) const PEER: Table<()> = Table {
+    settings: &[],
+    inert: &[ignored("host", NEVER), ignored("pool_size", NEVER), ignored("port", NEVER)],
+};
+
+// The values for which an inert key needs no warning.
+const NEVER: &[&str] = &[];
+const EMPTY: &[&str] = &[""];
+const OFF: &[&str] = &["0"];
+const ON: &[&str] = &["1"];
+
+const fn because(reason: &'static str) -> Refusal {
+    Refusal { reason, except: &[] }
+}
+
+const NO_TLS: Refusal =
+    Refusal { reason: "there is no TLS, so it cannot be required", except: &["allow", "prefer"] };
+const NO_AUTH_USER: Refusal = because("passwords come from auth_file only");
+
+const INERT_GLOBAL: &[InertKey] = &[
+    refused("auth_user", EMPTY, NO_AUTH_USER),
+    refused("client_tls_sslmode", &["disable"], NO_TLS),
+    refused("disable_pqexec", OFF, because("simple queries cannot be turned off")),
+    refused("resolv_conf", EMPTY, because("host names go to the system's resolver")),
+    refused("server_tls_sslmode", &["disable"], NO_TLS),
+    refused("unix_socket_group", EMPTY, because("the socket gets the group of the process")),
+    refused("user", EMPTY, because("the process keeps the user that started it")),
+    ignored("application_name_add_host", OFF),
+    ignored("auth_dbname", EMPTY),
+    ignored("auth_hba_file", EMPTY),
+    ignored("auth_ident_file", EMPTY),
+    ignored("auth_ldap_options", EMPTY),
+    ignored("auth_query", EMPTY),
+    ignored("autodb_idle_timeout", NEVER),
+    ignored("client_idle_timeout", OFF),
+    ignored("client_tls13_ciphers", EMPTY),
+    ignored("client_tls_ca_file", EMPTY),
+    ignored("client_tls_cert_file", EMPTY),
+    ignored("client_tls_ciphers", EMPTY),
+    ignored("client_tls_dheparams", EMPTY),
+    ignored("client_tls_ecdhcurve", EMPTY),
+    ignored("client_tls_key_file", EMPTY),
+    ignored("client_tls_protocols", EMPTY),
+    ignored("conffile", EMPTY),
+    ignored("dns_max_ttl", NEVER),
+    ignored("dns_nxdomain_ttl", NEVER),
+    ignored("dns_zone_check_period", OFF),
+    ignored("idle_transaction_timeout", OFF),
+    ignored("job_name", NEVER),
+    ignored("log_pooler_errors", ON),
+    ignored("log_stats", OFF),
+    ignored("logfile", EMPTY),
+    ignored("login_notify_message", EMPTY),
+    ignored("max_db_client_connections", OFF),
+    ignored("max_packet_size", NEVER),
+    ignored("max_prepared_statements", OFF),
+    ignored("max_user_client_connections", OFF),
+    ignored("min_pool_size", OFF),
+    ignored("pkt_buf", NEVER),
+    ignored("pool_idle_timeout", OFF),
+    ignored("query_timeout", OFF),
+    ignored("query_wait_notify", OFF),
+    ignored("reserve_pool_size", OFF),
+    ignored("reserve_pool_timeout", OFF),
+    ignored("sbuf_loopcnt", NEVER),
+    ignored("scram_iterations", &["4096"]),
+    ignored("server_check_delay", NEVER),
+    ignored("server_check_query", EMPTY),
+    ignored("server_fast_close", NEVER),
+    ignored("server_tls13_ciphers", EMPTY),
+    ignored("server_tls_ca_file", EMPTY),
+    ignored("server_tls_cert_file", EMPTY),
+    ignored("server_tls_ciphers", EMPTY),
+    ignored("server_tls_key_file", EMPTY),
+    ignored("server_tls_protocols", EMPTY),
+    ignored("service_name", NEVER),
+    ignored("stats_period", NEVER),
+    ignored("stats_users", EMPTY),
+    ignored("suspend_timeout", NEVER),
+    ignored("syslog", OFF),
+    ignored("syslog_facility", NEVER),
+    ignored("syslog_ident", NEVER),
+    ignored("tcp_defer_accept", OFF),
+    ignored("tcp_keepalive", ON),
+    ignored("tcp_keepcnt", OFF),
+    ignored("tcp_keepidle", OFF),
+    ignored("tcp_keepintvl", OFF),
+    ignored("tcp_socket_buffer", OFF),
+    ignored("tcp_user_timeout", OFF),
+    ignored("track_extra_parameters", EMPTY),
+    ignored("transaction_timeout", OFF),
+];
+
+const INERT_DATABASE: &[InertKey] = &[
+    refused("auth_user", EMPTY, NO_AUTH_USER),
+    refused("connect_query", EMPTY, because("servers would lack the role or search path that it may set")),
+    ignored("auth_dbname", EMPTY),
+    ignored("auth_query", EMPTY),
+    ignored("load_balance_hosts", &["disable"]),
+    ignored("max_db_client_connections", OFF),
+    ignored("min_pool_size", OFF),
+    ignored("query_wait_timeout", NEVER),
+    ignored("reserve_pool", OFF),
+    ignored("reserve_pool_size", OFF),
+    ignored("server_lifetime", NEVER),
+];
+
+const INERT_USER: &[InertKey] = &[
+    ignored("client_idle_timeout", OFF),
+    ignored("idle_transaction_timeout", OFF),
+    ignored("max_user_client_connections", OFF),
+    ignored("query_timeout", OFF),
+    ignored("query_wait_timeout", NEVER),
+    ignored("reserve_pool_size", OFF),
+    ignored("transaction_timeout", OFF),
+];
+
+pub(super) fn is_known_key(key: &str) -> bool {
+    GLOBAL.keys().chain(DATABASE.keys()).chain(USER.keys()).any(|known| known == key)
+}
+
+/// A row of `SHOW CONFIG`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SettingRow {
+    pub key: &'static str,
+    pub value: String,
+    pub default: String,
+    pub changeable: bool,
+}
+
+impl Config {
+    /// The global settings that have an effect, by key.
+    pub fn settings(&self) -> impl Iterator<Item = SettingRow> {
+        let defaults = Self::default();
+        let row = |setting: &Setting<Self>| SettingRow {
+            key: setting.key,
+            value: (setting.show)(self),
+            default: (setting.show)(&defaults),
+            changeable: setting.changeable,
+        };
+        let mut rows: Vec<_> = GLOBAL.settings.iter().map(row).collect();
+        rows.sort_by_key(|row| row.key);
+        rows.into_iter()
+    }
+}

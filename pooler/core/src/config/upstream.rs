@@ -1,0 +1,162 @@
+//! The configuration that `--upstream URL` stands for.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+
+use super::document::{Assignment, Document, Entry, List, Value};
+use super::error::{ConfigError, Location, quoted};
+use super::kind::{Kind, NAME};
+use super::load::Loaded;
+use super::secret::{AuthType, PASSWORD_BYTES_MAX, Secret};
+use super::settings::{Config, PoolMode};
+use super::{FALLBACK_DATABASE, is_valid_name};
+
+const MAX_CLIENT_CONN: u32 = 1000;
+
+/// libpq's parameters that mean the same on a database entry.
+const ENTRY_PARAMETERS: [&str; 4] = ["host", "port", "application_name", "client_encoding"];
+
+/// libpq's parameters that a plain connection to one host satisfies, and the values for which it does.
+const SATISFIED_PARAMETERS: [(&str, &[&str]); 4] = [
+    ("sslmode", &["disable", "allow", "prefer"]),
+    ("gssencmode", &["disable", "prefer"]),
+    ("channel_binding", &["disable", "prefer"]),
+    ("target_session_attrs", &["any"]),
+];
+
+/// The parts of a URL under libpq's parameter names, decoded. An empty part is left out.
+type Parameters = BTreeMap<String, String>;
+
+impl Config {
+    /// A pooler on loopback that admits only the URL's user, to the URL's database, with the password that
+    /// the server takes. As in libpq, a password in the URL comes before `env_password`.
+    pub fn from_upstream(url: &str, env_password: Option<&str>, trust: bool) -> Result<Loaded, ConfigError> {
+        let at = Location::file("--upstream");
+        let mut parameters = parse_url(url).map_err(|problem| at.error(problem))?;
+        let user = parameters.remove("user").filter(|user| is_valid_name(user)).ok_or_else(|| {
+            at.error(format_args!("user: expected {}, as in postgres://user@host/db", NAME.expected()))
+        })?;
+        let name = parameters.remove("dbname").unwrap_or_else(|| user.clone());
+        if name == FALLBACK_DATABASE {
+            return Err(at.error("expected the name of one database, not *"));
+        }
+        if !parameters.contains_key("host") {
+            return Err(
+                at.error("expected a host, as in postgres://user@host/db or postgres://user@/db?host=/dir")
+            );
+        }
+        let password = parameters.remove("password").unwrap_or_else(|| env_password.unwrap_or("").to_owned());
+        let auth_type = auth_type(&password, trust).map_err(|problem| at.error(problem))?;
+
+        let mut take = |parameter: &str, key: &str| {
+            parameters.remove(parameter).map(|value| Assignment::new(&at, key, Value::Text(value)))
+        };
+        let globals = take("connect_timeout", "server_connect_timeout").into_iter().collect();
+        let assignments = ENTRY_PARAMETERS.into_iter().filter_map(|key| take(key, key)).collect();
+        let entries = vec![Entry { at, list: List::Databases, name, assignments }];
+        let Loaded { config, warnings } = Loaded::from_document(&Document { globals, entries })?;
+        let config = Self {
+            listen_addr: vec!["127.0.0.1".into(), "::1".into()],
+            unix_socket_dir: String::new(),
+            pool_mode: PoolMode::Transaction,
+            max_client_conn: MAX_CLIENT_CONN,
+            auth_type,
+            users: [(user, Secret::Plain(password))].into(),
+            ..config
+        };
+        Ok(Loaded { config, warnings })
+    }
+}
+
+fn auth_type(password: &str, trust: bool) -> Result<AuthType, String> {
+    if password.len() > PASSWORD_BYTES_MAX || password.contains('\0') {
+        return Err(format!("password: expected text of at most {PASSWORD_BYTES_MAX} bytes"));
+    }
+    match (password.is_empty(), trust) {
+        (false, false) => Ok(AuthType::ScramSha256),
+        (true, true) => Ok(AuthType::Trust),
+        (true, false) => {
+            Err("no password: set PGPASSWORD, or pass --auth trust to let every local user in without one"
+                .into())
+        }
+        (false, true) => Err("--auth trust is refused with a password (from PGPASSWORD or the URL), since \
+                              every local user would get in without knowing it"
+            .into()),
+    }
+}
+
+fn parse_url(url: &str) -> Result<Parameters, String> {
+    let rest = ["postgres://", "postgresql://"]
+        .into_iter()
+        .find_map(|scheme| url.trim().strip_prefix(scheme))
+        .ok_or("expected a URL such as postgres://user@host/db")?;
+    let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    // Guessing where such a password ends could send a part of it out as a host or database name.
+    if tail.contains('@') {
+        return Err(
+            "expected no @ after the host; in a password or name, write / as %2F, ? as %3F and @ as %40"
+                .into(),
+        );
+    }
+    let (credentials, endpoint) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let (host, port) = split_endpoint(endpoint)?;
+    let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+    let dbname = path.strip_prefix('/').unwrap_or(path);
+
+    let mut parameters = Parameters::new();
+    for (key, part) in
+        [("user", user), ("password", password), ("host", host), ("port", port), ("dbname", dbname)]
+    {
+        parameters.insert(key.to_owned(), decode(key, part)?);
+    }
+    let mut after_password = false;
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (key, value) = pair.split_once('=').ok_or("expected key=value for each parameter after ?")?;
+        let (key, value) = (decode("parameter", key)?, decode("parameter", value)?);
+        check_parameter(&key, &value, after_password)?;
+        after_password = key == "password";
+        parameters.insert(key, value);
+    }
+    parameters.retain(|_, value| !value.is_empty());
+    Ok(parameters)
+}
+
+fn split_endpoint(endpoint: &str) -> Result<(&str, &str), &'static str> {
+    const IPV6: &str = "expected an IPv6 address in brackets, as in [::1]:5432";
+    if endpoint.contains(',') {
+        return Err("a list of hosts is not supported");
+    }
+    let Some(bracketed) = endpoint.strip_prefix('[') else {
+        let (host, port) = endpoint.split_once(':').unwrap_or((endpoint, ""));
+        return if port.contains(':') { Err(IPV6) } else { Ok((host, port)) };
+    };
+    match bracketed.split_once(']').ok_or(IPV6)? {
+        (host, "") => Ok((host, "")),
+        (host, rest) => Ok((host, rest.strip_prefix(':').ok_or(IPV6)?)),
+    }
+}
+
+fn check_parameter(key: &str, value: &str, after_password: bool) -> Result<(), String> {
+    if ENTRY_PARAMETERS.contains(&key) || ["user", "password", "dbname", "connect_timeout"].contains(&key) {
+        return Ok(());
+    }
+    match SATISFIED_PARAMETERS.iter().find(|(known, _)| *known == key) {
+        Some((_, values)) if values.contains(&value) => Ok(()),
+        Some((_, values)) => Err(format!("{key}: not supported unless it is {}", values.join(" or "))),
+        None if after_password => {
+            Err("the parameter after password is not supported; in a password, write & as %26".into())
+        }
+        None => Err(format!("the parameter {} is not supported", quoted(key))),
+    }
+}
+
+fn decode(what: &str, part: &str) -> Result<String, String> {
+    let is_escape = |after: &str| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let decoded = percent_decode_str(part).decode_utf8().ok();
+    decoded
+        .filter(|text| !text.contains('\0') && part.split('%').skip(1).all(is_escape))
+        .map(String::from)
+        .ok_or_else(|| format!("{what}: expected percent-encoded UTF-8, with %25 for % itself"))
+}
