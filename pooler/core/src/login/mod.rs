@@ -16,6 +16,8 @@ mod scram;
 mod server;
 mod settings;
 mod startup;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
