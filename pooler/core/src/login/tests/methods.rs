@@ -13,7 +13,8 @@ fn assert_wrong_password(attempt: Attempt, requests: &[u32]) {
 
 #[test]
 fn only_the_right_password_gets_a_client_in() {
-    let cases: [(_, fn(&str) -> Secret, &[u32], _); 8] = [
+    type Store = fn(&str) -> Secret;
+    let cases: [(_, Store, &[u32], _); 8] = [
         (Plain, plain, &[3], false),
         (Plain, md5_of, &[3], false),
         (Plain, verifier_of, &[3], true),
