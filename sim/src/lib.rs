@@ -1,1 +1,5 @@
 //! A deterministic simulator for pgshoal.
+
+pub mod postgres;
+pub mod rng;
+pub mod wire;

@@ -1,0 +1,283 @@
+//! One statement, from its start to its CommandComplete.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Backend;
+use super::copy::{self, CopyIn};
+use super::extended::{Portal, Progress};
+use super::transaction::Block;
+use crate::postgres::error::{Error, Result};
+use crate::postgres::session::{Context, Step};
+use crate::postgres::sql::{Command, Rows, Select};
+use crate::postgres::{Event, Outcome, Tag};
+use crate::wire::Splitter;
+
+pub(super) struct Running {
+    pub(super) tag: Option<Tag>,
+    pub(super) cancelled: bool,
+    origin: Origin,
+    stage: Stage,
+}
+
+/// The message that a statement answers.
+pub(super) enum Origin {
+    Query { several: bool },
+    Execute { portal: String, limit: Option<u32> },
+    FunctionCall,
+}
+
+enum Stage {
+    /// It has had no effect yet.
+    Working {
+        until: Duration,
+        portal: Portal,
+    },
+    Selecting {
+        rows: Rows,
+        sent: u32,
+    },
+    CopyingOut {
+        rows: Rows,
+        sent: u32,
+    },
+    CopyingIn(CopyIn),
+    Complete(Completion),
+}
+
+#[derive(Clone, Copy)]
+enum Completion {
+    Plain(&'static str),
+    Counted(&'static str, u32),
+    Empty,
+}
+
+pub(super) fn cancelled() -> Error {
+    Error::new("57014", "canceling statement due to user request")
+}
+
+impl Backend {
+    pub(super) fn start(&mut self, portal: Portal, origin: Origin, context: &mut Context<'_>) {
+        let (tag, resumed) = (portal.parsed.tag, matches!(portal.progress, Progress::Rows(_)));
+        self.announce(tag, resumed, context);
+        let mut until = context.world.after(|options| &options.running_time);
+        if let (Some(Select::Constant { after, .. }), false) = (portal.parsed.command.select(), resumed) {
+            until = until.saturating_add(*after);
+        }
+        self.running =
+            Some(Running { tag, cancelled: false, origin, stage: Stage::Working { until, portal } });
+    }
+
+    pub(super) fn finish(&mut self, outcome: Outcome, context: &mut Context<'_>) {
+        if let Some(Running { tag, .. }) = self.running.take() {
+            context.emit(Event::Finished { session: context.session, tag, outcome });
+        }
+    }
+
+    /// Does one piece of the running statement: little enough for a failed flush to stop the rest.
+    pub(super) fn advance(&mut self, inbox: &mut Splitter, context: &mut Context<'_>) -> Result<Step> {
+        let Some(Running { cancelled: is_cancelled, origin, stage, .. }) = &mut self.running else {
+            return Ok(Step::Continue);
+        };
+        match stage {
+            Stage::CopyingIn(copy) => {
+                match copy.read(inbox, *is_cancelled, &mut self.transaction, context)? {
+                    copy::Read::More(step) => return Ok(step),
+                    copy::Read::Done(rows) => *stage = Stage::Complete(Completion::Counted("COPY", rows)),
+                    copy::Read::OutOfStep(error) => {
+                        context.outbox.error(&error);
+                        let lost = "terminating connection because protocol synchronization was lost";
+                        self.die(&Error::protocol(lost), context);
+                        return Ok(Step::Exit);
+                    }
+                }
+            }
+            // Its effects stand, and a COMMIT that has happened must not be reported as cancelled.
+            Stage::Complete(completion) => {
+                let completion = *completion;
+                self.complete(completion, context)?;
+            }
+            _ if *is_cancelled => return Err(cancelled()),
+            Stage::Working { until, .. } if *until > context.world.now => return Ok(Step::Sleep(*until)),
+            Stage::Working { portal, .. } => {
+                let several = matches!(origin, Origin::Query { several: true });
+                let portal = portal.clone();
+                let next = self.perform(portal, several, context)?;
+                if let Some(running) = &mut self.running {
+                    running.stage = next;
+                }
+            }
+            Stage::Selecting { rows, sent } => match origin {
+                Origin::Execute { portal, limit } if *limit == Some(*sent) || rows.count == 0 => {
+                    if let Some(portal) = self.portals.get_mut(portal) {
+                        portal.progress = Progress::Rows(rows.clone());
+                    }
+                    if *limit == Some(*sent) {
+                        self.suspend(context);
+                    } else {
+                        *stage = Stage::Complete(Completion::Counted("SELECT", *sent));
+                    }
+                }
+                _ if rows.count == 0 => *stage = Stage::Complete(Completion::Counted("SELECT", *sent)),
+                _ => {
+                    match origin {
+                        Origin::FunctionCall => {
+                            context.outbox.message(b'V', |body| body.value(rows.value.as_deref()))
+                        }
+                        _ => context.outbox.message(b'D', |body| body.values(&[rows.value.as_deref()])),
+                    }
+                    (rows.count, *sent) = (rows.count - 1, *sent + 1);
+                }
+            },
+            Stage::CopyingOut { rows, sent } if *sent == rows.count => {
+                context.outbox.empty(b'c');
+                *stage = Stage::Complete(Completion::Counted("COPY", *sent));
+            }
+            Stage::CopyingOut { rows, sent } => {
+                let row = rows.value.as_deref().unwrap_or("\\N");
+                context.outbox.message(b'd', |body| body.bytes(row.as_bytes()).u8(b'\n'));
+                *sent += 1;
+            }
+        }
+        Ok(Step::Continue)
+    }
+
+    fn perform(&mut self, portal: Portal, several: bool, context: &mut Context<'_>) -> Result<Stage> {
+        if let Progress::Rows(rows) = portal.progress {
+            return Ok(Stage::Selecting { rows, sent: 0 });
+        }
+        // The statements of one Query form a block, though not one that COMMIT recognises.
+        let in_block = several || self.transaction.block != Block::Implicit;
+        let command_tag = match portal.parsed.command {
+            Command::Select(select) => {
+                return Ok(Stage::Selecting {
+                    rows: self.select(select, &portal.parameters, context)?,
+                    sent: 0,
+                });
+            }
+            Command::CopyOut(rows) => {
+                copy::announce(b'H', context);
+                return Ok(Stage::CopyingOut { rows, sent: 0 });
+            }
+            Command::CopyIn { into_view } => {
+                return CopyIn::start(into_view, &self.transaction, context).map(Stage::CopyingIn);
+            }
+            Command::Empty | Command::Invalid(_) => return Ok(Stage::Complete(Completion::Empty)),
+            Command::Insert { row } => {
+                self.transaction.check_writable()?;
+                self.transaction.write(&row)?;
+                "INSERT 0 1"
+            }
+            Command::InsertOrphan => {
+                self.transaction.check_writable()?;
+                self.transaction.violates_constraint = true;
+                "INSERT 0 1"
+            }
+            Command::Begin => {
+                self.begin_block(context);
+                "BEGIN"
+            }
+            Command::Commit { chain } => self.commit_block(chain, portal.parsed.tag, context)?,
+            Command::Rollback => self.roll_back_block(context),
+            Command::Set { name, value, local } => {
+                if local && !in_block {
+                    let warning = Error::new("25P01", "SET LOCAL can only be used in transaction blocks");
+                    context.outbox.notice("WARNING", &warning);
+                }
+                self.settings.set(&name, value.as_deref(), local)?;
+                if value.is_some() { "SET" } else { "RESET" }
+            }
+            Command::ResetAll => {
+                self.settings.reset_all();
+                "RESET"
+            }
+            Command::DiscardAll => self.discard_all(in_block, context)?,
+            Command::DeallocateAll => {
+                self.deallocate_all();
+                "DEALLOCATE ALL"
+            }
+            Command::Listen { channel } => self.transaction.listen_changes.listen(channel),
+            Command::UnlistenAll => self.transaction.listen_changes.unlisten_all(),
+            Command::Notify { channel, payload } => self.transaction.listen_changes.notify(channel, payload),
+        };
+        Ok(Stage::Complete(Completion::Plain(command_tag)))
+    }
+
+    fn select(
+        &mut self,
+        select: Select,
+        parameters: &[Option<Rc<str>>],
+        context: &mut Context<'_>,
+    ) -> Result<Rows> {
+        let value = match select {
+            Select::Padded(rows) => return Ok(rows),
+            Select::Parameter => return Ok(Rows { value: parameters[0].clone(), count: 1 }),
+            Select::Fail(text) => return Err(Error::new("P0001", text.to_string())),
+            Select::Constant { text, .. } | Select::Integer(text) => text,
+            Select::Notice(text) => {
+                context.outbox.notice("NOTICE", &Error::new("00000", text.to_string()));
+                text
+            }
+            Select::Setting(name) => self.settings().read(&name)?,
+            Select::SetConfig => {
+                let name = parameters[0]
+                    .as_deref()
+                    .ok_or_else(|| Error::new("22004", "SET requires parameter name"))?;
+                self.settings.set(name, parameters[1].as_deref(), false)?;
+                self.settings().read(name)?
+            }
+            Select::CurrentUser => self.user.clone(),
+        };
+        Ok(Rows { value: Some(value), count: 1 })
+    }
+
+    fn discard_all(&mut self, in_block: bool, context: &mut Context<'_>) -> Result<&'static str> {
+        if in_block || self.transaction.pipelined {
+            return Err(Error::new("25001", "DISCARD ALL cannot run inside a transaction block"));
+        }
+        self.settings.reset_all();
+        self.deallocate_all();
+        self.transaction.listen_changes.unlisten_all();
+        self.commit_if_implicit(context)?;
+        Ok("DISCARD ALL")
+    }
+
+    fn suspend(&mut self, context: &mut Context<'_>) {
+        self.transaction.pipelined = true;
+        context.outbox.empty(b's');
+        self.finish(Outcome::Suspended, context);
+    }
+
+    fn complete(&mut self, completion: Completion, context: &mut Context<'_>) -> Result<()> {
+        let Some(Running { origin, .. }) = &self.running else { return Ok(()) };
+        let (answers_call, query) = match origin {
+            Origin::Execute { portal, .. } => {
+                if !matches!(completion, Completion::Empty) {
+                    self.transaction.pipelined = self.transaction.block != Block::None;
+                }
+                if let Some(Portal { progress: progress @ Progress::Fresh, .. }) =
+                    self.portals.get_mut(portal)
+                {
+                    *progress = Progress::Done;
+                }
+                (false, None)
+            }
+            Origin::Query { several } => (false, Some(*several)),
+            Origin::FunctionCall => (true, Some(false)),
+        };
+        // A Query commits before its last CommandComplete, so a failed commit takes that message's place.
+        if query.is_some() && self.script.is_empty() {
+            self.commit_if_implicit(context)?;
+        }
+        match completion {
+            _ if answers_call => {}
+            Completion::Plain(tag) => context.outbox.message(b'C', |body| body.string(tag)),
+            Completion::Counted(verb, rows) => {
+                context.outbox.message(b'C', |body| body.string(&format!("{verb} {rows}")))
+            }
+            Completion::Empty => context.outbox.empty(b'I'),
+        }
+        self.finish(Outcome::Completed, context);
+        query.map_or(Ok(()), |several| self.continue_query(several, context))
+    }
+}

@@ -1,0 +1,165 @@
+//! Transactions, and what their end does to writes, settings, portals and notifications.
+
+use std::mem::take;
+
+use super::Backend;
+use super::extended::Progress;
+use super::listen::ListenChanges;
+use crate::postgres::error::{Error, Result};
+use crate::postgres::session::Context;
+use crate::postgres::{Event, Tag};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Block {
+    #[default]
+    None,
+    /// Ends with its Query, or at Sync.
+    Implicit,
+    Explicit,
+    Failed,
+}
+
+#[derive(Default)]
+pub(super) struct Transaction {
+    pub(super) block: Block,
+    /// An Execute has run in it.
+    pub(super) pipelined: bool,
+    pub(super) violates_constraint: bool,
+    pub(super) listen_changes: ListenChanges,
+    read_only: bool,
+    has_statements: bool,
+    opened_by: Option<Tag>,
+    writes: Vec<Tag>,
+}
+
+impl Transaction {
+    pub(super) fn check_writable(&self) -> Result<()> {
+        if self.read_only {
+            return Err(Error::new("25006", "cannot write in a read-only transaction"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn write(&mut self, row: &str) -> Result<()> {
+        let bad_row = || Error::new("23514", "new row for relation \"writes\" violates check constraint");
+        self.writes.push(Tag::parse(row).ok_or_else(bad_row)?);
+        Ok(())
+    }
+}
+
+pub(super) fn aborted() -> Error {
+    Error::new("25P02", "current transaction is aborted, commands ignored until end of transaction block")
+}
+
+impl Backend {
+    pub(super) fn begin_implicitly(&mut self) {
+        if self.transaction.block == Block::None {
+            self.transaction.block = Block::Implicit;
+            self.transaction.read_only = self.settings().read_only_by_default();
+        }
+    }
+
+    /// Makes a statement part of the transaction, and says that it has started.
+    pub(super) fn announce(&mut self, tag: Option<Tag>, resumed: bool, context: &mut Context<'_>) {
+        self.begin_implicitly();
+        let (transaction, settings) = (self.transaction.opened_by, self.settings().clone());
+        context.emit(Event::Started { session: context.session, tag, transaction, settings, resumed });
+        self.transaction.opened_by = transaction.or(tag);
+        self.transaction.has_statements = self.transaction.block != Block::Failed;
+    }
+
+    pub(super) fn begin_block(&mut self, context: &mut Context<'_>) {
+        if self.transaction.block == Block::Explicit {
+            context
+                .outbox
+                .notice("WARNING", &Error::new("25001", "there is already a transaction in progress"));
+        }
+        self.transaction.block = Block::Explicit;
+    }
+
+    /// COMMIT. Returns its command tag.
+    pub(super) fn commit_block(
+        &mut self,
+        chain: bool,
+        tag: Option<Tag>,
+        context: &mut Context<'_>,
+    ) -> Result<&'static str> {
+        let Transaction { block, read_only, .. } = self.transaction;
+        if chain && block == Block::Implicit {
+            return Err(Error::new("25P01", "COMMIT AND CHAIN can only be used in transaction blocks"));
+        }
+        let command_tag = if block == Block::Failed {
+            self.roll_back_block(context)
+        } else {
+            self.warn_if_no_block(context);
+            self.commit(context)?;
+            "COMMIT"
+        };
+        if chain {
+            self.transaction.block = Block::Explicit;
+            self.transaction.read_only = read_only;
+            self.transaction.opened_by = tag;
+        }
+        Ok(command_tag)
+    }
+
+    /// ROLLBACK. Returns its command tag.
+    pub(super) fn roll_back_block(&mut self, context: &mut Context<'_>) -> &'static str {
+        self.warn_if_no_block(context);
+        self.roll_back(context);
+        "ROLLBACK"
+    }
+
+    fn warn_if_no_block(&self, context: &mut Context<'_>) {
+        if self.transaction.block == Block::Implicit {
+            context.outbox.notice("WARNING", &Error::new("25P01", "there is no transaction in progress"));
+        }
+    }
+
+    pub(super) fn commit_if_implicit(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if self.transaction.block == Block::Implicit { self.commit(context) } else { Ok(()) }
+    }
+
+    fn commit(&mut self, context: &mut Context<'_>) -> Result<()> {
+        if self.transaction.violates_constraint {
+            self.roll_back(context);
+            return Err(Error::new("23503", "insert on table \"orphans\" violates foreign key constraint"));
+        }
+        let Transaction { has_statements, writes, listen_changes, .. } = take(&mut self.transaction);
+        self.settings.commit();
+        self.portals.clear();
+        self.commit_listen_changes(listen_changes, context);
+        if has_statements {
+            context.emit(Event::Committed { session: context.session, writes });
+        }
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self, context: &mut Context<'_>) {
+        self.undo(context);
+        self.portals.clear();
+    }
+
+    /// After an error. A block is undone at once, but stays open until the client ends it.
+    pub(super) fn abort(&mut self, context: &mut Context<'_>) {
+        let Transaction { block, read_only, opened_by, .. } = self.transaction;
+        match block {
+            Block::None | Block::Implicit => self.roll_back(context),
+            Block::Explicit => {
+                self.undo(context);
+                self.transaction =
+                    Transaction { block: Block::Failed, read_only, opened_by, ..Transaction::default() };
+                self.portals.values_mut().for_each(|portal| portal.progress = Progress::Aborted);
+            }
+            Block::Failed => {}
+        }
+    }
+
+    fn undo(&mut self, context: &mut Context<'_>) {
+        let Transaction { has_statements, writes, .. } = take(&mut self.transaction);
+        self.settings.roll_back();
+        if has_statements {
+            context.emit(Event::RolledBack { session: context.session, writes });
+        }
+    }
+}

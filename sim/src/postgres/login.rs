@@ -1,0 +1,159 @@
+//! A connection from its first byte until it is a backend or a cancel.
+
+use std::time::Duration;
+
+use super::backend::Backend;
+use super::error::{Error, Result, decode};
+use super::session::{Context, Step};
+use super::{Auth, Event, Settings};
+use crate::wire::{self, Reader, Splitter};
+
+const MAX_STARTUP_BYTES: usize = 10_004;
+const MAX_PASSWORD_BYTES: usize = 65_535;
+
+#[derive(Default)]
+pub(super) struct Login {
+    state: State,
+    user: String,
+    database: String,
+    settings: Vec<(String, String)>,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    AwaitingStartup,
+    Delayed {
+        until: Duration,
+    },
+    AwaitingPassword {
+        expected: String,
+    },
+}
+
+impl Login {
+    pub(super) fn step(&mut self, inbox: &mut Splitter, context: &mut Context<'_>) -> Step {
+        let result = match &self.state {
+            State::AwaitingStartup => match inbox.next_packet_within(MAX_STARTUP_BYTES) {
+                Ok(Some(packet)) => self.first_packet(packet, context),
+                Ok(None) => Ok(context.await_input()),
+                Err(_) => Ok(Step::Exit),
+            },
+            State::Delayed { until } if *until > context.world.now => Ok(Step::Sleep(*until)),
+            State::Delayed { .. } => self.admit(context),
+            State::AwaitingPassword { expected } => self.check_password(expected, inbox, context),
+        };
+        result.unwrap_or_else(|error| {
+            context.outbox.fatal(&error);
+            Step::Exit
+        })
+    }
+
+    fn first_packet(&mut self, packet: &[u8], context: &mut Context<'_>) -> Result<Step> {
+        let mut reader = Reader(packet);
+        match reader.u32() {
+            None => return Ok(Step::Exit),
+            Some(wire::CANCEL_CODE) => return Ok(Step::Cancel(reader.0.try_into().ok())),
+            Some(wire::SSL_CODE | wire::GSS_CODE) => context.outbox.refuse_encryption(),
+            Some(version) if version >> 16 == 3 => self.startup(version, reader.0, context)?,
+            Some(_) => return Err(Error::new("0A000", "unsupported frontend protocol")),
+        }
+        Ok(Step::Continue)
+    }
+
+    fn startup(&mut self, version: u32, body: &[u8], context: &mut Context<'_>) -> Result<()> {
+        let mut extensions = Vec::new();
+        decode(body, |reader| {
+            loop {
+                match reader.string()? {
+                    "" => return Some(()),
+                    "user" => self.user = reader.string()?.to_owned(),
+                    "database" => self.database = reader.string()?.to_owned(),
+                    name if name.starts_with("_pq_.") => extensions.push(reader.string().map(|_| name)?),
+                    name => self.settings.push((name.to_owned(), reader.string()?.to_owned())),
+                }
+            }
+        })?;
+        if version != wire::PROTOCOL_3_0 || !extensions.is_empty() {
+            context.outbox.message(b'v', |body| {
+                body.u32(wire::PROTOCOL_3_0).u32(extensions.len() as u32);
+                extensions.iter().fold(body, |body, name| body.string(name))
+            });
+        }
+        if self.user.is_empty() {
+            return Err(Error::new("28000", "no PostgreSQL user name specified in startup packet"));
+        }
+        if self.database.is_empty() {
+            self.database = self.user.clone();
+        }
+        self.state = State::Delayed { until: context.world.after(|options| &options.login_delay) };
+        Ok(())
+    }
+
+    fn admit(&mut self, context: &mut Context<'_>) -> Result<Step> {
+        let world = &mut *context.world;
+        if world.starting_up {
+            return Err(Error::new("57P03", "the database system is starting up"));
+        }
+        if world.slots.len() >= world.options.max_connections {
+            return Err(Error::new("53300", "sorry, too many clients already"));
+        }
+        world.slots.insert(context.session);
+        let expected =
+            match world.options.users.iter().find(|user| user.name == self.user).map(|user| &user.auth) {
+                None | Some(Auth::Trust) => return self.authenticated(context),
+                Some(Auth::Plain(password)) => {
+                    context.outbox.message(b'R', |body| body.u32(3));
+                    password.clone()
+                }
+                Some(Auth::Md5(password)) => {
+                    let salt = (world.rng.u64() as u32).to_be_bytes();
+                    context.outbox.message(b'R', |body| body.u32(5).bytes(&salt));
+                    wire::md5_answer(&self.user, password, &salt)
+                }
+            };
+        context.outbox.flush();
+        self.state = State::AwaitingPassword { expected };
+        Ok(Step::Continue)
+    }
+
+    fn check_password(
+        &self,
+        expected: &str,
+        inbox: &mut Splitter,
+        context: &mut Context<'_>,
+    ) -> Result<Step> {
+        if inbox.pending().first().is_some_and(|kind| *kind != b'p') {
+            return Err(Error::protocol("expected password response"));
+        }
+        match inbox.next_message_within(MAX_PASSWORD_BYTES) {
+            Ok(None) => Ok(context.await_input()),
+            Ok(Some(message)) if decode(message.body, Reader::string)? == expected => {
+                self.authenticated(context)
+            }
+            _ => {
+                Err(Error::new("28P01", format!("password authentication failed for user \"{}\"", self.user)))
+            }
+        }
+    }
+
+    fn authenticated(&self, context: &mut Context<'_>) -> Result<Step> {
+        context.outbox.message(b'R', |body| body.u32(0));
+        let options = &context.world.options;
+        if !options.users.iter().any(|user| user.name == self.user) {
+            return Err(Error::new("28000", format!("role \"{}\" does not exist", self.user)));
+        }
+        if !options.databases.contains(&self.database) {
+            return Err(Error::new("3D000", format!("database \"{}\" does not exist", self.database)));
+        }
+        let mut settings = Settings::defaults(&self.user);
+        for (name, value) in &self.settings {
+            settings = settings.assign(name, value)?;
+        }
+        let backend =
+            Backend::greet(self.user.as_str().into(), self.database.as_str().into(), settings, context);
+        let (user, database) = (backend.user.clone(), backend.database.clone());
+        context.emit(Event::LoggedIn { session: context.session, user, database });
+        Ok(Step::Serve(Box::new(backend)))
+    }
+}

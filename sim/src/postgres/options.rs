@@ -1,0 +1,56 @@
+use std::ops::Range;
+use std::time::Duration;
+
+/// How a model server behaves. Each delay is drawn from its range; an empty range means its start.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub seed: u64,
+    /// Backends count from the end of their login delay until they are gone. Cancels do not count.
+    pub max_connections: usize,
+    pub users: Vec<User>,
+    pub databases: Vec<String>,
+    /// From the startup packet to its first answer.
+    pub login_delay: Range<Duration>,
+    /// From a cancel packet to its signal.
+    pub cancel_delay: Range<Duration>,
+    /// From a backend's last act to the release of its slot and socket.
+    pub exit_delay: Range<Duration>,
+    /// How long any statement runs before it has an effect, and so how long a cancel can hit it.
+    pub running_time: Range<Duration>,
+}
+
+/// No delays, and a trusted user `postgres` with a database of that name.
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            max_connections: 100,
+            users: vec![User::new("postgres", Auth::Trust)],
+            databases: vec!["postgres".to_owned()],
+            login_delay: Range::default(),
+            cancel_delay: Range::default(),
+            exit_delay: Range::default(),
+            running_time: Range::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct User {
+    pub name: String,
+    pub auth: Auth,
+}
+
+impl User {
+    pub fn new(name: &str, auth: Auth) -> Self {
+        Self { name: name.to_owned(), auth }
+    }
+}
+
+/// The method that a user must log in by, with the password.
+#[derive(Clone, Debug)]
+pub enum Auth {
+    Trust,
+    Plain(String),
+    Md5(String),
+}

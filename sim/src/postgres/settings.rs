@@ -1,0 +1,236 @@
+//! Run-time settings: their canonical forms, and how they follow transactions.
+
+use std::fmt;
+use std::rc::Rc;
+
+use super::error::{Error, Result};
+use super::outbox::Outbox;
+
+/// Gives the canonical form of a new value, knowing the current one, or `None` if it is invalid.
+type Canonicalise = fn(&str, &str) -> Option<String>;
+
+struct Definition {
+    name: &'static str,
+    default: &'static str,
+    reported: bool,
+    /// `None` if the setting cannot be changed.
+    canonicalise: Option<Canonicalise>,
+}
+
+const fn reported(name: &'static str, default: &'static str, canonicalise: Canonicalise) -> Definition {
+    Definition { name, default, reported: true, canonicalise: Some(canonicalise) }
+}
+
+const fn fixed(name: &'static str, default: &'static str) -> Definition {
+    Definition { name, default, reported: true, canonicalise: None }
+}
+
+const fn unreported(name: &'static str, default: &'static str, canonicalise: Canonicalise) -> Definition {
+    Definition { reported: false, ..reported(name, default, canonicalise) }
+}
+
+const READ_ONLY: usize = 3;
+const SESSION_AUTHORIZATION: usize = 12;
+const INTERVAL_STYLES: &[&str] = &["postgres", "postgres_verbose", "sql_standard", "iso_8601"];
+const TIME_ZONES: &[&str] = &["UTC", "GMT", "Etc/UTC", "Europe/Berlin", "America/New_York", "Asia/Tokyo"];
+
+const DEFINITIONS: [Definition; 15] = [
+    reported("application_name", "", application_name),
+    reported("client_encoding", "UTF8", encoding),
+    reported("DateStyle", "ISO, MDY", date_style),
+    reported("default_transaction_read_only", "off", boolean),
+    unreported("extra_float_digits", "1", float_digits),
+    fixed("in_hot_standby", "off"),
+    fixed("integer_datetimes", "on"),
+    reported("IntervalStyle", "postgres", |value, _| one_of(INTERVAL_STYLES, value)),
+    fixed("is_superuser", "off"),
+    unreported("search_path", "\"$user\", public", |value, _| Some(value.to_owned())),
+    fixed("server_encoding", "UTF8"),
+    fixed("server_version", "15.0"),
+    fixed("session_authorization", ""),
+    reported("standard_conforming_strings", "on", boolean),
+    reported("TimeZone", "UTC", |value, _| one_of(TIME_ZONES, value)),
+];
+
+/// The value of every setting at one moment. Cloning it copies a pointer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Settings(Rc<[Rc<str>; DEFINITIONS.len()]>);
+
+impl Settings {
+    /// What a session of `user` has if its startup packet sets nothing.
+    pub fn defaults(user: &str) -> Self {
+        let mut values = DEFINITIONS.each_ref().map(|definition| Rc::from(definition.default));
+        values[SESSION_AUTHORIZATION] = user.into();
+        Self(Rc::new(values))
+    }
+
+    /// The name may have any case.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        Some(&self.0[index(name).ok()?])
+    }
+
+    /// These settings after `set_config(name, value)`, or `None` if the server would refuse that.
+    pub fn with(&self, name: &str, value: &str) -> Option<Self> {
+        self.assign(name, value).ok()
+    }
+
+    pub(super) fn assign(&self, name: &str, value: &str) -> Result<Self> {
+        let (index, canonicalise) = changeable(name)?;
+        let canonical = canonicalise(value, &self.0[index]).ok_or_else(|| {
+            Error::new("22023", format!("invalid value for parameter \"{name}\": \"{value}\""))
+        })?;
+        Ok(self.replace(index, canonical.into()))
+    }
+
+    pub(super) fn read(&self, name: &str) -> Result<Rc<str>> {
+        Ok(self.0[index(name)?].clone())
+    }
+
+    pub(super) fn read_only_by_default(&self) -> bool {
+        &*self.0[READ_ONLY] == "on"
+    }
+
+    fn replace(&self, index: usize, value: Rc<str>) -> Self {
+        let mut changed = self.clone();
+        Rc::make_mut(&mut changed.0)[index] = value;
+        changed
+    }
+}
+
+/// Shows only what differs from the defaults, to keep traces short.
+impl fmt::Debug for Settings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changed =
+            DEFINITIONS.iter().zip(&*self.0).filter(|(definition, value)| definition.default != &***value);
+        formatter.debug_map().entries(changed.map(|(definition, value)| (definition.name, value))).finish()
+    }
+}
+
+/// The settings of one session.
+pub(super) struct SessionSettings {
+    current: Settings,
+    after_commit: Settings,
+    after_rollback: Settings,
+    at_login: Settings,
+    reported: Option<Settings>,
+}
+
+impl SessionSettings {
+    pub(super) fn new(at_login: Settings) -> Self {
+        Self {
+            current: at_login.clone(),
+            after_commit: at_login.clone(),
+            after_rollback: at_login.clone(),
+            at_login,
+            reported: None,
+        }
+    }
+
+    pub(super) fn current(&self) -> &Settings {
+        &self.current
+    }
+
+    /// Without a value, goes back to the one that the session logged in with.
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+        let (index, _) = changeable(name)?;
+        self.current = match value {
+            Some(value) => self.current.assign(name, value)?,
+            None => self.current.replace(index, self.at_login.0[index].clone()),
+        };
+        if !local {
+            self.after_commit = self.after_commit.replace(index, self.current.0[index].clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn reset_all(&mut self) {
+        self.current = self.at_login.clone();
+        self.after_commit = self.at_login.clone();
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.current = self.after_commit.clone();
+        self.after_rollback = self.after_commit.clone();
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.current = self.after_rollback.clone();
+        self.after_commit = self.after_rollback.clone();
+    }
+
+    /// Sends ParameterStatus for each reported setting that the client does not know yet.
+    pub(super) fn report(&mut self, outbox: &mut Outbox) {
+        if self.reported.as_ref() == Some(&self.current) {
+            return;
+        }
+        let known = self.reported.replace(self.current.clone());
+        for (index, (definition, value)) in DEFINITIONS.iter().zip(&*self.current.0).enumerate() {
+            if definition.reported && known.as_ref().is_none_or(|known| known.0[index] != *value) {
+                outbox.message(b'S', |body| body.string(definition.name).string(value));
+            }
+        }
+    }
+}
+
+fn index(name: &str) -> Result<usize> {
+    let found = DEFINITIONS.iter().position(|definition| definition.name.eq_ignore_ascii_case(name));
+    found.ok_or_else(|| Error::new("42704", format!("unrecognized configuration parameter \"{name}\"")))
+}
+
+fn changeable(name: &str) -> Result<(usize, Canonicalise)> {
+    let index = index(name)?;
+    let fixed = || Error::new("55P02", format!("parameter \"{name}\" cannot be changed"));
+    Ok((index, DEFINITIONS[index].canonicalise.ok_or_else(fixed)?))
+}
+
+fn one_of(choices: &[&str], value: &str) -> Option<String> {
+    choices.iter().find(|choice| choice.eq_ignore_ascii_case(value)).map(|choice| (*choice).to_owned())
+}
+
+fn application_name(value: &str, _: &str) -> Option<String> {
+    let printable = |byte: u8| if (b' '..=b'~').contains(&byte) { char::from(byte) } else { '?' };
+    Some(value.bytes().take(63).map(printable).collect())
+}
+
+fn encoding(value: &str, _: &str) -> Option<String> {
+    let cleaned: String = value.chars().filter(char::is_ascii_alphanumeric).collect();
+    match cleaned.to_ascii_lowercase().as_str() {
+        "utf8" => Some("UTF8".to_owned()),
+        "latin1" | "iso88591" => Some("LATIN1".to_owned()),
+        "sqlascii" => Some("SQL_ASCII".to_owned()),
+        _ => None,
+    }
+}
+
+/// The half that is not given keeps its current value, except that German implies DMY.
+fn date_style(value: &str, current: &str) -> Option<String> {
+    let (mut style, mut order) = (None, None);
+    for word in value.split(',').map(str::trim).filter(|_| !value.is_empty()) {
+        let (half, word) = match one_of(&["ISO", "SQL", "Postgres", "German"], word) {
+            Some(word) => (&mut style, word),
+            None => (&mut order, one_of(&["MDY", "DMY", "YMD"], word)?),
+        };
+        if *half.get_or_insert_with(|| word.clone()) != word {
+            return None;
+        }
+    }
+    let (current_style, current_order) = current.split_once(", ")?;
+    let implied_order = if style.as_deref() == Some("German") { "DMY" } else { current_order };
+    Some(format!(
+        "{}, {}",
+        style.as_deref().unwrap_or(current_style),
+        order.as_deref().unwrap_or(implied_order)
+    ))
+}
+
+fn boolean(value: &str, _: &str) -> Option<String> {
+    match value.to_ascii_lowercase().as_str() {
+        "on" | "true" | "yes" | "1" => Some("on".to_owned()),
+        "off" | "false" | "no" | "0" => Some("off".to_owned()),
+        _ => None,
+    }
+}
+
+fn float_digits(value: &str, _: &str) -> Option<String> {
+    value.parse::<i8>().ok().filter(|digits| (-15..=3).contains(digits)).map(|digits| digits.to_string())
+}
