@@ -3,8 +3,7 @@
 use super::connection_string;
 use super::document::{Assignment, Document, Entry, Section, Value};
 use super::error::{ConfigError, Location};
-use super::load::{ReadFile, read_file};
-use super::text::{FILE_BYTES_MAX, decode, is_blank_or_comment, take_quoted};
+use super::text::{FILE_BYTES_MAX, ReadFile, decode, is_blank_or_comment, read_file, take_quoted};
 
 const INCLUDE_DEPTH_MAX: usize = 10;
 /// The depth alone would let a few files that each include the next many times be read without end.

@@ -1,7 +1,5 @@
 //! From files to a checked [`Config`].
 
-use std::io;
-
 use super::auth_file::parse_auth_file;
 use super::document::{Document, Entry, List};
 use super::error::{ConfigError, Location};
@@ -10,13 +8,11 @@ use super::route::Address;
 use super::secret::AuthType;
 use super::settings::{Config, DATABASE, Database, GLOBAL, PEER, USER};
 use super::table::last_of_each;
-use super::text::decode;
+use super::text::{ReadFile, decode, read_file};
 use super::{CONSOLE_DATABASE, ini, is_valid_name, toml_file};
 
 /// What `sockaddr_un` holds on Linux, less the terminator.
 const SOCKET_PATH_BYTES_MAX: usize = 107;
-
-pub(super) type ReadFile<'a> = &'a mut dyn FnMut(&str) -> io::Result<Vec<u8>>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Loaded {
@@ -134,16 +130,6 @@ impl Loaded {
         }
         Ok(())
     }
-}
-
-/// Reads a file that `key`, at `at`, names.
-pub(super) fn read_file(
-    read: ReadFile<'_>,
-    at: &Location,
-    key: &str,
-    path: &str,
-) -> Result<Vec<u8>, ConfigError> {
-    read(path).map_err(|error| at.error(format_args!("{key}: cannot read {path:?}: {error}")))
 }
 
 fn check_socket_path(path: &str) -> Result<(), String> {

@@ -14,6 +14,8 @@ mod route;
 mod secret;
 mod settings;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 mod toml_file;
 mod upstream;

@@ -1,8 +1,22 @@
 //! From a file as any editor saves it to text with `\n` line ends.
 
+use std::io;
+
 use super::error::{ConfigError, Location};
 
 pub(super) const FILE_BYTES_MAX: usize = 64 << 20;
+
+pub(super) type ReadFile<'a> = &'a mut dyn FnMut(&str) -> io::Result<Vec<u8>>;
+
+/// Reads a file that `key`, at `at`, names.
+pub(super) fn read_file(
+    read: ReadFile<'_>,
+    at: &Location,
+    key: &str,
+    path: &str,
+) -> Result<Vec<u8>, ConfigError> {
+    read(path).map_err(|error| at.error(format_args!("{key}: cannot read {path:?}: {error}")))
+}
 
 pub(super) fn decode(file: &Location, bytes: &[u8]) -> Result<String, ConfigError> {
     if bytes.len() > FILE_BYTES_MAX {
