@@ -1,0 +1,19 @@
+//! The pgshoal binary against real PostgreSQL, seen from outside. One module per topic.
+
+mod authentication;
+mod back_pressure;
+mod cancel;
+mod configuration;
+mod copy;
+mod disconnect;
+mod limits;
+mod listeners;
+mod modes;
+mod parameters;
+mod pgbench;
+mod queries;
+mod servers;
+mod shutdown;
+mod startup;
+mod support;
+mod upstream;
