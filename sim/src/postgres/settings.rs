@@ -44,7 +44,7 @@ const DEFINITIONS: [Definition; 15] = [
     fixed("integer_datetimes", "on"),
     reported("IntervalStyle", "postgres", |value, _| one_of(INTERVAL_STYLES, value)),
     fixed("is_superuser", "off"),
-    unreported("search_path", "\"$user\", public", |value, _| Some(value.to_owned())),
+    unreported("search_path", "\"$user\", public", identifier_list),
     fixed("server_encoding", "UTF8"),
     fixed("server_version", "15.0"),
     fixed("session_authorization", ""),
@@ -233,4 +233,24 @@ fn boolean(value: &str, _: &str) -> Option<String> {
 
 fn float_digits(value: &str, _: &str) -> Option<String> {
     value.parse::<i8>().ok().filter(|digits| (-15..=3).contains(digits)).map(|digits| digits.to_string())
+}
+
+fn identifier_list(value: &str, _: &str) -> Option<String> {
+    let mut rest = value.trim_start();
+    while !rest.is_empty() {
+        if rest.starts_with('"') {
+            // A doubled quote reads as one quoted part that follows another.
+            while let Some(quoted) = rest.strip_prefix('"') {
+                rest = quoted.split_once('"')?.1;
+            }
+        } else {
+            let after = rest.trim_start_matches(|next: char| next != ',' && !next.is_whitespace());
+            rest = Some(after).filter(|after| after.len() < rest.len())?;
+        }
+        rest = rest.trim_start();
+        if !rest.is_empty() {
+            rest = Some(rest.strip_prefix(',')?.trim_start()).filter(|rest| !rest.is_empty())?;
+        }
+    }
+    Some(value.to_owned())
 }

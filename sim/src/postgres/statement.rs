@@ -17,8 +17,8 @@ pub const SETUP_SQL: &str = "
     GRANT ALL ON writes, writes_view, orphans TO PUBLIC;
 ";
 
-/// `lower(text)`, the one function that FunctionCall can reach. Given a tag, it returns the tag.
-pub const ECHO_FUNCTION_OID: u32 = 870;
+/// `btrim(text)`, the one function that FunctionCall can reach. Given a tag, it returns the tag.
+pub const ECHO_FUNCTION_OID: u32 = 885;
 
 /// Names must be plain lower-case identifiers, except that those of settings may have any case.
 #[derive(Clone, Debug, PartialEq, Eq)]

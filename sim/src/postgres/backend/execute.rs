@@ -27,6 +27,12 @@ pub(super) enum Origin {
     FunctionCall,
 }
 
+impl Origin {
+    fn row_limit(&self) -> Option<u32> {
+        if let Self::Execute { limit, .. } = self { *limit } else { None }
+    }
+}
+
 enum Stage {
     /// It has had no effect yet.
     Working {
@@ -107,28 +113,27 @@ impl Backend {
                     running.stage = next;
                 }
             }
-            Stage::Selecting { rows, sent } => match origin {
-                Origin::Execute { portal, limit } if *limit == Some(*sent) || rows.count == 0 => {
-                    if let Some(portal) = self.portals.get_mut(portal) {
-                        portal.progress = Progress::Rows(rows.clone());
-                    }
-                    if *limit == Some(*sent) {
-                        self.suspend(context);
-                    } else {
-                        *stage = Stage::Complete(Completion::Counted("SELECT", *sent));
-                    }
+            Stage::Selecting { rows, sent } if rows.count > 0 && origin.row_limit() != Some(*sent) => {
+                let value = rows.value.as_deref();
+                match origin {
+                    Origin::FunctionCall => context.outbox.message(b'V', |body| body.value(value)),
+                    _ => context.outbox.message(b'D', |body| body.values(&[value])),
                 }
-                _ if rows.count == 0 => *stage = Stage::Complete(Completion::Counted("SELECT", *sent)),
-                _ => {
-                    match origin {
-                        Origin::FunctionCall => {
-                            context.outbox.message(b'V', |body| body.value(rows.value.as_deref()))
-                        }
-                        _ => context.outbox.message(b'D', |body| body.values(&[rows.value.as_deref()])),
-                    }
-                    (rows.count, *sent) = (rows.count - 1, *sent + 1);
+                (rows.count, *sent) = (rows.count - 1, *sent + 1);
+            }
+            Stage::Selecting { rows, sent } => {
+                if let Origin::Execute { portal, .. } = origin
+                    && let Some(portal) = self.portals.get_mut(portal)
+                {
+                    portal.progress = Progress::Rows(rows.clone());
                 }
-            },
+                // Even with no row left: PostgreSQL does not look ahead.
+                if origin.row_limit() == Some(*sent) {
+                    self.suspend(context);
+                } else {
+                    *stage = Stage::Complete(Completion::Counted("SELECT", *sent));
+                }
+            }
             Stage::CopyingOut { rows, sent } if *sent == rows.count => {
                 context.outbox.empty(b'c');
                 *stage = Stage::Complete(Completion::Counted("COPY", *sent));
@@ -262,7 +267,12 @@ impl Backend {
                 }
                 (false, None)
             }
-            Origin::Query { several } => (false, Some(*several)),
+            Origin::Query { several } => {
+                if !matches!(completion, Completion::Empty) {
+                    self.portals.remove("");
+                }
+                (false, Some(*several))
+            }
             Origin::FunctionCall => (true, Some(false)),
         };
         // A Query commits before its last CommandComplete, so a failed commit takes that message's place.

@@ -187,10 +187,15 @@ impl Backend {
         };
         if !matches!(parsed.command, Command::Empty) {
             self.admit(&parsed, context)?;
-            self.portals.remove("");
-        }
-        if parsed.command.parameter_count() > 0 {
-            return Err(self.refuse(parsed.tag, Error::new("42P02", "there is no parameter $1"), context));
+            if parsed.command.parameter_count() > 0 {
+                return Err(self.refuse(
+                    parsed.tag,
+                    Error::new("42P02", "there is no parameter $1"),
+                    context,
+                ));
+            }
+            // It runs in the unnamed portal, which outlives it if it fails inside a block.
+            self.portals.insert(String::new(), Portal::new(parsed.clone(), Vec::new()));
         }
         if let Some(select) = parsed.command.select() {
             extended::describe_rows(Some(select), context);

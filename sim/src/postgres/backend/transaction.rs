@@ -106,6 +106,13 @@ impl Backend {
     /// ROLLBACK. Returns its command tag.
     pub(super) fn roll_back_block(&mut self, context: &mut Context<'_>) -> &'static str {
         self.warn_if_no_block(context);
+        if self.transaction.block == Block::Failed {
+            // One warning for each portal bound since the failure, apart from the one that is running.
+            for _ in self.portals.values().filter(|portal| matches!(portal.progress, Progress::Fresh)).skip(1)
+            {
+                context.outbox.notice("WARNING", &Error::new("01000", "skipping cleanup for portal"));
+            }
+        }
         self.roll_back(context);
         "ROLLBACK"
     }
