@@ -1,13 +1,32 @@
 //! Every decision pgshoal makes, with no socket, clock or source of randomness.
 //!
+//! A process has one [`Node`] and a [`Worker`] for each thread. Both take input through `handle_*` calls that
+//! carry the time, give output through a `poll_*` call, and have one next deadline.
+//!
 //! This crate serves the `pgshoal` binary and its simulator, which depend on its exact version. Its items
 //! are hidden from the documentation because they are no interface for other programs.
 
 #![forbid(unsafe_code)]
 #![doc(hidden)]
-#![allow(dead_code)]
 
+mod budget;
+mod cancel;
 pub mod config;
 mod entropy;
+mod ids;
 mod login;
+mod mail;
+mod marks;
+mod node;
+mod pool;
+mod relay;
+mod time;
 mod wire;
+mod worker;
+
+pub use ids::{ConnId, WorkerId};
+pub use mail::{MovingServer, NodeMail, Shutdown, WorkerMail};
+pub use marks::{Mark, Marks};
+pub use node::Node;
+pub use time::Instant;
+pub use worker::{ConnectError, Output, Peer, Worker};

@@ -19,3 +19,66 @@ pub(crate) fn c_string(out: &mut Vec<u8>, text: &[u8]) {
     out.extend(text.iter().take_while(|&&byte| byte != 0));
     out.push(0);
 }
+
+pub(crate) fn authentication_ok(out: &mut Vec<u8>) {
+    message(out, b'R', |out| out.extend_from_slice(&[0; 4]));
+}
+
+pub(crate) fn parameter_status(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    message(out, b'S', |out| {
+        c_string(out, name.as_bytes());
+        c_string(out, value);
+    });
+}
+
+pub(crate) fn backend_key_data(out: &mut Vec<u8>, key: &[u8]) {
+    message(out, b'K', |out| out.extend_from_slice(key));
+}
+
+pub(crate) fn ready_and_idle(out: &mut Vec<u8>) {
+    message(out, b'Z', |out| out.push(b'I'));
+}
+
+pub(crate) fn query(out: &mut Vec<u8>, sql: &str) {
+    message(out, b'Q', |out| c_string(out, sql.as_bytes()));
+}
+
+/// Prepares the unnamed statement, and lets the server infer its parameter types.
+pub(crate) fn parse(out: &mut Vec<u8>, sql: &str) {
+    message(out, b'P', |out| {
+        c_string(out, b"");
+        c_string(out, sql.as_bytes());
+        out.extend_from_slice(&0u16.to_be_bytes());
+    });
+}
+
+/// Runs the unnamed statement with text parameters.
+pub(crate) fn bind_and_execute(out: &mut Vec<u8>, parameters: &[Option<&[u8]>]) {
+    message(out, b'B', |out| {
+        // The unnamed portal, the unnamed statement, and no format codes.
+        out.extend_from_slice(&[0; 4]);
+        out.extend_from_slice(&(parameters.len() as u16).to_be_bytes());
+        for parameter in parameters {
+            out.extend_from_slice(&parameter.map_or(-1, |value| value.len() as i32).to_be_bytes());
+            out.extend_from_slice(parameter.unwrap_or_default());
+        }
+        out.extend_from_slice(&0u16.to_be_bytes());
+    });
+    // The unnamed portal, and no row limit.
+    message(out, b'E', |out| out.extend_from_slice(&[0; 5]));
+}
+
+pub(crate) fn close_portal(out: &mut Vec<u8>, name: &str) {
+    message(out, b'C', |out| {
+        out.push(b'P');
+        c_string(out, name.as_bytes());
+    });
+}
+
+pub(crate) fn sync(out: &mut Vec<u8>) {
+    message(out, b'S', |_| {});
+}
+
+pub(crate) fn terminate(out: &mut Vec<u8>) {
+    message(out, b'X', |_| {});
+}

@@ -1,0 +1,150 @@
+//! The limits that several pools share: `max_db_connections` and `max_user_connections`.
+//!
+//! A permit is a claim on all of a pool's limits or on none. A pool for which another's server is being
+//! closed earmarks the slot, or a busy pool would take it back at once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slab::Slab;
+
+use crate::ids::PoolId;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    Database(String),
+    User(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Budget {
+    limits: Slab<Limit>,
+    by_scope: BTreeMap<Scope, usize>,
+}
+
+struct Limit {
+    scope: Scope,
+    max: u32,
+    open: u32,
+    earmarked: u32,
+    accounts: u32,
+    /// The pools that hold a permit, and so could give one up.
+    holders: BTreeSet<PoolId>,
+}
+
+/// One pool's standing with the budget.
+pub(crate) struct Account {
+    pool: PoolId,
+    permits: u32,
+    stakes: Vec<Stake>,
+}
+
+struct Stake {
+    limit: usize,
+    earmarked: bool,
+}
+
+impl Account {
+    pub(crate) fn is_limited(&self) -> bool {
+        !self.stakes.is_empty()
+    }
+
+    fn is_under(&self, limit: usize) -> bool {
+        self.stakes.iter().any(|stake| stake.limit == limit)
+    }
+}
+
+impl Limit {
+    fn has_room(&self, stake: &Stake) -> bool {
+        self.open + if stake.earmarked { 0 } else { self.earmarked } < self.max
+    }
+
+    /// Full, with no slot on its way to this pool.
+    fn needs_eviction(&self, stake: &Stake) -> bool {
+        !stake.earmarked && !self.has_room(stake)
+    }
+}
+
+impl Budget {
+    /// A limit of 0 is none.
+    pub(crate) fn open_account(&mut self, pool: PoolId, limits: [(Scope, u32); 2]) -> Account {
+        let stakes = limits.into_iter().filter(|&(_, max)| max > 0).map(|(scope, max)| {
+            let limit = *self.by_scope.entry(scope.clone()).or_insert_with(|| {
+                let holders = BTreeSet::new();
+                self.limits.insert(Limit { scope, max, open: 0, earmarked: 0, accounts: 0, holders })
+            });
+            self.limits[limit].accounts += 1;
+            Stake { limit, earmarked: false }
+        });
+        Account { pool, permits: 0, stakes: stakes.collect() }
+    }
+
+    pub(crate) fn close_account(&mut self, mut account: Account) {
+        assert_eq!(account.permits, 0, "a pool outlives its permits");
+        self.drop_earmarks(&mut account);
+        for stake in account.stakes {
+            self.limits[stake.limit].accounts -= 1;
+            if self.limits[stake.limit].accounts == 0 {
+                self.by_scope.remove(&self.limits.remove(stake.limit).scope);
+            }
+        }
+    }
+
+    pub(crate) fn try_take(&mut self, account: &mut Account) -> bool {
+        if !account.stakes.iter().all(|stake| self.limits[stake.limit].has_room(stake)) {
+            return false;
+        }
+        self.drop_earmarks(account);
+        account.permits += 1;
+        for stake in &account.stakes {
+            let limit = &mut self.limits[stake.limit];
+            limit.open += 1;
+            limit.holders.insert(account.pool);
+        }
+        true
+    }
+
+    pub(crate) fn give_back(&mut self, account: &mut Account) {
+        account.permits = account.permits.checked_sub(1).expect("a permit is given back once");
+        for stake in &account.stakes {
+            let limit = &mut self.limits[stake.limit];
+            limit.open -= 1;
+            if account.permits == 0 {
+                limit.holders.remove(&account.pool);
+            }
+        }
+    }
+
+    /// Whether closing one of `victim`'s servers would bring `claimant` closer to a permit.
+    pub(crate) fn eviction_helps(&self, claimant: &Account, victim: &Account) -> bool {
+        claimant.pool != victim.pool
+            && (claimant.stakes.iter())
+                .any(|stake| victim.is_under(stake.limit) && self.limits[stake.limit].needs_eviction(stake))
+    }
+
+    /// The pools whose servers stand between `claimant` and a permit.
+    pub(crate) fn possible_victims<'a>(&'a self, claimant: &'a Account) -> impl Iterator<Item = PoolId> + 'a {
+        (claimant.stakes.iter())
+            .filter(|stake| self.limits[stake.limit].needs_eviction(stake))
+            .flat_map(|stake| self.limits[stake.limit].holders.iter().copied())
+            .filter(|&pool| pool != claimant.pool)
+    }
+
+    /// Keeps for `claimant` the slots that one of `victim`'s servers is about to free.
+    pub(crate) fn earmark(&mut self, claimant: &mut Account, victim: &Account) {
+        for stake in claimant.stakes.iter_mut().filter(|stake| victim.is_under(stake.limit)) {
+            self.limits[stake.limit].earmarked += u32::from(!stake.earmarked);
+            stake.earmarked = true;
+        }
+    }
+
+    pub(crate) fn drop_earmarks(&mut self, account: &mut Account) {
+        for stake in &mut account.stakes {
+            self.limits[stake.limit].earmarked -= u32::from(stake.earmarked);
+            stake.earmarked = false;
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.limits.is_empty()
+    }
+}

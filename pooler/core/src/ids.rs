@@ -1,0 +1,46 @@
+//! Names for things that come and go. Where a slot is reused, a generation keeps a late event off its next
+//! tenant.
+
+/// A worker of this node, counted from 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u16);
+
+/// One socket of one worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId {
+    pub(crate) index: u32,
+    pub(crate) generation: u32,
+}
+
+impl ConnId {
+    /// Small and dense, and shared with no other open connection of the worker.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+/// A socket as the rest of the node knows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub(crate) worker: WorkerId,
+    pub(crate) conn: ConnId,
+}
+
+/// A pool, by the same name on every worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PoolId {
+    pub(crate) index: u32,
+    pub(crate) generation: u32,
+}
+
+impl PoolId {
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
+/// The right to hold one server connection, under every limit that applies to its pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Permit(pub(crate) u64);

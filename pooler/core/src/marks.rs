@@ -1,0 +1,79 @@
+//! Counts of rare situations, so that a test can prove that it reached the one it was written for.
+
+macro_rules! marks {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Mark {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Mark {
+            pub const ALL: &[Mark] = &[$(Mark::$name,)*];
+        }
+    };
+}
+
+marks! {
+    CancelWithUnknownKey,
+    CancelOnOtherWorker,
+    /// The client had left while its cancel was on the way.
+    CancelForDepartedClient,
+    /// The client held no server any more, or was owed nothing.
+    CancelAfterRelease,
+    CancelWhileQueued,
+    CancelDuringReplay,
+    CancelBehindCancel,
+    /// The checkout ended while the cancel's own connection was being opened.
+    CancelDroppedUnsent,
+    /// The checkout ended after the cancel was sent and before the server confirmed it.
+    ServerHeldForCancel,
+    /// Another worker was waiting for a server that was held for a cancel.
+    ServerWantedDuringCancel,
+    CancelUnconfirmed,
+    ServerMoved,
+    ServerLostWhileOffered,
+    /// A server arrived for a waiter who had timed out or left in the meantime.
+    ServerArrivedForNobody,
+    ServerEvicted,
+    ServerExpired,
+    ServerLostInUse,
+    ServerCloseTimedOut,
+    ConnectFailed,
+    ConnectTimedOut,
+    WaiterTimedOut,
+    WaiterFailed,
+    ClientLimitReached,
+    SettingsReplayed,
+    ReplayRefused,
+    ReplayInterrupted,
+    AbandonedTransactionRolledBack,
+    AbandonedQueryCancelled,
+    AbandonedPipelineSevered,
+    TerminateBehindRequests,
+    PipelineYielded,
+    ReadingPaused,
+    CopyFenced,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Marks([u64; Mark::ALL.len()]);
+
+impl Default for Marks {
+    fn default() -> Self {
+        Self([0; Mark::ALL.len()])
+    }
+}
+
+impl Marks {
+    pub(crate) fn hit(&mut self, mark: Mark) {
+        self.0[mark as usize] += 1;
+    }
+
+    pub fn count(&self, mark: Mark) -> u64 {
+        self.0[mark as usize]
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+    }
+}

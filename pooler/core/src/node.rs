@@ -1,0 +1,147 @@
+//! What the workers of one process share: the client limit, the cancel directory and the broker.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::cancel::Directory;
+use crate::config::{Config, Route};
+use crate::entropy::Entropy;
+use crate::ids::{Seat, WorkerId};
+use crate::login::{Authenticator, ScramKeys};
+use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
+use crate::marks::{Mark, Marks};
+use crate::pool::Broker;
+use crate::time::Instant;
+use crate::wire::{ErrorResponse, sqlstate};
+use crate::worker::Worker;
+
+/// After any `handle_*` call or `shut_down`, call [`Node::poll_mail`] until it returns `None`.
+pub struct Node {
+    config: Arc<Config>,
+    workers: u16,
+    broker: Broker,
+    directory: Directory,
+    entropy: Entropy,
+    shutdown: Option<Shutdown>,
+    stopped: bool,
+    mail: VecDeque<(WorkerId, ToWorker)>,
+    marks: Marks,
+}
+
+impl Node {
+    /// Makes a node and its workers. `seed` must be secret outside tests.
+    pub fn new(config: Config, workers: u16, seed: [u8; 32]) -> (Self, Vec<Worker>) {
+        let config = Arc::new(config);
+        let mut entropy = Entropy::from_seed(seed);
+        let authenticator = Arc::new(Authenticator::new(config.auth_type, &config.users, &mut entropy));
+        let mut fork = || Entropy::from_seed(entropy.bytes());
+        let cores =
+            (0..workers).map(|id| Worker::new(WorkerId(id), config.clone(), authenticator.clone(), fork()));
+        let cores = cores.collect();
+        let node = Self {
+            workers,
+            broker: Broker::new(config.server_login_retry, fork()),
+            directory: Directory::new(config.peer_id),
+            config,
+            entropy,
+            shutdown: None,
+            stopped: false,
+            mail: VecDeque::new(),
+            marks: Marks::default(),
+        };
+        (node, cores)
+    }
+
+    pub fn handle_mail(&mut self, now: Instant, NodeMail { from, message }: NodeMail) {
+        match message {
+            ToNode::Admit { client, route, scram_keys } => {
+                let answer = self.admit(Seat { worker: from, conn: client }, *route, scram_keys);
+                self.send(from, answer);
+            }
+            ToNode::Leave(key, pool) => {
+                self.directory.revoke(key);
+                self.broker.leave(now, pool);
+                self.stop_if_drained();
+            }
+            ToNode::Cancel(key, requester) => match self.directory.owner(key) {
+                Some(owner) => self.send(owner.worker, ToWorker::Cancel(owner.conn, requester)),
+                None => {
+                    self.marks.hit(Mark::CancelWithUnknownKey);
+                    self.send(from, ToWorker::CancelDone(requester.seat.conn));
+                }
+            },
+            ToNode::Report(pool, report) => self.broker.handle_report(now, from, pool, report),
+        }
+    }
+
+    fn admit(&mut self, seat: Seat, route: Route, scram_keys: Option<ScramKeys>) -> ToWorker {
+        let refusal = if self.shutdown.is_some() {
+            ErrorResponse::new(sqlstate::CANNOT_CONNECT_NOW, "the pooler is shutting down")
+        } else if self.directory.len() >= self.config.max_client_conn as usize {
+            self.marks.hit(Mark::ClientLimitReached);
+            ErrorResponse::new(
+                sqlstate::TOO_MANY_CONNECTIONS,
+                "no more connections allowed (max_client_conn)",
+            )
+        } else {
+            let key = self.directory.issue(seat, &mut self.entropy);
+            return ToWorker::Admitted(seat.conn, key, self.broker.join(seat.worker, route, scram_keys));
+        };
+        ToWorker::Refused(seat.conn, refusal)
+    }
+
+    /// Keeps our messages in order with the broker's: a pool's slot is reused only after its `Forget`.
+    fn send(&mut self, to: WorkerId, message: ToWorker) {
+        self.collect_orders();
+        self.mail.push_back((to, message));
+    }
+
+    fn collect_orders(&mut self) {
+        while let Some((worker, pool, order)) = self.broker.poll_order() {
+            self.mail.push_back((worker, ToWorker::Order(pool, order)));
+        }
+    }
+
+    pub fn shut_down(&mut self, mode: Shutdown) {
+        self.shutdown = Some(mode);
+        (0..self.workers).for_each(|id| self.send(WorkerId(id), ToWorker::Shutdown(mode)));
+        self.stop_if_drained();
+    }
+
+    fn stop_if_drained(&mut self) {
+        if self.shutdown.is_some() && self.directory.len() == 0 && !self.stopped {
+            self.stopped = true;
+            (0..self.workers).for_each(|id| self.send(WorkerId(id), ToWorker::Stop));
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.broker.handle_timeout(now);
+    }
+
+    pub fn poll_mail(&mut self) -> Option<(WorkerId, WorkerMail)> {
+        self.collect_orders();
+        self.mail.pop_front().map(|(to, message)| (to, WorkerMail(message)))
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.broker.next_deadline()
+    }
+
+    pub fn marks(&self) -> &Marks {
+        &self.marks
+    }
+
+    pub fn clients(&self) -> usize {
+        self.directory.len()
+    }
+
+    pub fn permits(&self) -> usize {
+        self.broker.permits()
+    }
+
+    /// It remembers no client, pool or limit.
+    pub fn is_empty(&self) -> bool {
+        self.clients() == 0 && self.broker.is_empty()
+    }
+}

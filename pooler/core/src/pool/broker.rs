@@ -1,0 +1,359 @@
+//! The slow path of every pool of a node: which connection to open, move or evict, and for whom.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::roster::{MARGIN, Need, Roster, Stage};
+use super::{Event, Failure, Order, Report, Verdict};
+use crate::budget::{Account, Budget, Scope};
+use crate::config::Route;
+use crate::entropy::Entropy;
+use crate::ids::{Permit, PoolId, WorkerId};
+use crate::login::ScramKeys;
+use crate::relay::Greeting;
+use crate::time::{Instant, Timers, earliest};
+
+/// After it opens a server, a pool loses none to another for this long. It bounds the rate of reconnects.
+const TENURE: Duration = Duration::from_millis(100);
+/// How long a slot is kept for the pool that it was freed for, which may be waiting on a second limit.
+const EARMARK_LIFETIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Broker {
+    pools: Slab<Pool>,
+    by_name: BTreeMap<(String, String), PoolId>,
+    budget: Budget,
+    /// Pools that want a server and are held back by a shared limit alone, longest waiter first.
+    blocked: BTreeSet<(Instant, PoolId)>,
+    timers: Timers<PoolId>,
+    orders: VecDeque<(WorkerId, PoolId, Order)>,
+    login_retry: Duration,
+    entropy: Entropy,
+    serial: u64,
+}
+
+struct Pool {
+    id: PoolId,
+    route: Arc<Route>,
+    clients: u32,
+    roster: Roster,
+    account: Account,
+    greeting: Option<Arc<Greeting>>,
+    scram_keys: Option<ScramKeys>,
+    /// Its key in `Broker::blocked`.
+    blocked_since: Option<Instant>,
+    earmarked_until: Option<Instant>,
+    protected_until: Option<Instant>,
+    armed: Option<Instant>,
+}
+
+/// What a worker must know to serve a client of a pool.
+#[derive(Debug)]
+pub(crate) struct Membership {
+    pub(crate) pool: PoolId,
+    pub(crate) route: Arc<Route>,
+    /// `None` before the first server, and while connects fail.
+    pub(crate) greeting: Option<Arc<Greeting>>,
+    pub(crate) has_server: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Taker {
+    Worker(WorkerId),
+    Pool(PoolId),
+}
+
+impl Broker {
+    pub(crate) fn new(login_retry: Duration, entropy: Entropy) -> Self {
+        Self {
+            pools: Slab::new(),
+            by_name: BTreeMap::new(),
+            budget: Budget::default(),
+            blocked: BTreeSet::new(),
+            timers: Timers::new(),
+            orders: VecDeque::new(),
+            login_retry,
+            entropy,
+            serial: 0,
+        }
+    }
+
+    pub(crate) fn join(
+        &mut self,
+        worker: WorkerId,
+        route: Route,
+        scram_keys: Option<ScramKeys>,
+    ) -> Membership {
+        let name = (route.database.clone(), route.user.clone());
+        let id = self.by_name.get(&name).copied().unwrap_or_else(|| self.create(route));
+        self.by_name.insert(name, id);
+        let pool = &mut self.pools[id.index()];
+        pool.clients += 1;
+        pool.roster.share(worker);
+        pool.scram_keys = scram_keys.or(pool.scram_keys.take());
+        let (route, greeting) = (pool.route.clone(), pool.greeting.clone());
+        Membership { pool: id, route, greeting, has_server: pool.roster.has_server() }
+    }
+
+    fn create(&mut self, route: Route) -> PoolId {
+        self.serial += 1;
+        let id = PoolId { index: self.pools.vacant_key() as u32, generation: self.serial as u32 };
+        let limits = [
+            (Scope::Database(route.database.clone()), route.max_db_connections),
+            (Scope::User(route.user.clone()), route.max_user_connections),
+        ];
+        self.pools.insert(Pool {
+            id,
+            clients: 0,
+            roster: Roster::new(route.pool_size),
+            account: self.budget.open_account(id, limits),
+            route: Arc::new(route),
+            greeting: None,
+            scram_keys: None,
+            blocked_since: None,
+            earmarked_until: None,
+            protected_until: None,
+            armed: None,
+        });
+        id
+    }
+
+    pub(crate) fn leave(&mut self, now: Instant, id: PoolId) {
+        self.pools[id.index()].clients -= 1;
+        self.forget_if_unused(now, id);
+    }
+
+    /// Clients choose the names of pools, so none is kept longer than it is used.
+    fn forget_if_unused(&mut self, now: Instant, id: PoolId) {
+        if self.pools[id.index()].clients > 0 || self.pools[id.index()].roster.permits() > 0 {
+            return;
+        }
+        self.set_blocked(id, None);
+        let mut pool = self.pools.remove(id.index());
+        self.by_name.remove(&(pool.route.database.clone(), pool.route.user.clone()));
+        self.timers.set(id, &mut pool.armed, None);
+        self.budget.close_account(pool.account);
+        self.orders.extend(pool.roster.shares.keys().map(|&worker| (worker, id, Order::Forget)));
+        if pool.earmarked_until.is_some() {
+            self.review_blocked(now);
+        }
+    }
+
+    pub(crate) fn handle_report(&mut self, now: Instant, worker: WorkerId, id: PoolId, report: Report) {
+        // A report without a permit can trail the pool's last client.
+        let Some(pool) = self.pools.get_mut(id.index()).filter(|pool| pool.id == id) else { return };
+        pool.roster.share(worker).demand = report.demand;
+        match report.event {
+            Event::DemandChanged => {}
+            Event::HorizonHeeded => pool.roster.share(worker).answered(now),
+            Event::Offer(permit) => self.rule_on_offer(now, worker, id, permit),
+            Event::Opened(permit, greeting) => self.opened(now, worker, id, permit, greeting),
+            Event::OpenFailed(permit, failure) => self.open_failed(now, worker, id, permit, failure),
+            Event::Adopted(permit) => {
+                let before = pool.roster.place(now, permit, Some((worker, Stage::Ready)));
+                assert_eq!(before, Some(Stage::Moving));
+            }
+            // This also calls off a move: the server died while it was on offer.
+            Event::Closing(permit) => {
+                pool.roster.place(now, permit, Some((worker, Stage::Closing))).expect("a live permit");
+            }
+            Event::Closed(permit) => return self.closed(now, id, permit),
+        }
+        self.review(now, id);
+    }
+
+    fn opened(
+        &mut self,
+        now: Instant,
+        worker: WorkerId,
+        id: PoolId,
+        permit: Permit,
+        greeting: Arc<Greeting>,
+    ) {
+        let pool = &mut self.pools[id.index()];
+        if !pool.roster.has_server() {
+            let others = pool.roster.shares.keys().filter(|&&other| other != worker);
+            self.orders.extend(others.map(|&other| (other, id, Order::Greeting(greeting.clone()))));
+        }
+        let before = pool.roster.place(now, permit, Some((worker, Stage::Ready)));
+        assert!(matches!(before, Some(Stage::Opening { .. })));
+        pool.roster.connect_succeeded();
+        pool.greeting = Some(greeting);
+        pool.protected_until = pool.account.is_limited().then(|| now + TENURE);
+    }
+
+    fn open_failed(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit, failure: Failure) {
+        let pool = &mut self.pools[id.index()];
+        let Some(Stage::Opening { since }) = pool.roster.place(now, permit, Some((worker, Stage::Closing)))
+        else {
+            unreachable!("only a connect fails");
+        };
+        pool.roster.connect_failed(now, self.login_retry, self.entropy.fraction());
+        // Whoever came after this attempt began gets an attempt of their own: the server may be back.
+        let is_hopeless = !failure.is_transient && !pool.roster.has_server() && pool.roster.opening() == 0;
+        if is_hopeless {
+            pool.greeting = None;
+        }
+        for (&waiting, _) in pool.roster.shares.iter().filter(|(_, share)| share.demand.is_some()) {
+            let order =
+                Order::Trouble { error: failure.error.clone(), hopeless_by: is_hopeless.then_some(since) };
+            self.orders.push_back((waiting, id, order));
+        }
+    }
+
+    fn closed(&mut self, now: Instant, id: PoolId, permit: Permit) {
+        let pool = &mut self.pools[id.index()];
+        assert_eq!(pool.roster.place(now, permit, None), Some(Stage::Closing));
+        self.budget.give_back(&mut pool.account);
+        // The slot goes to the longest waiter of all pools, so this one takes its place in the line.
+        if pool.account.is_limited() {
+            if let Need::Server { oldest, .. } = pool.roster.need(now) {
+                self.set_blocked(id, Some(oldest));
+            }
+            self.review_blocked(now);
+        }
+        self.review(now, id);
+        self.forget_if_unused(now, id);
+    }
+
+    fn rule_on_offer(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit) {
+        let own_oldest = self.pools[id.index()].roster.share(worker).demand.map(|demand| demand.oldest);
+        let rival = self.rivals(now, id)(worker);
+        let verdict = match rival.filter(|&(horizon, _)| own_oldest.is_none_or(|oldest| oldest > horizon)) {
+            None => Verdict::Keep,
+            Some((_, Taker::Worker(taker))) => {
+                self.pools[id.index()].roster.place(now, permit, Some((taker, Stage::Moving)));
+                // The taker must know its horizon before the server arrives.
+                self.send_horizons(now, id);
+                Verdict::MoveTo(taker)
+            }
+            Some((_, Taker::Pool(taker))) => {
+                let (pool, claimant) =
+                    self.pools.get2_mut(id.index(), taker.index()).expect("two live pools");
+                pool.roster.place(now, permit, Some((worker, Stage::Closing)));
+                self.budget.earmark(&mut claimant.account, &pool.account);
+                claimant.earmarked_until = Some(now + EARMARK_LIFETIME);
+                self.timers.wake_by(taker, &mut claimant.armed, claimant.earmarked_until);
+                Verdict::Close
+            }
+        };
+        let horizon = self.rivals(now, id)(worker).map(|(horizon, _)| horizon);
+        self.pools[id.index()].roster.share(worker).tell(now, horizon);
+        self.orders.push_back((worker, id, Order::Verdict(permit, verdict, horizon)));
+    }
+
+    /// For each worker, who else has the best claim to its servers of this pool, and the horizon that follows.
+    fn rivals(&self, now: Instant, id: PoolId) -> impl Fn(WorkerId) -> Option<(Instant, Taker)> + use<> {
+        let pool = &self.pools[id.index()];
+        let may_lose = pool.account.is_limited() && pool.protected_until.is_none_or(|until| until <= now);
+        let evictor = (self.blocked.iter())
+            .take_while(|_| may_lose)
+            .find(|(_, other)| self.budget.eviction_helps(&self.pools[other.index()].account, &pool.account))
+            .map(|&(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
+        let claims = pool.roster.claims(now);
+        move |worker| {
+            let sibling = claims.into_iter().flatten().find(|&(_, other)| other != worker);
+            sibling.map(|(horizon, other)| (horizon, Taker::Worker(other))).into_iter().chain(evictor).min()
+        }
+    }
+
+    fn send_horizons(&mut self, now: Instant, id: PoolId) {
+        let rivals = self.rivals(now, id);
+        for (&worker, share) in &mut self.pools[id.index()].roster.shares {
+            if let Some((horizon, _)) = rivals(worker).filter(|&(horizon, _)| share.must_hear(horizon)) {
+                share.tell(now, Some(horizon));
+                self.orders.push_back((worker, id, Order::Horizon(horizon)));
+            }
+        }
+    }
+
+    /// Brings everything that depends on one pool up to date.
+    fn review(&mut self, now: Instant, id: PoolId) {
+        let was_earmarked = self.pools[id.index()].earmarked_until.is_some();
+        self.provide(now, id);
+        if was_earmarked && self.pools[id.index()].earmarked_until.is_none() {
+            self.review_blocked(now);
+        }
+    }
+
+    fn review_blocked(&mut self, now: Instant) {
+        for (_, id) in self.blocked.clone() {
+            self.review(now, id);
+        }
+    }
+
+    /// Opens what the pool needs and may have, and asks for the rest.
+    fn provide(&mut self, now: Instant, id: PoolId) {
+        self.send_horizons(now, id);
+        let (mut blocked_since, mut wake) = (None, None);
+        loop {
+            let pool = &mut self.pools[id.index()];
+            let need = pool.roster.need(now);
+            if pool.earmarked_until.take_if(|until| *until <= now || need == Need::Nothing).is_some() {
+                self.budget.drop_earmarks(&mut pool.account);
+            }
+            match need {
+                Need::Nothing => {}
+                Need::NotBefore(time) => wake = Some(time),
+                Need::Server { worker, .. } if self.budget.try_take(&mut pool.account) => {
+                    self.open(now, worker, id);
+                    continue;
+                }
+                Need::Server { oldest, .. } => blocked_since = Some(oldest),
+            }
+            break;
+        }
+        self.set_blocked(id, blocked_since);
+        if blocked_since.is_some() {
+            let victims: Vec<_> = self.budget.possible_victims(&self.pools[id.index()].account).collect();
+            victims.into_iter().for_each(|victim| self.send_horizons(now, victim));
+        }
+        let pool = &mut self.pools[id.index()];
+        pool.protected_until.take_if(|until| *until <= now);
+        let wake = earliest(wake, earliest(pool.earmarked_until, pool.protected_until));
+        self.timers.wake_by(id, &mut pool.armed, wake);
+    }
+
+    fn open(&mut self, now: Instant, worker: WorkerId, id: PoolId) {
+        self.serial += 1;
+        let permit = Permit(self.serial);
+        let pool = &mut self.pools[id.index()];
+        pool.earmarked_until = None;
+        pool.roster.place(now, permit, Some((worker, Stage::Opening { since: now })));
+        let order = Order::Open(permit, pool.scram_keys.clone());
+        self.send_horizons(now, id);
+        self.orders.push_back((worker, id, order));
+    }
+
+    fn set_blocked(&mut self, id: PoolId, since: Option<Instant>) {
+        if let Some(before) = std::mem::replace(&mut self.pools[id.index()].blocked_since, since) {
+            self.blocked.remove(&(before, id));
+        }
+        self.blocked.extend(since.map(|since| (since, id)));
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        while let Some(id) = self.timers.pop_due(now) {
+            self.pools[id.index()].armed = None;
+            self.review(now, id);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    pub(crate) fn poll_order(&mut self) -> Option<(WorkerId, PoolId, Order)> {
+        self.orders.pop_front()
+    }
+
+    pub(crate) fn permits(&self) -> usize {
+        self.pools.iter().map(|(_, pool)| pool.roster.permits()).sum()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.pools.is_empty() && self.budget.is_empty()
+    }
+}

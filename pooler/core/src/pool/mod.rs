@@ -1,0 +1,85 @@
+//! Who gets which server. Each worker has a [`Queue`] for each pool and serves its own waiters from its own
+//! idle servers. The node's one [`Broker`] counts permits and decides what to open, move and evict.
+//!
+//! A worker hears of the others through one value, its *horizon*: it may serve those who began to wait by
+//! that time. With a free server and no such waiter it offers the server to the broker. A horizon that is out
+//! of date is always too early, which costs an offer and never fairness.
+
+mod broker;
+mod queue;
+mod roster;
+
+use std::sync::Arc;
+
+pub(crate) use broker::{Broker, Membership};
+pub(crate) use queue::{Queue, Step};
+
+use crate::ids::{Permit, WorkerId};
+use crate::login::ScramKeys;
+use crate::relay::Greeting;
+use crate::time::Instant;
+use crate::wire::ErrorResponse;
+
+/// Connects that one pool makes at once, while they succeed.
+const MAX_PARALLEL_CONNECTS: u32 = 8;
+
+/// The waiters of one pool on one worker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Demand {
+    oldest: Instant,
+    count: u32,
+}
+
+/// From a worker to the broker. Every report carries the worker's present demand.
+#[derive(Debug)]
+pub(crate) struct Report {
+    demand: Option<Demand>,
+    event: Event,
+}
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    DemandChanged,
+    /// Answers each horizon, after any offer that it caused.
+    HorizonHeeded,
+    Offer(Permit),
+    Opened(Permit, Arc<Greeting>),
+    /// The connection is closing, and `Closed` follows.
+    OpenFailed(Permit, Failure),
+    Adopted(Permit),
+    Closing(Permit),
+    Closed(Permit),
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) error: ErrorResponse,
+    /// Waiters should sit it out: the server is starting up, or the fault is our own.
+    pub(crate) is_transient: bool,
+}
+
+/// From the broker to a worker.
+#[derive(Debug)]
+pub(crate) enum Order {
+    Open(Permit, Option<ScramKeys>),
+    Horizon(Instant),
+    /// The answer to an offer, with the horizon from now on.
+    Verdict(Permit, Verdict, Option<Instant>),
+    /// The pool has its first server, so logins that waited for one can go on.
+    Greeting(Arc<Greeting>),
+    /// A connect failed. Those who were waiting at `hopeless_by` get the error.
+    Trouble {
+        error: ErrorResponse,
+        hopeless_by: Option<Instant>,
+    },
+    /// The pool has neither clients nor servers.
+    Forget,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Keep,
+    MoveTo(WorkerId),
+    /// Another pool needs the slot.
+    Close,
+}

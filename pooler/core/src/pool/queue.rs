@@ -1,0 +1,228 @@
+//! One pool on one worker: its waiters and idle servers. This is the query path, so it tells the broker as
+//! little as fairness allows.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Demand, Event, MAX_PARALLEL_CONNECTS, Report};
+use crate::config::{PoolMode, Route};
+use crate::ids::ConnId;
+use crate::time::{Instant, earliest};
+
+/// How long a worker that has servers tries to serve a waiter by itself.
+const GRACE: Duration = Duration::from_millis(2);
+/// Short waits are reported too once there have been this many, or a busy pool would never grow.
+const WAITS_PER_REPORT: u32 = 256;
+/// How far the head of the queue advances between reports.
+const REPORT_STEP: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Clone, Copy)]
+struct Waiter {
+    client: ConnId,
+    since: Instant,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Idle {
+    server: ConnId,
+    expires: Instant,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Serve { client: ConnId, server: ConnId },
+    Offer(ConnId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Queue {
+    /// In order of arrival.
+    waiters: VecDeque<Waiter>,
+    /// The last one released is at the back.
+    idle: VecDeque<Idle>,
+    /// Servers on this worker that are logged in and not closing.
+    servers: u32,
+    horizon: Option<Instant>,
+    offered: Option<ConnId>,
+    reported: Option<Demand>,
+    waits_since_report: u32,
+    pool_size: u32,
+    round_robin: bool,
+    checkouts_are_long: bool,
+}
+
+impl Queue {
+    pub(crate) fn new(route: &Route, round_robin: bool) -> Self {
+        Self {
+            waiters: VecDeque::new(),
+            idle: VecDeque::new(),
+            servers: 0,
+            horizon: None,
+            offered: None,
+            reported: None,
+            waits_since_report: 0,
+            pool_size: route.pool_size,
+            round_robin,
+            checkouts_are_long: route.pool_mode == PoolMode::Session,
+        }
+    }
+
+    /// A server for a client that need not queue at all.
+    #[inline]
+    pub(crate) fn try_checkout(&mut self, now: Instant) -> Option<ConnId> {
+        if self.waiters.is_empty() && self.may_serve(now) { self.take_idle() } else { None }
+    }
+
+    #[inline]
+    fn may_serve(&self, since: Instant) -> bool {
+        self.horizon.is_none_or(|horizon| since <= horizon)
+    }
+
+    #[inline]
+    fn take_idle(&mut self) -> Option<ConnId> {
+        if self.round_robin { self.idle.pop_front() } else { self.idle.pop_back() }.map(|idle| idle.server)
+    }
+
+    #[inline]
+    pub(crate) fn push_waiter(&mut self, client: ConnId, since: Instant) {
+        self.waits_since_report = self.waits_since_report.saturating_add(1);
+        let waiter = Waiter { client, since };
+        match self.waiters.back() {
+            Some(last) if last.since > since => {
+                self.waiters.insert(self.waiters.partition_point(|other| other.since <= since), waiter);
+            }
+            _ => self.waiters.push_back(waiter),
+        }
+    }
+
+    pub(crate) fn remove_waiter(&mut self, client: ConnId, since: Instant) {
+        let first = self.waiters.partition_point(|other| other.since < since);
+        let offset = self.waiters.range(first..).position(|waiter| waiter.client == client);
+        self.waiters.remove(first + offset.expect("a queued client is in its queue"));
+    }
+
+    /// The longest waiter, and since when.
+    #[inline]
+    pub(crate) fn first_waiter(&self) -> Option<(ConnId, Instant)> {
+        self.waiters.front().map(|waiter| (waiter.client, waiter.since))
+    }
+
+    pub(crate) fn waiters(&self) -> impl Iterator<Item = ConnId> + '_ {
+        self.waiters.iter().map(|waiter| waiter.client)
+    }
+
+    /// Somebody, here or elsewhere, may be waiting.
+    #[inline]
+    pub(crate) fn is_contended(&self) -> bool {
+        !self.waiters.is_empty() || self.horizon.is_some()
+    }
+
+    pub(crate) fn is_wanted_elsewhere(&self) -> bool {
+        self.horizon.is_some()
+    }
+
+    /// The report leaves out the waiter whom the new server is about to serve, or another would be sent.
+    pub(crate) fn add_server(&mut self, event: Event) -> Report {
+        self.servers += 1;
+        let served = self.waiters.front().is_some_and(|first| self.may_serve(first.since));
+        self.report_demand(self.demand_behind(usize::from(served)), event)
+    }
+
+    pub(crate) fn remove_server(&mut self, server: ConnId) {
+        self.servers -= 1;
+        self.idle.retain(|idle| idle.server != server);
+    }
+
+    #[inline]
+    pub(crate) fn push_idle(&mut self, server: ConnId, expires: Instant) {
+        self.idle.push_back(Idle { server, expires });
+    }
+
+    pub(crate) fn expired_servers(&self, now: Instant) -> Vec<ConnId> {
+        self.idle.iter().filter(|idle| idle.expires <= now).map(|idle| idle.server).collect()
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Instant> {
+        self.idle.iter().map(|idle| idle.expires).min()
+    }
+
+    pub(crate) fn set_horizon(&mut self, horizon: Option<Instant>) {
+        self.horizon = horizon;
+    }
+
+    /// The server that the broker has now ruled on. It may have died since it was offered.
+    pub(crate) fn take_offered(&mut self) -> ConnId {
+        self.offered.take().expect("a verdict answers an offer")
+    }
+
+    /// What to do with an idle server. Call until it returns `None`.
+    #[inline]
+    pub(crate) fn poll_step(&mut self) -> Option<Step> {
+        if self.idle.is_empty() {
+            return None;
+        }
+        if let Some(waiter) = self.waiters.front().copied().filter(|waiter| self.may_serve(waiter.since)) {
+            self.waiters.pop_front();
+            return Some(Step::Serve { client: waiter.client, server: self.take_idle()? });
+        }
+        if self.horizon.is_none() || self.offered.is_some() {
+            return None;
+        }
+        self.offered = self.take_idle();
+        self.offered.map(Step::Offer)
+    }
+
+    #[inline]
+    fn demand(&self) -> Option<Demand> {
+        self.demand_behind(0)
+    }
+
+    #[inline]
+    fn demand_behind(&self, served: usize) -> Option<Demand> {
+        let oldest = self.waiters.get(served)?.since;
+        Some(Demand { oldest, count: (self.waiters.len() - served) as u32 })
+    }
+
+    /// There is nothing that the broker could add.
+    #[inline]
+    fn holds_whole_pool(&self) -> bool {
+        self.pool_size > 0 && self.servers >= self.pool_size
+    }
+
+    #[inline]
+    pub(crate) fn is_report_due(&self, now: Instant) -> bool {
+        match (self.reported, self.demand()) {
+            (reported, None) => reported.is_some(),
+            _ if self.holds_whole_pool() => false,
+            (None, Some(demand)) => {
+                self.servers == 0
+                    || self.checkouts_are_long
+                    || self.waits_since_report >= WAITS_PER_REPORT
+                    || now >= demand.oldest + GRACE
+            }
+            (Some(reported), Some(demand)) => {
+                demand.oldest < reported.oldest
+                    || demand.oldest >= reported.oldest + REPORT_STEP
+                    || (demand.count > reported.count && reported.count < MAX_PARALLEL_CONNECTS)
+            }
+        }
+    }
+
+    pub(crate) fn report(&mut self, event: Event) -> Report {
+        self.report_demand(self.demand(), event)
+    }
+
+    fn report_demand(&mut self, demand: Option<Demand>, event: Event) -> Report {
+        self.reported = demand;
+        self.waits_since_report = 0;
+        Report { demand, event }
+    }
+
+    /// When the longest waiter must be reported, or given up.
+    #[inline]
+    pub(crate) fn deadline(&self, wait_timeout: Option<Duration>) -> Option<Instant> {
+        let oldest = self.waiters.front()?.since;
+        let is_unreported = self.reported.is_none() && !self.holds_whole_pool();
+        earliest(is_unreported.then(|| oldest + GRACE), wait_timeout.map(|timeout| oldest + timeout))
+    }
+}

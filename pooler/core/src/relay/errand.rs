@@ -1,0 +1,58 @@
+//! Reading a server that serves no client: while it runs a statement of our own, or none.
+
+use super::{MAX_COLLECTED_BYTES, ServerSettings};
+use crate::wire::{ErrorResponse, Message, WireError};
+
+/// One Query or batch of our own. Nobody sees its rows.
+#[derive(Debug, Default)]
+pub(crate) struct Errand {
+    error: Option<ErrorResponse>,
+}
+
+type Outcome = Result<(), ErrorResponse>;
+
+impl Errand {
+    /// Returns how much was consumed and, at ReadyForQuery, how it went. To end inside a transaction or to
+    /// start a COPY is a `WireError`: the server is of no use then.
+    pub(crate) fn read(
+        &mut self,
+        input: &[u8],
+        settings: &mut ServerSettings,
+    ) -> Result<(usize, Option<Outcome>), WireError> {
+        let mut consumed = 0;
+        while let Some(message) = Message::parse(&input[consumed..], MAX_COLLECTED_BYTES)? {
+            consumed += message.wire_len();
+            match (message.tag, message.body) {
+                (b'Z', b"I") => return Ok((consumed, Some(self.error.take().map_or(Ok(()), Err)))),
+                (b'E', body) => self.error = Some(ErrorResponse::parse(body)),
+                (b'S', body) => settings.report(body)?,
+                (b'1' | b'2' | b'T' | b'D' | b'C' | b'I' | b'N' | b'A', _) => {}
+                (tag, _) => return Err(WireError::Unexpected(tag)),
+            }
+        }
+        Ok((consumed, None))
+    }
+
+    /// The last thing that the server complained of.
+    pub(crate) fn error(&self) -> Option<&ErrorResponse> {
+        self.error.as_ref()
+    }
+}
+
+impl ServerSettings {
+    /// Reads an idle server. Returns how much was consumed, or why the server must go.
+    pub(crate) fn read_idle(&mut self, input: &[u8]) -> Result<usize, String> {
+        let mut consumed = 0;
+        let text = |error: WireError| error.to_string();
+        while let Some(message) = Message::parse(&input[consumed..], MAX_COLLECTED_BYTES).map_err(text)? {
+            consumed += message.wire_len();
+            match message.tag {
+                b'N' | b'A' => {}
+                b'S' => self.report(message.body).map_err(text)?,
+                b'E' => return Err(ErrorResponse::parse(message.body).to_string()),
+                tag => return Err(text(WireError::Unexpected(tag))),
+            }
+        }
+        Ok(consumed)
+    }
+}

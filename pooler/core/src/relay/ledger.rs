@@ -1,0 +1,330 @@
+//! The replies that a client is owed, in order. It alone says when a server may be released.
+//!
+//! The rules are those of "Message Flow" in the PostgreSQL manual, checked against versions 15 and 18.
+
+use std::collections::VecDeque;
+
+use crate::wire::WireError;
+
+/// Entries that an idle client's ledger keeps room for.
+const RETAINED_ENTRIES: usize = 32;
+
+/// A client message that the server will act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Request {
+    Parse,
+    Bind,
+    Describe,
+    Execute,
+    Close,
+    Sync,
+    Query,
+    FunctionCall,
+    /// CopyDone or CopyFail. It is owed nothing, but marks where the server stops ignoring Sync.
+    CopyEnd,
+}
+
+impl Request {
+    fn owes_ready(self) -> bool {
+        matches!(self, Self::Sync | Self::Query | Self::FunctionCall)
+    }
+}
+
+/// What becomes of a message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Fate {
+    #[default]
+    Forward,
+    Drop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Entry {
+    request: Request,
+    /// Replies to messages that we injected are dropped.
+    replies: Fate,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Normal,
+    /// An extended-protocol message failed, and the Sync that ends the skipping has not been sent.
+    Skipping,
+    CopyIn,
+    /// A COPY failed with this many Syncs behind it. The server answers those that it had not yet read, and
+    /// nothing tells how many those are. A fence behind the client's next Sync will.
+    Doubt(u32),
+    /// The first entry is a fence: any ReadyForQuery before its CloseComplete is the client's.
+    Fenced,
+    /// Other requests came before a fence could. Everything is forwarded and the server is never reused.
+    Blind,
+}
+
+/// What the caller must do after forwarding a request.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub(super) enum FollowUp {
+    Nothing,
+    /// Send a Close and a Sync of our own. They are already in the ledger.
+    Fence,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    entries: VecDeque<Entry>,
+    phase: Phase,
+    /// The server has answered extended-protocol messages since its last ReadyForQuery.
+    batch_open: bool,
+    in_transaction: bool,
+    executed_since_sync: bool,
+    tainted: bool,
+}
+
+impl Ledger {
+    #[inline]
+    pub(super) fn request(&mut self, request: Request) -> FollowUp {
+        let fence = match (self.phase, request) {
+            (Phase::Doubt(_), Request::Sync) => {
+                self.phase = Phase::Fenced;
+                self.executed_since_sync = false;
+                return self.push_fence();
+            }
+            (Phase::Blind, _) | (Phase::Doubt(_), Request::CopyEnd) => return FollowUp::Nothing,
+            (Phase::Doubt(_), _) => {
+                self.go_blind();
+                return FollowUp::Nothing;
+            }
+            (Phase::Skipping, Request::Sync) => {
+                self.phase = Phase::Normal;
+                false
+            }
+            (Phase::Skipping, _) => return FollowUp::Nothing,
+            (_, Request::Sync) => self.ends_with_synced_copy(),
+            _ => false,
+        };
+        match request {
+            Request::Execute => self.executed_since_sync = true,
+            Request::Sync => self.executed_since_sync = false,
+            // After this sequence PostgreSQL 18 can report "idle" with the transaction still open.
+            Request::Query | Request::FunctionCall => self.tainted |= self.executed_since_sync,
+            _ => {}
+        }
+        self.entries.push_back(Entry { request, replies: Fate::Forward });
+        if fence { self.push_fence() } else { FollowUp::Nothing }
+    }
+
+    /// Execute, one or more Syncs, the end of a COPY: as libpq sends it.
+    fn ends_with_synced_copy(&self) -> bool {
+        let mut tail = self.entries.iter().rev().map(|entry| entry.request);
+        tail.next() == Some(Request::CopyEnd)
+            && tail.next() == Some(Request::Sync)
+            && tail.find(|&request| request != Request::Sync) == Some(Request::Execute)
+    }
+
+    fn push_fence(&mut self) -> FollowUp {
+        let fence = [Request::Close, Request::Sync];
+        self.entries.extend(fence.map(|request| Entry { request, replies: Fate::Drop }));
+        FollowUp::Fence
+    }
+
+    /// A fence that is already on its way cannot be told from the client's own messages any more.
+    fn go_blind(&mut self) {
+        self.phase = Phase::Blind;
+        self.entries.clear();
+    }
+
+    /// Accounts for any server message but ReadyForQuery and the asynchronous ones.
+    #[inline]
+    pub(super) fn reply(&mut self, tag: u8) -> Result<Fate, WireError> {
+        use Request::{Bind, Close, Describe, Execute, FunctionCall, Parse, Query};
+        let Some(&Entry { request, replies }) = self.entries.front() else {
+            return match (self.phase, tag) {
+                (Phase::Blind, _) => Ok(Fate::Forward),
+                // Only a FATAL comes unasked.
+                (_, b'E') => {
+                    self.tainted = true;
+                    Ok(Fate::Forward)
+                }
+                _ => Err(WireError::Unexpected(tag)),
+            };
+        };
+        match (request, tag) {
+            (Query | Execute, b'D' | b'd' | b'c' | b'H') | (Query, b'T' | b'I') => {}
+            (Describe, b't') | (FunctionCall, b'V') => {}
+            (Query | Execute, b'G') => self.phase = Phase::CopyIn,
+            (Query | Execute, b'C') => {
+                if self.phase == Phase::CopyIn {
+                    self.finish_copy()?;
+                }
+                if request == Execute {
+                    self.settle_front();
+                }
+            }
+            (Parse, b'1')
+            | (Bind, b'2')
+            | (Close, b'3')
+            | (Describe, b'T' | b'n')
+            | (Execute, b'I' | b's') => {
+                self.settle_front();
+            }
+            (_, b'E') => {
+                self.fail(request);
+                return Ok(Fate::Forward);
+            }
+            _ => return Err(WireError::Unexpected(tag)),
+        }
+        Ok(replies)
+    }
+
+    #[inline]
+    pub(super) fn ready(&mut self, status: u8) -> Result<Fate, WireError> {
+        self.in_transaction = match status {
+            b'I' => false,
+            b'T' | b'E' => true,
+            _ => return Err(WireError::Format),
+        };
+        let mut fate = Fate::Forward;
+        match (self.phase, self.entries.front()) {
+            (Phase::Blind | Phase::Fenced, _) => {}
+            (Phase::Doubt(1), _) => self.phase = Phase::Normal,
+            (Phase::Doubt(syncs), _) => self.phase = Phase::Doubt(syncs - 1),
+            (Phase::Normal, Some(entry)) if entry.request.owes_ready() => {
+                fate = entry.replies;
+                self.settle_front();
+            }
+            _ => return Err(WireError::Unexpected(b'Z')),
+        }
+        self.batch_open = false;
+        Ok(fate)
+    }
+
+    #[inline]
+    fn settle_front(&mut self) {
+        self.entries.pop_front();
+        // Outside a COPY the server ignores these.
+        while self.entries.front().is_some_and(|entry| entry.request == Request::CopyEnd) {
+            self.entries.pop_front();
+        }
+        self.phase = Phase::Normal;
+        self.batch_open = true;
+    }
+
+    fn syncs_inside_copy(&self) -> usize {
+        self.entries.iter().skip(1).take_while(|entry| entry.request == Request::Sync).count()
+    }
+
+    /// A COPY that succeeded has read, and ignored, every Sync up to its end.
+    fn finish_copy(&mut self) -> Result<(), WireError> {
+        let end = 1 + self.syncs_inside_copy();
+        if self.entries.get(end).is_none_or(|entry| entry.request != Request::CopyEnd) {
+            return Err(WireError::Unexpected(b'C'));
+        }
+        self.entries.drain(1..=end);
+        self.phase = Phase::Normal;
+        Ok(())
+    }
+
+    fn fail(&mut self, failed: Request) {
+        if self.phase == Phase::CopyIn && self.syncs_inside_copy() > 0 {
+            return self.doubt(failed);
+        }
+        self.phase = Phase::Normal;
+        if failed.owes_ready() {
+            return;
+        }
+        // The server drops everything up to Sync, even a simple Query.
+        self.batch_open = true;
+        match self.entries.iter().position(|entry| entry.request == Request::Sync) {
+            Some(sync) => drop(self.entries.drain(..sync)),
+            None => {
+                self.entries.clear();
+                self.phase = Phase::Skipping;
+            }
+        }
+    }
+
+    fn doubt(&mut self, failed: Request) {
+        let syncs = self.syncs_inside_copy();
+        let ignorable = |entry: &&Entry| matches!(entry.request, Request::Sync | Request::CopyEnd);
+        let end = 1 + self.entries.iter().skip(1).take_while(ignorable).count();
+        let is_sync = |entry: &Entry| entry.request == Request::Sync;
+        self.batch_open = true;
+        match (failed, self.entries.get(end)) {
+            (Request::Execute, Some(next)) if next.replies == Fate::Drop => {
+                self.entries.drain(..end);
+                self.phase = Phase::Fenced;
+            }
+            (Request::Execute, None) if !self.entries.iter().skip(1 + syncs).any(is_sync) => {
+                self.entries.clear();
+                self.phase = Phase::Doubt(u32::try_from(syncs).unwrap_or(u32::MAX));
+            }
+            _ => self.go_blind(),
+        }
+    }
+
+    /// With no server: a batch was refused, and is dropped up to its Sync.
+    pub(super) fn set_skipping(&mut self, skipping: bool) {
+        self.phase = if skipping { Phase::Skipping } else { Phase::Normal };
+    }
+
+    pub(super) fn is_skipping(&self) -> bool {
+        self.phase == Phase::Skipping
+    }
+
+    /// Nothing is owed and no batch is open. A transaction block may be.
+    #[inline]
+    pub(super) fn is_settled(&self) -> bool {
+        self.entries.is_empty() && self.phase == Phase::Normal && !self.batch_open
+    }
+
+    #[inline]
+    pub(super) fn in_transaction(&self) -> bool {
+        self.in_transaction
+    }
+
+    /// The server may be working on something, or waiting for COPY data.
+    #[inline]
+    pub(super) fn is_owed(&self) -> bool {
+        !self.entries.is_empty() || self.phase == Phase::Blind
+    }
+
+    /// A ReadyForQuery will come even if the client sends nothing more.
+    pub(super) fn awaits_ready(&self) -> bool {
+        let has = |wanted: fn(Request) -> bool| self.entries.iter().rev().any(|entry| wanted(entry.request));
+        has(Request::owes_ready)
+            && (self.phase != Phase::CopyIn || has(|request| request == Request::CopyEnd))
+    }
+
+    /// The last request ended a batch, so all that is owed will come by itself.
+    #[inline]
+    pub(super) fn ends_at_ready(&self) -> bool {
+        self.phase == Phase::Normal && self.entries.back().is_some_and(|entry| entry.request.owes_ready())
+    }
+
+    /// How many Queries or batches the server may still have to run, at most.
+    pub(super) fn outstanding_batches(&self) -> usize {
+        if matches!(self.phase, Phase::Blind | Phase::Fenced) {
+            return usize::MAX;
+        }
+        let work =
+            self.entries.iter().map(|entry| entry.request).filter(|&request| request != Request::CopyEnd);
+        let unfinished = work.clone().next_back().is_some_and(|request| !request.owes_ready());
+        work.filter(|request| request.owes_ready()).count() + usize::from(unfinished)
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Ends a checkout. Returns whether its server is unfit for anyone else.
+    #[inline]
+    pub(super) fn finish_checkout(&mut self) -> bool {
+        if self.entries.capacity() > RETAINED_ENTRIES {
+            self.entries = VecDeque::new();
+        }
+        self.executed_since_sync = false;
+        std::mem::take(&mut self.tainted)
+    }
+}

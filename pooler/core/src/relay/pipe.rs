@@ -1,0 +1,105 @@
+//! One direction of a relay: which of the bytes just read go on, and what is put between them.
+
+use std::ops::Range;
+
+use super::ledger::Fate;
+use crate::wire::{HEADER_BYTES, Header};
+
+/// Where a [`Pipe`] puts its results, in order.
+pub(crate) trait Sink {
+    /// A run of the input goes on unchanged.
+    fn forward(&mut self, range: Range<usize>);
+    fn inject(&mut self, encode: impl FnOnce(&mut Vec<u8>));
+}
+
+/// The part of the current message that has not been read yet. Bodies are never collected.
+#[derive(Debug, Default)]
+pub(crate) struct Stream {
+    remaining: usize,
+    fate: Fate,
+}
+
+impl Stream {
+    /// The receiver has part of a message.
+    #[inline]
+    pub(super) fn is_half_sent(&self) -> bool {
+        self.remaining > 0 && self.fate == Fate::Forward
+    }
+
+    #[inline]
+    pub(super) fn is_between_messages(&self) -> bool {
+        self.remaining == 0
+    }
+
+    /// Passes over `input` for a reader that wants only tags. Returns how much was consumed, or `None` if it
+    /// is not a sequence of messages.
+    pub(crate) fn skip(&mut self, input: &[u8], mut each: impl FnMut(u8)) -> Option<usize> {
+        let mut position = 0;
+        loop {
+            let taken = self.remaining.min(input.len() - position);
+            position += taken;
+            self.remaining -= taken;
+            let Some(header) = Header::parse(&input[position..]).ok()? else { return Some(position) };
+            each(header.tag);
+            self.remaining = HEADER_BYTES + header.body_len as usize;
+        }
+    }
+
+    pub(super) fn copy(&self) -> Self {
+        Self { remaining: self.remaining, fate: Fate::Drop }
+    }
+}
+
+pub(crate) struct Pipe<'a, S> {
+    input: &'a [u8],
+    position: usize,
+    /// Everything from here to `position` is to be forwarded, and the sink has not heard of it yet.
+    run_start: usize,
+    sink: S,
+}
+
+impl<'a, S: Sink> Pipe<'a, S> {
+    pub(crate) fn new(input: &'a [u8], sink: S) -> Self {
+        Self { input, position: 0, run_start: 0, sink }
+    }
+
+    /// Passes on what there is of the current message, and returns the input that follows it.
+    #[inline]
+    pub(super) fn advance(&mut self, stream: &mut Stream) -> &'a [u8] {
+        let taken = stream.remaining.min(self.input.len() - self.position);
+        stream.remaining -= taken;
+        if stream.fate == Fate::Drop && taken > 0 {
+            self.flush();
+            self.run_start += taken;
+        }
+        self.position += taken;
+        &self.input[self.position..]
+    }
+
+    /// Decides the fate of the message at the current position.
+    #[inline]
+    pub(super) fn take(&mut self, stream: &mut Stream, header: Header, fate: Fate) -> &'a [u8] {
+        *stream = Stream { remaining: HEADER_BYTES + header.body_len as usize, fate };
+        self.advance(stream)
+    }
+
+    pub(super) fn inject(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        self.flush();
+        self.sink.inject(encode);
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if self.run_start < self.position {
+            self.sink.forward(self.run_start..self.position);
+        }
+        self.run_start = self.position;
+    }
+
+    /// Returns how much of the input was consumed. The rest must be presented again.
+    #[inline]
+    pub(crate) fn finish(mut self) -> usize {
+        self.flush();
+        self.position
+    }
+}

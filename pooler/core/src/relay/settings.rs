@@ -1,0 +1,195 @@
+//! The settings that follow a client from server to server.
+//!
+//! Values are bytes in the client's encoding. Names are lower case, as PostgreSQL ignores their case.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::wire::{Reader, WireError, encode};
+
+/// Drivers decode replies by these, so a client keeps the values that it was told whatever a server's
+/// defaults are. Any other setting follows a client only once that client has changed it.
+const ALWAYS_KEPT: [&[u8]; 5] =
+    [b"application_name", b"client_encoding", b"datestyle", b"standard_conforming_strings", b"timezone"];
+const READ_ONLY: [&[u8]; 5] =
+    [b"in_hot_standby", b"integer_datetimes", b"is_superuser", b"server_encoding", b"server_version"];
+/// In the order in which they are set: changing the first clears the second.
+const IDENTITY: [&[u8]; 2] = [b"session_authorization", b"role"];
+const APPLICATION_NAME: &[u8] = b"application_name";
+const MAX_SETTINGS_BYTES: usize = 1 << 20;
+
+/// Names and values, sorted by name and packed, so that two sets compare in one `memcmp`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Settings(Arc<[u8]>);
+
+impl Settings {
+    /// A later pair replaces an earlier one of the same name.
+    fn collect<'a>(pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
+        let mut packed = Vec::new();
+        for (name, value) in pairs.into_iter().collect::<BTreeMap<_, _>>() {
+            encode::c_string(&mut packed, name);
+            encode::c_string(&mut packed, value);
+        }
+        Self(packed.into())
+    }
+
+    pub(crate) fn from_startup(parameters: &[(String, Vec<u8>)], ignored: &[String]) -> Self {
+        let kept = parameters.iter().filter(|(name, _)| !ignored.contains(name));
+        let startup = Self::collect(kept.map(|(name, value)| (name.as_bytes(), &value[..])));
+        // PostgreSQL takes any bytes here and keeps only ASCII, while a bound parameter must be valid text.
+        let printable = |byte: &u8| if (b' '..=b'~').contains(byte) { *byte } else { b'?' };
+        let name = startup.get(APPLICATION_NAME).map(|name| name.iter().map(printable).collect::<Vec<_>>());
+        startup.with(APPLICATION_NAME, name.as_deref())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut reader = Reader::new(&self.0);
+        std::iter::from_fn(move || Some((reader.c_string().ok()?, reader.c_string().ok()?)))
+    }
+
+    fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
+        self.iter().find(|&(name, _)| name == wanted).map(|(_, value)| value)
+    }
+
+    fn with(&self, changed: &[u8], value: Option<&[u8]>) -> Self {
+        Self::collect(self.iter().filter(|&(name, _)| name != changed).chain(value.map(|v| (changed, v))))
+    }
+
+    /// Whether only a server can say if these are valid, and how it spells them.
+    pub(crate) fn need_checking(&self, greeting: &Greeting) -> bool {
+        self.iter().any(|(name, value)| name != APPLICATION_NAME && greeting.get(name) != Some(value))
+    }
+
+    pub(crate) fn without_application_name(&self) -> Self {
+        self.with(APPLICATION_NAME, None)
+    }
+
+    pub(crate) fn with_application_name_of(&self, other: &Self) -> Self {
+        self.with(APPLICATION_NAME, other.get(APPLICATION_NAME))
+    }
+}
+
+/// The parameters that a server reported at login, spelled as it spelled them.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Greeting(Vec<(String, Vec<u8>)>);
+
+impl Greeting {
+    pub(crate) fn new(parameters: Vec<(String, Vec<u8>)>) -> Self {
+        Self(parameters)
+    }
+
+    fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
+        self.0
+            .iter()
+            .find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(wanted))
+            .map(|(_, value)| &value[..])
+    }
+
+    /// The settings of a client that asks for `startup`.
+    pub(crate) fn settings_for(&self, startup: &Settings) -> Settings {
+        let defaults = ALWAYS_KEPT.into_iter().filter_map(|name| Some((name, self.get(name)?)));
+        Settings::collect(defaults.chain(startup.iter()))
+    }
+
+    /// Each reported parameter, with the value that it has under `settings`.
+    fn under<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        self.0.iter().map(|(name, default)| {
+            let lower = name.to_ascii_lowercase();
+            let own = settings.get(lower.as_bytes()).filter(|_| !READ_ONLY.contains(&lower.as_bytes()));
+            (name.as_str(), own.unwrap_or(default))
+        })
+    }
+
+    pub(crate) fn encode(&self, settings: &Settings, out: &mut Vec<u8>) {
+        self.under(settings).for_each(|(name, value)| encode::parameter_status(out, name, value));
+    }
+}
+
+/// What is known about the settings of one server connection.
+#[derive(Debug)]
+pub(crate) struct ServerSettings {
+    greeting: Arc<Greeting>,
+    applied: Settings,
+    /// `applied` has settings that the server does not report, and a statement may have changed them.
+    in_doubt: bool,
+}
+
+impl ServerSettings {
+    pub(crate) fn new(greeting: Arc<Greeting>) -> Self {
+        Self { applied: greeting.settings_for(&Settings::default()), greeting, in_doubt: false }
+    }
+
+    pub(crate) fn greeting(&self) -> &Arc<Greeting> {
+        &self.greeting
+    }
+
+    pub(crate) fn applied(&self) -> &Settings {
+        &self.applied
+    }
+
+    #[inline]
+    pub(crate) fn matches(&self, wanted: &Settings) -> bool {
+        !self.in_doubt && self.applied == *wanted
+    }
+
+    /// Takes note of a ParameterStatus.
+    pub(crate) fn report(&mut self, body: &[u8]) -> Result<(), WireError> {
+        let mut reader = Reader::new(body);
+        let (name, value) = (&reader.c_string()?.to_ascii_lowercase()[..], reader.c_string()?);
+        reader.finish()?;
+        if !READ_ONLY.contains(&name) {
+            let is_kept = ALWAYS_KEPT.contains(&name) || self.greeting.get(name) != Some(value);
+            self.applied = self.applied.with(name, is_kept.then_some(value));
+        }
+        if self.applied.0.len() > MAX_SETTINGS_BYTES { Err(WireError::Format) } else { Ok(()) }
+    }
+
+    pub(crate) fn doubt_unreported(&mut self) {
+        self.in_doubt = self.applied.iter().any(|(name, _)| !self.is_reported(name));
+    }
+
+    fn is_reported(&self, name: &[u8]) -> bool {
+        self.greeting.get(name).is_some()
+    }
+
+    /// Writes one batch that takes the server to `wanted`. Names and values travel as bound parameters.
+    pub(crate) fn encode_replay(&self, wanted: &Settings, out: &mut Vec<u8>) {
+        encode::parse(out, "SELECT pg_catalog.set_config($1, $2, false)");
+        let mut set = |name: &[u8], value: Option<&[u8]>| encode::bind_and_execute(out, &[Some(name), value]);
+        let differs = |name: &[u8]| {
+            self.applied.get(name) != wanted.get(name) || (self.in_doubt && !self.is_reported(name))
+        };
+        // First become the login role again: another one may not be allowed to change the rest.
+        IDENTITY.into_iter().filter(|name| self.applied.get(name).is_some()).for_each(|name| set(name, None));
+        for (name, _) in self.applied.iter().filter(|(name, _)| !IDENTITY.contains(name)) {
+            // A DateStyle may name only the style or only the order, and would keep the other half.
+            if wanted.get(name).is_none() || (name == b"datestyle" && differs(name)) {
+                set(name, None);
+            }
+        }
+        // The encoding goes first, because the other values are written in it.
+        let (encoding, others): (Vec<_>, Vec<_>) = (wanted.iter())
+            .filter(|(name, _)| !IDENTITY.contains(name) && differs(name))
+            .partition(|&(name, _)| name == b"client_encoding");
+        let identity = IDENTITY.into_iter().filter_map(|name| Some((name, wanted.get(name)?)));
+        encoding.into_iter().chain(others).chain(identity).for_each(|(name, value)| set(name, Some(value)));
+        encode::sync(out);
+    }
+
+    /// The replay succeeded. Reported settings keep the server's spelling, so that they compare equal later.
+    pub(crate) fn replayed(&mut self, wanted: &Settings) {
+        let reported = self.applied.iter().filter(|(name, _)| self.is_reported(name));
+        self.applied =
+            Settings::collect(reported.chain(wanted.iter().filter(|(name, _)| !self.is_reported(name))));
+        self.in_doubt = false;
+    }
+
+    /// Tells a client that believes in `told` where this server differs.
+    pub(crate) fn encode_corrections(&self, told: &Settings, out: &mut Vec<u8>) {
+        for (actual, believed) in self.greeting.under(&self.applied).zip(self.greeting.under(told)) {
+            if actual != believed {
+                encode::parameter_status(out, actual.0, actual.1);
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! From an accepted socket to a client that has had its greeting.
+
+use std::time::Duration;
+
+use super::client::{Client, Link};
+use super::{Peer, Role, Worker};
+use crate::cancel::CancelKey;
+use crate::ids::ConnId;
+use crate::login::{ClientLogin, ClientOutcome, Identity};
+use crate::mail::ToNode;
+use crate::pool::Membership;
+use crate::relay::{Greeting, Relay, Settings};
+use crate::time::{Instant, earliest};
+use crate::wire::{ErrorResponse, encode, sqlstate};
+
+/// Sockets of one worker that are logging in, cancelling or closing.
+const MAX_GUESTS: usize = 8192;
+
+/// How long a login waits for a server to check its settings. After that its first query finds out: a full
+/// pool must not keep clients from connecting.
+const CHECK_PATIENCE: Duration = Duration::from_millis(250);
+
+pub(super) struct Login {
+    machine: ClientLogin,
+    peer: Peer,
+    deadline: Option<Instant>,
+}
+
+pub(super) struct Admission {
+    peer: Peer,
+    user: String,
+    database: String,
+    ungreeted: Ungreeted,
+    has_hung_up: bool,
+}
+
+/// An admitted client that has not had AuthenticationOk yet.
+pub(super) struct Ungreeted {
+    pub(super) startup: Settings,
+    deadline: Option<Instant>,
+}
+
+impl Worker {
+    pub(super) fn accept(&mut self, now: Instant, peer: Peer) -> ConnId {
+        let deadline = self.config.client_login_timeout.map(|timeout| now + timeout);
+        let id =
+            self.conns.insert(Role::Login(Box::new(Login { machine: ClientLogin::new(), peer, deadline })));
+        self.arm(id, deadline);
+        if self.conns.guests() > MAX_GUESTS || self.stopping {
+            let error = ErrorResponse::new(sqlstate::TOO_MANY_CONNECTIONS, "too many unfinished logins");
+            self.refuse(now, id, &error);
+            self.close(id);
+        }
+        id
+    }
+
+    pub(super) fn read_login(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
+        let machine = &mut self.conns.login(id).machine;
+        let step =
+            |out: &mut Vec<u8>| machine.handle_bytes(input, &self.authenticator, &mut self.entropy, out);
+        let progress = match self.outbox.send(id, step) {
+            Ok(progress) => progress,
+            Err(error) => {
+                self.refuse(now, id, &error);
+                return input.len();
+            }
+        };
+        match progress.outcome {
+            None => {}
+            Some(ClientOutcome::Cancel(key)) => self.receive_cancel(now, id, &key),
+            Some(ClientOutcome::Authenticated(identity)) => self.request_admission(now, id, identity),
+        }
+        progress.consumed
+    }
+
+    fn request_admission(&mut self, now: Instant, id: ConnId, identity: Identity) {
+        let Identity { user, database, parameters, scram_keys } = identity;
+        let &mut Login { peer, deadline, .. } = self.conns.login(id);
+        let route = self.config.route(&database, &user);
+        // The keys are those of the client's own password, which is no use if the server login is another's.
+        let scram_keys = scram_keys.filter(|_| route.as_ref().is_some_and(|route| route.user == user));
+        let unknown = || format!("no such database: {database}");
+        let route = route.ok_or_else(|| ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, unknown()));
+        let startup = Settings::from_startup(&parameters, &self.config.ignore_startup_parameters);
+        let ungreeted = Ungreeted { startup, deadline };
+        let admission = Admission { peer, user, database, ungreeted, has_hung_up: false };
+        self.conns.replace_role(id, Role::Admission(Box::new(admission)));
+        match route {
+            Ok(route) => self.tell_node(ToNode::Admit { client: id, route: Box::new(route), scram_keys }),
+            Err(error) => self.refuse(now, id, &error),
+        }
+    }
+
+    /// Ends a login, unless it is over already.
+    pub(super) fn refuse(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
+        let (peer, claimed) = match self.conns.role(id) {
+            Some(Role::Login(login)) => (login.peer, login.machine.claimed()),
+            Some(Role::Admission(admission)) => {
+                (admission.peer, Some((&*admission.database, &*admission.user)))
+            }
+            _ => return,
+        };
+        let (database, user) = claimed.unzip();
+        tracing::warn!(client = %peer, database, user, "login refused: {error}");
+        self.outbox.send(id, |out| error.encode_fatal(out));
+        self.linger(now, id);
+    }
+
+    pub(super) fn time_out_login(&mut self, now: Instant, id: ConnId) {
+        self.refuse(now, id, &login_timeout());
+    }
+
+    pub(super) fn hang_up_unadmitted(&mut self, id: ConnId, is_reset: bool) {
+        // Whether it vanished or said goodbye is decided once it is a client and its bytes can be read.
+        match self.conns.live(id).unread.is_empty() || is_reset {
+            true => drop(self.close(id)),
+            false => self.conns.admission(id).has_hung_up = true,
+        }
+    }
+
+    pub(super) fn admit(&mut self, now: Instant, id: ConnId, key: CancelKey, membership: Membership) {
+        let pool = membership.pool;
+        let (mode, has_server) = (membership.route.pool_mode, membership.has_server);
+        self.enter_pool(membership);
+        if !matches!(self.conns.role(id), Some(Role::Admission(_))) {
+            return self.tell_node(ToNode::Leave(key, pool));
+        }
+        let Role::Admission(admission) = self.conns.replace_role(id, Role::Requester) else { unreachable!() };
+        let Admission { peer, user, ungreeted, has_hung_up, .. } = *admission;
+        let relay = Relay::new(mode, Settings::default());
+        let client = Client::new(pool, key, peer, user, relay, ungreeted);
+        self.conns.replace_role(id, Role::Client(client));
+        if !(has_server && self.try_greet(now, id, false)) {
+            self.enqueue(id, now);
+            self.await_greeting(now, id);
+        }
+        if has_hung_up {
+            self.hang_up_client(now, id, false);
+        }
+    }
+
+    fn await_greeting(&mut self, now: Instant, id: ConnId) {
+        let deadline = self.conns.client(id).ungreeted.as_ref().and_then(|ungreeted| ungreeted.deadline);
+        self.arm(id, earliest(deadline, Some(now + CHECK_PATIENCE)));
+    }
+
+    pub(super) fn time_out_greeting(&mut self, now: Instant, id: ConnId) {
+        let client = self.conns.client(id);
+        let (pool, is_queued) = (client.pool, matches!(client.link, Link::Queued { .. }));
+        if client.ungreeted.as_ref().and_then(|ungreeted| ungreeted.deadline).is_some_and(|end| end <= now) {
+            let error = self.pool(pool).explain(login_timeout());
+            self.dismiss(now, id, &error);
+        } else if !(is_queued && self.try_greet(now, id, true)) {
+            self.await_greeting(now, id);
+        }
+    }
+
+    /// Greets a client from what is known of its pool. Unless `unchecked` will do, its settings must be known
+    /// to be good.
+    pub(super) fn try_greet(&mut self, now: Instant, id: ConnId, unchecked: bool) -> bool {
+        let client = self.conns.client(id);
+        let (pool, Some(ungreeted)) = (client.pool, &client.ungreeted) else { return false };
+        let startup = ungreeted.startup.clone();
+        let pool = self.pool(pool);
+        let Some(greeting) = pool.greeting.clone() else { return false };
+        let wanted = greeting.settings_for(&startup);
+        let settings = match pool.checked_form_of(&wanted) {
+            Some(checked) => checked,
+            None if unchecked || !startup.need_checking(&greeting) => wanted,
+            None => return false,
+        };
+        self.unlink(now, id);
+        self.conns.client(id).relay.settings = settings;
+        self.greet(id, &greeting);
+        true
+    }
+
+    pub(super) fn greet(&mut self, id: ConnId, greeting: &Greeting) {
+        self.arm(id, None);
+        let client = self.conns.client(id);
+        client.ungreeted = None;
+        self.outbox.send(id, |out| {
+            encode::authentication_ok(out);
+            greeting.encode(&client.relay.settings, out);
+            encode::backend_key_data(out, client.key.as_bytes());
+            encode::ready_and_idle(out);
+        });
+        self.to_reread.push_back(id);
+        if self.config.log_connections {
+            self.log_client(id, format_args!("client connected"));
+        }
+    }
+}
+
+fn login_timeout() -> ErrorResponse {
+    ErrorResponse::new(sqlstate::QUERY_CANCELED, "client_login_timeout")
+}

@@ -1,0 +1,278 @@
+//! An admitted client: reading its requests, holding it back, and seeing it out.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::admission::Ungreeted;
+use super::server::{Server, Use};
+use super::{Input, Output, Peer, Role, Timer, Worker};
+use crate::cancel::CancelKey;
+use crate::ids::{ConnId, PoolId};
+use crate::mail::ToNode;
+use crate::marks::Mark;
+use crate::relay::{Pipe, Relay, RequestStop};
+use crate::time::Instant;
+use crate::wire::{ErrorResponse, WireError, sqlstate};
+
+/// A client is not read while this much of its input waits for a server. One read may add to it.
+const MAX_HELD_BYTES: usize = 32 * 1024;
+/// How often a client that is not being read is checked for having hung up.
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a client that pipelines without pause keeps a server that others are waiting for.
+const PIPELINE_TURN: Duration = Duration::from_millis(5);
+/// How long a dismissed client has to close its end, and how long in all if it is slow to read.
+pub(super) const LINGER: Duration = Duration::from_secs(1);
+const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);
+/// Replies that are thrown away for a client that said goodbye before its requests are given up.
+const MAX_UNHEARD_BYTES: u32 = 1 << 20;
+
+pub(super) struct Client {
+    pub(super) pool: PoolId,
+    pub(super) key: CancelKey,
+    pub(super) relay: Relay,
+    pub(super) link: Link,
+    pub(super) ungreeted: Option<Box<Ungreeted>>,
+    /// A server was lost under its settings once already for this request.
+    pub(super) is_retrying: bool,
+    /// Its socket has failed, with Terminate among its unread bytes: how much it has not heard since.
+    unheard_bytes: Option<u32>,
+    peer: Peer,
+    user: Box<str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Link {
+    Free,
+    Queued {
+        since: Instant,
+    },
+    /// Its settings are being applied. None of its own bytes has been sent.
+    Preparing {
+        server: ConnId,
+        queued_since: Instant,
+    },
+    Serving {
+        server: ConnId,
+        since: Instant,
+    },
+}
+
+impl Client {
+    pub(super) fn new(
+        pool: PoolId,
+        key: CancelKey,
+        peer: Peer,
+        user: String,
+        relay: Relay,
+        login: Ungreeted,
+    ) -> Self {
+        let (ungreeted, user) = (Some(Box::new(login)), user.into());
+        Self {
+            pool,
+            key,
+            relay,
+            link: Link::Free,
+            ungreeted,
+            is_retrying: false,
+            unheard_bytes: None,
+            peer,
+            user,
+        }
+    }
+
+    /// Counts replies that go nowhere. Returns false when they have become too many.
+    #[inline]
+    pub(super) fn is_worth_serving(&mut self, reply_bytes: usize) -> bool {
+        self.unheard_bytes.as_mut().is_none_or(|unheard| {
+            *unheard = unheard.saturating_add(u32::try_from(reply_bytes).unwrap_or(u32::MAX));
+            *unheard <= MAX_UNHEARD_BYTES
+        })
+    }
+}
+
+impl Worker {
+    #[inline]
+    pub(super) fn read_client(&mut self, now: Instant, id: ConnId, input: Input<'_>) -> usize {
+        let is_blocked = self.conns.live(id).blocked;
+        let client = self.conns.client(id);
+        match client.link {
+            Link::Serving { .. } => self.relay_requests(now, id, input),
+            // A client that is not reading its replies gets no server to hold up.
+            Link::Free if client.ungreeted.is_none() && !is_blocked => {
+                self.read_free_client(now, id, input, false)
+            }
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn read_free_client(
+        &mut self,
+        now: Instant,
+        id: ConnId,
+        input: Input<'_>,
+        cancelling: bool,
+    ) -> usize {
+        let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
+        let stop = self.conns.client(id).relay.skim_requests(&mut pipe, cancelling);
+        let consumed = pipe.finish();
+        match stop {
+            Ok(RequestStop::NeedsInput) => consumed,
+            Ok(RequestStop::NeedsServer) if self.request_server(now, id) => {
+                consumed + self.relay_requests(now, id, input.after(consumed))
+            }
+            Ok(RequestStop::NeedsServer) => consumed,
+            Ok(RequestStop::Terminate) => self.see_off(now, id, input),
+            Err(error) => self.reject(now, id, error, input),
+        }
+    }
+
+    #[inline]
+    fn relay_requests(&mut self, now: Instant, id: ConnId, input: Input<'_>) -> usize {
+        let &mut Client { pool, link: Link::Serving { server, since }, .. } = self.conns.client(id) else {
+            unreachable!("only a client with a server relays");
+        };
+        let yielding = now - since > PIPELINE_TURN && self.pool(pool).has_others_waiting();
+        let relay = &mut self.conns.client(id).relay;
+        let mut pipe = Pipe::new(input.bytes, self.outbox.towards(server, input));
+        let stop = relay.send_requests(&mut pipe, yielding, &mut self.marks);
+        let consumed = pipe.finish();
+        match stop {
+            Err(error) => return self.reject(now, id, error, input),
+            // As on PostgreSQL, requests that came before Terminate still run.
+            Ok(RequestStop::Terminate) if relay.awaits_ready() => {
+                self.marks.hit(Mark::TerminateBehindRequests)
+            }
+            Ok(RequestStop::Terminate) => return self.see_off(now, id, input),
+            Ok(RequestStop::NeedsServer) => self.marks.hit(Mark::PipelineYielded),
+            // The last reply came while a message was half sent.
+            Ok(RequestStop::NeedsInput) if relay.can_release() => self.release(now, id),
+            Ok(RequestStop::NeedsInput) => {}
+        }
+        consumed
+    }
+
+    /// Returns the length of the input, all of which is void now.
+    fn see_off(&mut self, now: Instant, id: ConnId, input: Input<'_>) -> usize {
+        self.depart(now, id, format_args!("client closed the connection"));
+        self.linger(now, id);
+        input.bytes.len()
+    }
+
+    /// Returns the length of the input, all of which is void now.
+    fn reject(&mut self, now: Instant, id: ConnId, error: WireError, input: Input<'_>) -> usize {
+        self.dismiss(now, id, &ErrorResponse::new(sqlstate::PROTOCOL_VIOLATION, error));
+        input.bytes.len()
+    }
+
+    pub(super) fn hang_up_client(&mut self, now: Instant, id: ConnId, is_reset: bool) {
+        let conn = self.conns.live(id);
+        let Role::Client(client) = &mut conn.role else { unreachable!() };
+        if !client.relay.has_terminate(&conn.unread) {
+            self.drop_client(now, id, format_args!("client vanished"));
+        } else if is_reset {
+            client.unheard_bytes.get_or_insert(0);
+        }
+    }
+
+    pub(super) fn drop_client(&mut self, now: Instant, id: ConnId, reason: fmt::Arguments<'_>) {
+        self.depart(now, id, reason);
+        self.close(id);
+    }
+
+    /// Closes a client with a FATAL error.
+    pub(super) fn dismiss(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
+        if self.conns.client(id).relay.can_interject() {
+            self.outbox.send(id, |out| error.encode_fatal(out));
+        }
+        self.dismiss_silently(now, id, error);
+    }
+
+    /// For a client that has been told already.
+    pub(super) fn dismiss_silently(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
+        let (pool, client) = self.pool_and_client(id);
+        let (database, user) = (&*pool.route.database, &*client.user);
+        tracing::warn!(client = %client.peer, database, user, "client closed: {error}");
+        self.leave(now, id);
+        self.linger(now, id);
+    }
+
+    fn depart(&mut self, now: Instant, id: ConnId, reason: fmt::Arguments<'_>) {
+        if self.config.log_disconnections {
+            self.log_client(id, format_args!("client disconnected: {reason}"));
+        }
+        self.leave(now, id);
+    }
+
+    fn leave(&mut self, now: Instant, id: ConnId) {
+        self.unlink(now, id);
+        let &mut Client { key, pool, .. } = self.conns.client(id);
+        self.tell_node(ToNode::Leave(key, pool));
+    }
+
+    pub(super) fn linger(&mut self, now: Instant, id: ConnId) {
+        self.conns.replace_role(id, Role::Lingering { give_up: now + LINGER_WHILE_BLOCKED });
+        self.conns.live(id).unread = Vec::new();
+        self.update_flow(now, id);
+        self.outbox.push(Output::Finish(id));
+        self.arm(id, now + LINGER);
+    }
+
+    pub(super) fn log_client(&mut self, id: ConnId, event: fmt::Arguments<'_>) {
+        let (pool, client) = self.pool_and_client(id);
+        tracing::info!(client = %client.peer, database = &*pool.route.database, user = &*client.user, "{event}");
+    }
+
+    pub(super) fn time_out_client(&mut self, now: Instant, id: ConnId) {
+        let is_paused = self.conns.live(id).paused;
+        if is_paused {
+            self.outbox.push(Output::Probe(id));
+        }
+        if self.conns.client(id).ungreeted.is_some() {
+            self.time_out_greeting(now, id);
+        } else if is_paused {
+            self.arm(id, now + PROBE_INTERVAL);
+        }
+    }
+
+    /// Reads a connection only while there is somewhere for its bytes to go.
+    #[inline]
+    pub(super) fn update_flow(&mut self, now: Instant, id: ConnId) {
+        let Some(conn) = self.conns.get(id) else { return };
+        let is_full = match &conn.role {
+            Role::Client(client) => conn.unread.len() >= MAX_HELD_BYTES || client.relay.is_full(),
+            Role::Admission(_) => conn.unread.len() >= MAX_HELD_BYTES,
+            _ => false,
+        };
+        let pause = is_full || partner(&conn.role).is_some_and(|partner| self.conns.live(partner).blocked);
+        let conn = self.conns.live(id);
+        if pause && matches!(conn.role, Role::Client(_)) && conn.armed.is_none() {
+            self.timers.set(Timer::Conn(id), &mut conn.armed, Some(now + PROBE_INTERVAL));
+        }
+        if std::mem::replace(&mut conn.paused, pause) != pause {
+            self.outbox.push(if pause { Output::Pause(id) } else { Output::Resume(id) });
+            if pause {
+                self.marks.hit(Mark::ReadingPaused);
+            }
+        }
+    }
+
+    pub(super) fn update_flow_around(&mut self, now: Instant, id: ConnId) {
+        if let Some(partner) = partner(&self.conns.live(id).role) {
+            self.update_flow(now, partner);
+        }
+    }
+}
+
+/// The connection that this one's bytes are written to.
+#[inline]
+fn partner(role: &Role) -> Option<ConnId> {
+    match role {
+        Role::Client(Client { link: Link::Serving { server, .. }, .. }) => Some(*server),
+        Role::Server(server) => match **server {
+            Server { usage: Use::Serving { client, .. }, .. } => Some(client),
+            _ => None,
+        },
+        _ => None,
+    }
+}

@@ -1,0 +1,165 @@
+//! A worker's connections as plain data, and the roles that they can have.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use slab::Slab;
+
+use super::admission::{Admission, Login};
+use super::cancels::Courier;
+use super::client::Client;
+use super::server::{Closing, Connecting, Server};
+use crate::ids::ConnId;
+use crate::time::Instant;
+
+/// Where a client connected from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    Tcp(SocketAddr),
+    Unix,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix => f.write_str("unix"),
+        }
+    }
+}
+
+pub(super) struct Conn {
+    generation: u32,
+    pub(super) role: Role,
+    /// Bytes that were read and could not be acted on yet. It has no capacity while it is empty.
+    pub(super) unread: Vec<u8>,
+    pub(super) armed: Option<Instant>,
+    /// The shell holds bytes that this socket did not take.
+    pub(super) blocked: bool,
+    pub(super) paused: bool,
+}
+
+/// Only `Client` is stored inline: it is the one that there are very many of.
+pub(super) enum Role {
+    Login(Box<Login>),
+    /// Authenticated, and waiting for the node's answer.
+    Admission(Box<Admission>),
+    Client(Client),
+    /// A cancel came in on it.
+    Requester,
+    /// A former client whose last bytes are on their way. Closing it now could destroy them.
+    Lingering {
+        give_up: Instant,
+    },
+    Connecting(Box<Connecting>),
+    Server(Box<Server>),
+    /// A former server, which counts against the limits until its backend is gone.
+    Closing(Box<Closing>),
+    /// Takes a cancel to PostgreSQL.
+    Courier(Box<Courier>),
+}
+
+impl Role {
+    /// An accepted socket that `max_client_conn` does not count.
+    fn is_guest(&self) -> bool {
+        matches!(self, Self::Login(_) | Self::Admission(_) | Self::Requester | Self::Lingering { .. })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Conns {
+    slab: Slab<Conn>,
+    generation: u32,
+    guests: usize,
+}
+
+macro_rules! role_accessor {
+    ($name:ident, $variant:ident, $type:ty) => {
+        #[inline]
+        #[track_caller]
+        pub(super) fn $name(&mut self, id: ConnId) -> &mut $type {
+            match &mut self.live(id).role {
+                Role::$variant(state) => state,
+                _ => unreachable!("{id:?} is not a {}", stringify!($name)),
+            }
+        }
+    };
+}
+
+impl Conns {
+    pub(super) fn insert(&mut self, role: Role) -> ConnId {
+        self.generation = self.generation.wrapping_add(1);
+        self.guests += usize::from(role.is_guest());
+        let generation = self.generation;
+        let conn = Conn { generation, role, unread: Vec::new(), armed: None, blocked: false, paused: false };
+        ConnId { index: self.slab.insert(conn) as u32, generation }
+    }
+
+    pub(super) fn remove(&mut self, id: ConnId) -> Conn {
+        self.guests -= usize::from(self.live(id).role.is_guest());
+        self.slab.remove(id.index())
+    }
+
+    pub(super) fn replace_role(&mut self, id: ConnId, role: Role) -> Role {
+        self.guests += usize::from(role.is_guest());
+        let before = std::mem::replace(&mut self.live(id).role, role);
+        self.guests -= usize::from(before.is_guest());
+        before
+    }
+
+    /// `None` if the connection is gone, even if its slot is in use again.
+    #[inline]
+    pub(super) fn get(&mut self, id: ConnId) -> Option<&mut Conn> {
+        self.slab.get_mut(id.index()).filter(|conn| conn.generation == id.generation)
+    }
+
+    #[inline]
+    pub(super) fn role(&mut self, id: ConnId) -> Option<&mut Role> {
+        self.get(id).map(|conn| &mut conn.role)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn live(&mut self, id: ConnId) -> &mut Conn {
+        self.get(id).expect("a link leads to a live connection")
+    }
+
+    role_accessor!(login, Login, Login);
+    role_accessor!(admission, Admission, Admission);
+    role_accessor!(client, Client, Client);
+    role_accessor!(connecting, Connecting, Connecting);
+    role_accessor!(server, Server, Server);
+    role_accessor!(closing, Closing, Closing);
+    role_accessor!(courier, Courier, Courier);
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn pair(&mut self, client: ConnId, server: ConnId) -> (&mut Client, &mut Server) {
+        match self.slab.get2_mut(client.index(), server.index()) {
+            Some((
+                Conn { generation: a, role: Role::Client(client_state), .. },
+                Conn { generation: b, role: Role::Server(server_state), .. },
+            )) if (*a, *b) == (client.generation, server.generation) => (client_state, server_state),
+            _ => unreachable!("{client:?} and {server:?} are not a client and a server"),
+        }
+    }
+
+    pub(super) fn ids(&self) -> Vec<ConnId> {
+        self.slab
+            .iter()
+            .map(|(index, conn)| ConnId { index: index as u32, generation: conn.generation })
+            .collect()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    pub(super) fn guests(&self) -> usize {
+        self.guests
+    }
+
+    pub(super) fn unread_bytes(&self, id: ConnId) -> usize {
+        self.slab.get(id.index()).map_or(0, |conn| conn.unread.len())
+    }
+}

@@ -1,0 +1,313 @@
+//! One thread's share of the pooler: it composes login, relay, pools and cancels over its connections.
+//!
+//! No handler calls back into the one that caused it. It notes which connection has bytes to look at again, or
+//! which pool has changed, and `run` works that off before the `handle_*` call returns.
+
+mod admission;
+mod cancels;
+mod checkout;
+mod client;
+mod conns;
+mod orders;
+mod outbox;
+mod server;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use checkout::Pool;
+pub use conns::Peer;
+use conns::{Conns, Role};
+pub use outbox::Output;
+use outbox::{Input, Outbox};
+pub(crate) use server::Backend;
+pub use server::ConnectError;
+
+use crate::config::{Address, Config};
+use crate::entropy::Entropy;
+use crate::ids::{ConnId, PoolId, WorkerId};
+use crate::login::Authenticator;
+use crate::mail::{MovingServer, NodeMail, Shutdown, ToNode, WorkerMail};
+use crate::marks::Marks;
+use crate::time::{Instant, Timers};
+
+/// Buffers of queued requests are kept for the next one, so that waiting allocates nothing.
+const MAX_SPARE_BUFFERS: usize = 256;
+const MAX_SPARE_BUFFER_BYTES: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Conn(ConnId),
+    Pool(PoolId),
+}
+
+/// After any `handle_*` call, call [`Worker::poll_output`] until it returns `None`. Only `handle_blocked` may
+/// be called in between. An event for a connection that is gone is ignored, and so is an early timeout.
+pub struct Worker {
+    id: WorkerId,
+    config: Arc<Config>,
+    authenticator: Arc<Authenticator>,
+    entropy: Entropy,
+    conns: Conns,
+    /// By the index of their `PoolId`.
+    pools: Vec<Option<Box<Pool>>>,
+    timers: Timers<Timer>,
+    outbox: Outbox,
+    to_reread: VecDeque<ConnId>,
+    to_settle: Vec<PoolId>,
+    spare_buffers: Vec<Vec<u8>>,
+    shutdown: Option<Shutdown>,
+    stopping: bool,
+    marks: Marks,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        id: WorkerId,
+        config: Arc<Config>,
+        authenticator: Arc<Authenticator>,
+        entropy: Entropy,
+    ) -> Self {
+        Self {
+            id,
+            config,
+            authenticator,
+            entropy,
+            conns: Conns::default(),
+            pools: Vec::new(),
+            timers: Timers::new(),
+            outbox: Outbox::default(),
+            to_reread: VecDeque::new(),
+            to_settle: Vec::new(),
+            spare_buffers: Vec::new(),
+            shutdown: None,
+            stopping: false,
+            marks: Marks::default(),
+        }
+    }
+
+    pub fn handle_accept(&mut self, now: Instant, peer: Peer) -> ConnId {
+        self.accept(now, peer)
+    }
+
+    /// Bytes are always taken, even from a paused connection.
+    pub fn handle_bytes(&mut self, now: Instant, id: ConnId, bytes: &[u8]) {
+        let Some(conn) = self.conns.get(id) else { return };
+        if conn.unread.is_empty() {
+            let consumed = self.consume(now, id, Input { bytes, lent_at: Some(0) });
+            self.hold(id, &bytes[consumed..]);
+            self.update_flow(now, id);
+        } else {
+            conn.unread.extend_from_slice(bytes);
+            self.reread(now, id);
+        }
+        self.run(now);
+    }
+
+    /// The peer will send no more. It may still be reading.
+    pub fn handle_eof(&mut self, now: Instant, id: ConnId) {
+        self.hang_up(now, id, false);
+    }
+
+    /// The connection has failed, and all that it had received has been handled. It may follow `handle_eof`.
+    pub fn handle_reset(&mut self, now: Instant, id: ConnId) {
+        self.hang_up(now, id, true);
+    }
+
+    fn hang_up(&mut self, now: Instant, id: ConnId, is_reset: bool) {
+        let Some(conn) = self.conns.get(id) else { return };
+        match conn.role {
+            Role::Lingering { .. } if conn.blocked && !is_reset => {}
+            Role::Login(_) | Role::Requester | Role::Lingering { .. } => drop(self.close(id)),
+            Role::Admission(_) => self.hang_up_unadmitted(id, is_reset),
+            Role::Client(_) => self.hang_up_client(now, id, is_reset),
+            Role::Connecting(_) | Role::Server(_) | Role::Closing(_) => self.hang_up_server(now, id),
+            Role::Courier(_) => self.finish_courier(now, id, !is_reset),
+        }
+        self.run(now);
+    }
+
+    /// A write did not go through whole. This causes no output but `Pause`.
+    pub fn handle_blocked(&mut self, now: Instant, id: ConnId) {
+        let Some(conn) = self.conns.get(id) else { return };
+        conn.blocked = true;
+        self.update_flow_around(now, id);
+    }
+
+    /// Everything that was left unwritten has now been written, or dropped because the socket failed.
+    pub fn handle_unblocked(&mut self, now: Instant, id: ConnId) {
+        let Some(conn) = self.conns.get(id) else { return };
+        conn.blocked = false;
+        self.to_reread.push_back(id);
+        self.update_flow_around(now, id);
+        self.run(now);
+    }
+
+    /// `address` is the one that answered, with no name left to resolve. Cancels will go there.
+    pub fn handle_connected(&mut self, now: Instant, id: ConnId, address: Address) {
+        match self.conns.role(id) {
+            Some(Role::Connecting(_)) => self.start_server_login(id, address),
+            Some(Role::Courier(_)) => self.deliver_cancel(now, id),
+            _ => {}
+        }
+        self.run(now);
+    }
+
+    pub fn handle_connect_failed(&mut self, now: Instant, id: ConnId, error: ConnectError) {
+        match self.conns.role(id) {
+            Some(Role::Connecting(_)) => self.fail_to_reach(now, id, &error),
+            Some(Role::Courier(_)) => self.finish_courier(now, id, false),
+            _ => {}
+        }
+        self.run(now);
+    }
+
+    pub fn handle_mail(&mut self, now: Instant, mail: WorkerMail) {
+        self.open_mail(now, mail.0);
+        self.run(now);
+    }
+
+    /// Takes over a server from another worker. Returns its name here.
+    pub fn handle_arrival(&mut self, now: Instant, server: MovingServer) -> ConnId {
+        let id = self.adopt(now, server);
+        self.run(now);
+        id
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Pool(pool) => self.sweep_pool(now, pool),
+                Timer::Conn(id) => self.time_out(now, id),
+            }
+            self.run(now);
+        }
+    }
+
+    fn time_out(&mut self, now: Instant, id: ConnId) {
+        let conn = self.conns.live(id);
+        conn.armed = None;
+        match conn.role {
+            Role::Login(_) | Role::Admission(_) => self.time_out_login(now, id),
+            Role::Client(_) => self.time_out_client(now, id),
+            Role::Lingering { give_up } if conn.blocked && now < give_up => {
+                self.arm(id, now + client::LINGER)
+            }
+            Role::Requester | Role::Lingering { .. } => drop(self.close(id)),
+            Role::Connecting(_) => self.time_out_connect(now, id),
+            Role::Server(_) => self.time_out_errand(now, id),
+            Role::Closing(_) => self.press_closing(now, id),
+            Role::Courier(_) => self.finish_courier(now, id, false),
+        }
+    }
+
+    #[inline]
+    pub fn poll_output(&mut self) -> Option<Output<'_>> {
+        self.outbox.poll()
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    /// False once the node is shutting down: the listeners are to be closed.
+    pub fn is_accepting(&self) -> bool {
+        self.shutdown.is_none()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.stopping && self.connections() == 0
+    }
+
+    pub fn connections(&self) -> usize {
+        self.conns.len()
+    }
+
+    /// How much of what it read from a connection the worker is holding back.
+    pub fn held_bytes(&self, id: ConnId) -> usize {
+        self.conns.unread_bytes(id)
+    }
+
+    pub fn marks(&self) -> &Marks {
+        &self.marks
+    }
+
+    #[inline]
+    fn run(&mut self, now: Instant) {
+        loop {
+            if let Some(id) = self.to_reread.pop_front() {
+                self.reread(now, id);
+            } else if let Some(pool) = self.to_settle.pop() {
+                self.settle(now, pool);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Acts on as much of `input` as the connection's role allows, and its next role after that.
+    #[inline]
+    fn consume(&mut self, now: Instant, id: ConnId, input: Input<'_>) -> usize {
+        let mut consumed = 0;
+        while consumed < input.bytes.len() {
+            let rest = input.after(consumed);
+            let step = match self.conns.role(id) {
+                Some(Role::Client(_)) => self.read_client(now, id, rest),
+                Some(Role::Server(_)) => self.read_server(now, id, rest),
+                Some(Role::Login(_)) => self.read_login(now, id, rest.bytes),
+                Some(Role::Admission(_)) => 0,
+                Some(Role::Connecting(_)) => self.read_server_login(now, id, rest.bytes),
+                Some(Role::Closing(_)) => self.read_closing(now, id, rest.bytes),
+                Some(Role::Requester | Role::Lingering { .. } | Role::Courier(_)) | None => rest.bytes.len(),
+            };
+            if step == 0 {
+                break;
+            }
+            consumed += step;
+        }
+        consumed
+    }
+
+    #[inline]
+    fn hold(&mut self, id: ConnId, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let unread = &mut self.conns.live(id).unread;
+            *unread = self.spare_buffers.pop().unwrap_or_default();
+            unread.extend_from_slice(bytes);
+        }
+    }
+
+    fn reread(&mut self, now: Instant, id: ConnId) {
+        let Some(conn) = self.conns.get(id).filter(|conn| !conn.unread.is_empty()) else { return };
+        let mut unread = std::mem::take(&mut conn.unread);
+        let consumed = self.consume(now, id, Input { bytes: &unread, lent_at: None });
+        unread.drain(..consumed);
+        if !unread.is_empty() {
+            self.conns.live(id).unread = unread;
+        } else if self.spare_buffers.len() < MAX_SPARE_BUFFERS && unread.capacity() <= MAX_SPARE_BUFFER_BYTES
+        {
+            self.spare_buffers.push(unread);
+        }
+        self.update_flow(now, id);
+    }
+
+    fn arm(&mut self, id: ConnId, deadline: impl Into<Option<Instant>>) {
+        self.timers.set(Timer::Conn(id), &mut self.conns.live(id).armed, deadline.into());
+    }
+
+    /// Forgets a connection whose socket lives on elsewhere.
+    fn remove(&mut self, id: ConnId) -> conns::Conn {
+        self.arm(id, None);
+        self.conns.remove(id)
+    }
+
+    fn close(&mut self, id: ConnId) -> Role {
+        self.outbox.push(Output::Close(id));
+        self.remove(id).role
+    }
+
+    fn tell_node(&mut self, message: ToNode) {
+        self.outbox.push(Output::ToNode(NodeMail { from: self.id, message }));
+    }
+}

@@ -1,0 +1,130 @@
+//! What a worker does when the node or another worker tells it to.
+
+use std::sync::Arc;
+
+use super::server::{Exit, Use};
+use super::{Output, Role, Timer, Worker};
+use crate::ids::{Permit, PoolId};
+use crate::mail::{MovingServer, ToWorker};
+use crate::marks::Mark;
+use crate::pool::{Event, Order, Verdict};
+use crate::relay::Greeting;
+use crate::time::Instant;
+use crate::wire::ErrorResponse;
+
+impl Worker {
+    pub(super) fn open_mail(&mut self, now: Instant, message: ToWorker) {
+        match message {
+            ToWorker::Admitted(id, key, membership) => self.admit(now, id, key, membership),
+            ToWorker::Refused(id, error) => self.refuse(now, id, &error),
+            ToWorker::Cancel(id, requester) => self.cancel_client(now, id, requester),
+            ToWorker::CancelDone(id) => self.close_requester(id),
+            ToWorker::Order(pool, order) => self.obey(now, pool, order),
+            ToWorker::Shutdown(mode) => {
+                self.shutdown = Some(mode);
+                for id in self.conns.ids() {
+                    if let Some(Role::Client(_)) = self.conns.role(id) {
+                        self.dismiss_if_draining(now, id);
+                    }
+                }
+            }
+            ToWorker::Stop => self.stop(now),
+        }
+    }
+
+    fn obey(&mut self, now: Instant, pool: PoolId, order: Order) {
+        match order {
+            Order::Open(permit, scram_keys) => self.connect(now, pool, permit, scram_keys),
+            Order::Horizon(horizon) => self.heed(now, pool, Some(horizon)),
+            Order::Verdict(permit, verdict, horizon) => {
+                self.carry_out(now, pool, permit, verdict);
+                self.heed(now, pool, horizon);
+            }
+            Order::Greeting(greeting) => self.learn_greeting(now, pool, greeting),
+            Order::Trouble { error, hopeless_by } => self.learn_trouble(now, pool, error, hopeless_by),
+            Order::Forget => {
+                let mut forgotten = self.pools[pool.index()].take().expect("a pool is forgotten once");
+                self.timers.set(Timer::Pool(pool), &mut forgotten.armed, None);
+            }
+        }
+    }
+
+    fn heed(&mut self, now: Instant, pool: PoolId, horizon: Option<Instant>) {
+        self.pool(pool).queue.set_horizon(horizon);
+        self.settle(now, pool);
+        if horizon.is_some() {
+            self.report(pool, Event::HorizonHeeded);
+        }
+    }
+
+    fn carry_out(&mut self, now: Instant, pool: PoolId, permit: Permit, verdict: Verdict) {
+        let id = self.pool(pool).queue.take_offered();
+        // If it died meanwhile, the broker has been told.
+        let Some(Role::Server(server)) = self.conns.role(id) else { return };
+        assert!(
+            matches!(server.usage, Use::Offered)
+                && server.backend.permit == permit
+                && server.courier.is_none()
+        );
+        match verdict {
+            Verdict::Keep => self.make_idle(now, id),
+            Verdict::Close => {
+                self.marks.hit(Mark::ServerEvicted);
+                self.retire(now, id, &"another pool needs its slot", Exit::Quiet);
+            }
+            Verdict::MoveTo(worker) => {
+                self.marks.hit(Mark::ServerMoved);
+                self.pool(pool).queue.remove_server(id);
+                let conn = self.remove(id);
+                let Role::Server(server) = conn.role else { unreachable!() };
+                self.outbox.push(Output::Move(
+                    id,
+                    worker,
+                    MovingServer { backend: server.backend, unread: conn.unread },
+                ));
+            }
+        }
+    }
+
+    pub(super) fn learn_greeting(&mut self, now: Instant, id: PoolId, greeting: Arc<Greeting>) {
+        let pool = self.pool(id);
+        (pool.greeting, pool.trouble) = (Some(greeting), None);
+        for client in pool.queue.waiters().collect::<Vec<_>>() {
+            self.try_greet(now, client, false);
+        }
+    }
+
+    fn learn_trouble(
+        &mut self,
+        now: Instant,
+        id: PoolId,
+        error: ErrorResponse,
+        hopeless_by: Option<Instant>,
+    ) {
+        if let Some(cutoff) = hopeless_by {
+            self.pool(id).greeting = None;
+            while let Some((client, _)) =
+                self.pool(id).queue.first_waiter().filter(|&(_, since)| since <= cutoff)
+            {
+                self.marks.hit(Mark::WaiterFailed);
+                self.dismiss(now, client, &error);
+            }
+        }
+        self.pool(id).trouble = Some(error);
+    }
+
+    /// No client is left. Servers are closed in good order, and abandoned queries are still cancelled.
+    fn stop(&mut self, now: Instant) {
+        self.stopping = true;
+        for id in self.conns.ids() {
+            match self.conns.role(id) {
+                Some(Role::Server(server)) if matches!(server.usage, Use::Idle) => {
+                    self.retire(now, id, &"the pooler is shutting down", Exit::Quiet);
+                }
+                Some(Role::Connecting(_)) => self.give_up_connect(now, id),
+                Some(Role::Login(_) | Role::Requester) => drop(self.close(id)),
+                _ => {}
+            }
+        }
+    }
+}
