@@ -37,3 +37,4 @@ const FALLBACK_DATABASE: &str = "*";
 fn is_valid_name(name: &str) -> bool {
     (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains('\0')
 }
+pub use text::FILE_BYTES_MAX;

@@ -124,7 +124,7 @@ section! {
         log_connections: bool = true, Switch;
         /// Logs each disconnection, with its reason.
         log_disconnections: bool = true, Switch;
-        /// Higher values log more detail.
+        /// Above 0, moves of servers between workers and cancels are logged too.
         verbose: u8 = 0, Integer(0, 3);
     } + INERT_GLOBAL;
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::error::{ConfigError, Location};
 
-pub(super) const FILE_BYTES_MAX: usize = 64 << 20;
+pub const FILE_BYTES_MAX: usize = 64 << 20;
 
 pub(super) type ReadFile<'a> = &'a mut dyn FnMut(&str) -> io::Result<Vec<u8>>;
 

@@ -51,6 +51,7 @@ impl Worker {
             _ => Mark::CancelForDepartedClient,
         };
         self.marks.hit(mark);
+        tracing::debug!(case = ?mark, "cancel needs no server");
         if matches!(mark, Mark::CancelWhileQueued | Mark::CancelDuringReplay) {
             self.cancel_unsent(now, id);
         }
@@ -117,6 +118,7 @@ impl Worker {
             return self.finish_courier(now, id, false);
         }
         if let Some(key) = self.conns.courier(id).key.take() {
+            tracing::debug!("cancel sent to its server");
             self.outbox.send(id, |out| encode_cancel_request(&key, out));
         }
     }

@@ -74,6 +74,7 @@ impl Worker {
             }
             Verdict::MoveTo(worker) => {
                 self.marks.hit(Mark::ServerMoved);
+                tracing::debug!(from = self.id.0, to = worker.0, "server moved between workers");
                 self.pool(pool).queue.remove_server(id);
                 let conn = self.remove(id);
                 let Role::Server(server) = conn.role else { unreachable!() };

@@ -1,0 +1,90 @@
+//! The command line, and getting from it to a configuration.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use pgshoal_core::config::{self, Config, Loaded};
+use tracing::Level;
+
+/// A PostgreSQL connection pooler that uses every core.
+#[derive(Parser)]
+#[command(
+    name = "pgshoal",
+    version,
+    override_usage = "pgshoal FILE\n       pgshoal --upstream URL [--auth trust]"
+)]
+struct Arguments {
+    /// The configuration: a TOML file or a pgbouncer.ini
+    #[arg(required_unless_present = "upstream", conflicts_with_all = ["upstream", "auth"])]
+    file: Option<String>,
+
+    /// Needs no file: pools postgres://user@host/db on loopback port 6432, with the password in PGPASSWORD
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+
+    /// With --upstream and no password: lets clients in without one
+    #[arg(long, value_name = "METHOD")]
+    auth: Option<Auth>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Auth {
+    Trust,
+}
+
+pub fn main() -> ExitCode {
+    let Loaded { config, warnings } = match load(Arguments::parse()) {
+        Ok(loaded) => loaded,
+        Err(error) => {
+            eprintln!("pgshoal: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    start_logging(config.verbose);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    // A node never limps on with a dead worker, whose listener would still get its share of clients.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("internal error, exiting: {}", panic.to_string().escape_debug());
+        std::process::exit(70);
+    }));
+    match crate::process::run(config) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn load(Arguments { file, upstream, auth }: Arguments) -> Result<Loaded, String> {
+    let loaded = match (file, upstream) {
+        // An error about the file would print the password in it.
+        (Some(file), _) if file.contains("://") => return Err("a URL goes behind --upstream".into()),
+        (Some(file), _) => Config::load(&file, &mut read_file),
+        (None, url) => {
+            let password = std::env::var_os("PGPASSWORD").map(|password| password.into_string());
+            let password = password.transpose().map_err(|_| "PGPASSWORD is not valid UTF-8")?;
+            Config::from_upstream(&url.unwrap_or_default(), password.as_deref(), auth.is_some())
+        }
+    };
+    loaded.map_err(|error| error.to_string())
+}
+
+/// Reads one byte past the limit, so that the parser can tell that it was passed.
+fn read_file(path: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(config::FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn start_logging(verbose: u8) {
+    tracing_subscriber::fmt()
+        .with_max_level(if verbose == 0 { Level::INFO } else { Level::DEBUG })
+        .with_target(false)
+        .with_writer(io::stderr)
+        // It would report a failed write on stderr too, and panic at that.
+        .log_internal_errors(false)
+        .init();
+}

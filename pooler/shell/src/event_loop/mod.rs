@@ -1,0 +1,302 @@
+//! Drives one worker core. It is one future, with no task, buffer or timer for each connection.
+
+mod ready;
+mod slots;
+mod socket;
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use pgshoal_core::{ConnId, Instant, Output, Peer, Worker};
+use ready::ReadyList;
+use slots::{Io, Slots, Source};
+use socket::{Read, Socket};
+use tokio::time::Sleep;
+
+use crate::platform::{Letter, Parcel, Platform, Transport};
+
+const READ_BYTES: usize = 64 * 1024;
+// The most that one source gets done before the others have had their turn.
+const READS_PER_TURN: usize = 4;
+const ACCEPTS_PER_TURN: usize = 32;
+const LETTERS_PER_TURN: usize = 256;
+/// The pause after a failed accept. Out of descriptors, the next would fail as well.
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone, Copy)]
+enum Token {
+    Socket(u32),
+    Listeners,
+    Mail,
+    Timer,
+}
+
+pub struct EventLoop<P: Platform> {
+    core: Worker,
+    platform: P,
+    ready: ReadyList<Token>,
+    slots: Slots<P::Stream>,
+    scratch: Box<[u8]>,
+    listeners: Source,
+    accept_again: Option<Instant>,
+    mail: Source,
+    timer: Source,
+    sleep: Pin<Box<Sleep>>,
+    armed: Option<Instant>,
+}
+
+impl<P: Platform> EventLoop<P> {
+    /// Must be called inside the runtime that will run it.
+    pub fn new(core: Worker, platform: P) -> Self {
+        let ready = ReadyList::new();
+        let [listeners, mail, timer] =
+            [Token::Listeners, Token::Mail, Token::Timer].map(|token| Source::new(&ready, token));
+        listeners.bell.ring();
+        mail.bell.ring();
+        Self {
+            core,
+            platform,
+            ready,
+            slots: Slots(Vec::new()),
+            scratch: vec![0; READ_BYTES].into(),
+            listeners,
+            accept_again: None,
+            mail,
+            timer,
+            sleep: Box::pin(tokio::time::sleep(Duration::ZERO)),
+            armed: None,
+        }
+    }
+
+    /// Runs until the node has shut down.
+    pub async fn run(&mut self) {
+        // Our own limits per turn take the place of tokio's budget, which would cut a turn off anywhere.
+        tokio::task::unconstrained(async {
+            let mut batch = Vec::new();
+            while !self.core.is_finished() {
+                poll_fn(|cx| self.ready.poll_take(cx, &mut batch)).await;
+                batch.drain(..).for_each(|token| self.serve(token));
+                self.arm_timer();
+                if !self.ready.is_empty() {
+                    // Lets the runtime look for other sockets before a busy one goes on.
+                    tokio::task::yield_now().await;
+                }
+            }
+        })
+        .await;
+    }
+
+    pub fn core(&self) -> &Worker {
+        &self.core
+    }
+
+    /// The most that is buffered for any one connection.
+    pub fn largest_buffer(&self) -> usize {
+        let buffered = |(id, io): &(ConnId, Io<P::Stream>)| match io {
+            Io::Open(socket) => socket.unwritten.len() + self.core.held_bytes(*id),
+            Io::Connecting(_) => 0,
+        };
+        self.slots.0.iter().filter_map(|slot| slot.tenant.as_ref()).map(buffered).max().unwrap_or(0)
+    }
+
+    #[inline]
+    fn serve(&mut self, token: Token) {
+        match token {
+            Token::Socket(index) => self.serve_slot(index as usize),
+            Token::Listeners => self.accept(),
+            Token::Mail => self.read_mail(),
+            Token::Timer => self.time_out(),
+        }
+    }
+
+    #[inline]
+    fn serve_slot(&mut self, index: usize) {
+        let slot = &mut self.slots.0[index];
+        slot.source.bell.answer();
+        let Some((id, io)) = &mut slot.tenant else { return };
+        let (id, now) = (*id, self.platform.now());
+        match io {
+            Io::Open(socket) => {
+                if socket.flush(&mut slot.source.context()) {
+                    self.core.handle_unblocked(now, id);
+                    self.carry_out(now);
+                }
+            }
+            Io::Connecting(connect) => {
+                match connect.as_mut().poll(&mut slot.source.context()) {
+                    Poll::Pending => return,
+                    Poll::Ready(Ok((stream, address))) => {
+                        *io = Io::Open(Socket::new(stream, Vec::new()));
+                        self.core.handle_connected(now, id, address);
+                    }
+                    Poll::Ready(Err(error)) => {
+                        slot.tenant = None;
+                        self.core.handle_connect_failed(now, id, error);
+                    }
+                }
+                self.carry_out(now);
+            }
+        }
+        self.read(now, id);
+    }
+
+    /// After a short read tokio knows that the socket is empty, so the last poll makes no system call.
+    #[inline]
+    fn read(&mut self, now: Instant, id: ConnId) {
+        for _ in 0..READS_PER_TURN {
+            let Some((socket, source)) = self.slots.socket(id) else { return };
+            match socket.poll_read(&mut source.context(), &mut self.scratch) {
+                Poll::Pending => return,
+                Poll::Ready(Read::Bytes(length)) => self.core.handle_bytes(now, id, &self.scratch[..length]),
+                Poll::Ready(Read::Eof) => self.core.handle_eof(now, id),
+                Poll::Ready(Read::Failed) => {
+                    self.slots.remove(id);
+                    self.core.handle_reset(now, id);
+                }
+            }
+            self.carry_out(now);
+        }
+        self.slots.0[id.index()].source.bell.ring();
+    }
+
+    #[inline]
+    fn carry_out(&mut self, now: Instant) {
+        while let Some(output) = self.core.poll_output() {
+            let (id, bytes) = match output {
+                Output::Send(id, bytes) => (id, bytes),
+                Output::Forward(id, range) => (id, &self.scratch[range]),
+                other => {
+                    Self::control(&mut self.slots, &mut self.platform, &self.ready, other);
+                    continue;
+                }
+            };
+            let Some((socket, source)) = self.slots.socket(id) else { continue };
+            socket.write(&mut source.context(), bytes);
+            if socket.is_blocked() {
+                self.core.handle_blocked(now, id);
+            }
+        }
+    }
+
+    fn control(slots: &mut Slots<P::Stream>, platform: &mut P, ready: &ReadyList<Token>, output: Output<'_>) {
+        let mut with_socket = |id, act: fn(&mut Socket<P::Stream>, &Source)| {
+            if let Some((socket, source)) = slots.socket(id) {
+                act(socket, source);
+            }
+        };
+        match output {
+            Output::Send(..) | Output::Forward(..) => unreachable!("writes are done by the caller"),
+            Output::Pause(id) => with_socket(id, |socket, _| socket.set_paused(true)),
+            Output::Resume(id) => with_socket(id, |socket, source| {
+                socket.set_paused(false);
+                source.bell.ring();
+            }),
+            Output::Probe(id) => with_socket(id, |socket, source| {
+                if socket.stream.has_hung_up() {
+                    socket.read_to_the_end();
+                    source.bell.ring();
+                }
+            }),
+            Output::Finish(id) => with_socket(id, |socket, source| socket.finish(&mut source.context())),
+            Output::Connect(id, address) => {
+                slots.insert(ready, id, Io::Connecting(platform.connect(address)))
+            }
+            Output::Close(id) => drop(slots.remove(id)),
+            Output::Reset(id) => slots.remove_socket(id).into_iter().for_each(|socket| socket.stream.reset()),
+            Output::ToNode(mail) => platform.post(Letter::ToNode(mail)),
+            Output::ToWorker(worker, mail) => platform.post(Letter::ToWorker(worker, Parcel::Mail(mail))),
+            Output::Move(id, worker, state) => {
+                let (socket, unwritten) = (slots.remove_socket(id))
+                    .map_or((None, Vec::new()), |socket| (socket.stream.detach().ok(), socket.unwritten));
+                platform.post(Letter::ToWorker(worker, Parcel::Server { state, socket, unwritten }));
+            }
+        }
+    }
+
+    fn accept(&mut self) {
+        self.listeners.bell.answer();
+        if self.accept_again.is_some() {
+            return;
+        }
+        for _ in 0..ACCEPTS_PER_TURN {
+            match self.platform.poll_accept(&mut self.listeners.context()) {
+                Poll::Pending => return,
+                Poll::Ready(Ok((stream, peer))) => self.take_client(stream, peer),
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Poll::Ready(Err(error)) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    self.accept_again = Some(self.platform.now() + ACCEPT_PAUSE);
+                    return;
+                }
+            }
+        }
+        self.listeners.bell.ring();
+    }
+
+    fn take_client(&mut self, stream: P::Stream, peer: Peer) {
+        let now = self.platform.now();
+        let id = self.core.handle_accept(now, peer);
+        self.slots.insert(&self.ready, id, Io::Open(Socket::new(stream, Vec::new())));
+        self.carry_out(now);
+    }
+
+    fn read_mail(&mut self) {
+        self.mail.bell.answer();
+        for _ in 0..LETTERS_PER_TURN {
+            let Poll::Ready(parcel) = self.platform.poll_mail(&mut self.mail.context()) else { return };
+            let now = self.platform.now();
+            match parcel {
+                Parcel::Mail(mail) => self.core.handle_mail(now, mail),
+                Parcel::Client(socket, peer) => match P::Stream::attach(socket) {
+                    Ok(stream) => self.take_client(stream, peer),
+                    Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+                },
+                Parcel::Server { state, socket, unwritten } => {
+                    let id = self.core.handle_arrival(now, state);
+                    match socket.and_then(|socket| P::Stream::attach(socket).ok()) {
+                        Some(stream) => {
+                            self.slots.insert(&self.ready, id, Io::Open(Socket::new(stream, unwritten)))
+                        }
+                        None => {
+                            self.carry_out(now);
+                            self.core.handle_reset(now, id);
+                        }
+                    }
+                }
+            }
+            self.carry_out(now);
+            if !self.core.is_accepting() {
+                self.platform.close_listeners();
+            }
+        }
+        self.mail.bell.ring();
+    }
+
+    fn time_out(&mut self) {
+        self.timer.bell.answer();
+        self.armed = None;
+        let now = self.platform.now();
+        if self.accept_again.take_if(|time| *time <= now).is_some() {
+            self.listeners.bell.ring();
+        }
+        self.core.handle_timeout(now);
+        self.carry_out(now);
+    }
+
+    /// The timer is touched only when the deadline comes closer. Waking early is harmless.
+    #[inline]
+    fn arm_timer(&mut self) {
+        let deadline = self.core.next_deadline().into_iter().chain(self.accept_again).min();
+        let Some(deadline) = deadline.filter(|&next| self.armed.is_none_or(|armed| next < armed)) else {
+            return;
+        };
+        self.armed = Some(deadline);
+        self.sleep.as_mut().reset(self.platform.wake_time(deadline));
+        if self.sleep.as_mut().poll(&mut self.timer.context()).is_ready() {
+            self.timer.bell.ring();
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The I/O around pgshoal's cores: sockets, threads, signals, files and the clock.
+//!
+//! The library exists for the `pgshoal` binary and its simulator. Its items are hidden from the documentation
+//! because they are no interface for other programs.
+
+#![doc(hidden)]
+
+mod cli;
+mod event_loop;
+mod os;
+mod platform;
+mod process;
+mod switchboard;
+
+pub use cli::main;
+pub use event_loop::EventLoop;
+pub use platform::{Clock, Connect, Letter, Parcel, Platform, Transport};
+pub use switchboard::{Mailbox, Switchboard};
+
+/// The loom tests compile our synchronisation against their own version of this module.
+mod sync {
+    pub(crate) use std::sync::Mutex;
+    pub(crate) use std::sync::atomic::{AtomicBool, Ordering};
+}

@@ -1,0 +1,100 @@
+//! The platform that production runs on.
+
+mod listeners;
+mod pidfile;
+mod stream;
+
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+pub(crate) use listeners::{Listeners, UnixDoor};
+use pgshoal_core::config::Address;
+use pgshoal_core::{Instant, Peer};
+pub(crate) use pidfile::Pidfile;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+pub(crate) use stream::{DetachedStream, Stream};
+use tokio::net::TcpListener;
+
+use crate::platform::{Clock, Connect, Letter, Parcel, Platform};
+use crate::switchboard::{Mailbox, Switchboard};
+
+/// Far deadlines are approached in steps, well inside the range of tokio's timer wheel.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy)]
+pub(crate) struct SystemClock(std::time::Instant);
+
+impl SystemClock {
+    pub(crate) fn start() -> Self {
+        Self(std::time::Instant::now())
+    }
+}
+
+impl Clock for SystemClock {
+    #[inline]
+    fn now(&self) -> Instant {
+        Instant::after_origin(self.0.elapsed())
+    }
+
+    fn wake_time(&self, deadline: Instant) -> tokio::time::Instant {
+        (self.0 + deadline.min(self.now() + LONGEST_SLEEP).since_origin()).into()
+    }
+}
+
+pub(crate) struct Os {
+    pub(crate) clock: SystemClock,
+    pub(crate) listeners: Vec<TcpListener>,
+    pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
+    pub(crate) mailbox: Mailbox<DetachedStream>,
+}
+
+impl Clock for Os {
+    #[inline]
+    fn now(&self) -> Instant {
+        self.clock.now()
+    }
+
+    fn wake_time(&self, deadline: Instant) -> tokio::time::Instant {
+        self.clock.wake_time(deadline)
+    }
+}
+
+impl Platform for Os {
+    type Stream = Stream;
+
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Stream, Peer)>> {
+        for index in 0..self.listeners.len() {
+            if let Poll::Ready(accepted) = self.listeners[index].poll_accept(cx) {
+                // A storm on one address must not starve the others.
+                self.listeners.rotate_left(index + 1);
+                return Poll::Ready(accepted.map(|(stream, peer)| (Stream::Tcp(stream), Peer::Tcp(peer))));
+            }
+        }
+        Poll::Pending
+    }
+
+    fn close_listeners(&mut self) {
+        self.listeners.clear();
+    }
+
+    fn connect(&mut self, address: Address) -> Connect<Stream> {
+        Box::pin(stream::connect(address))
+    }
+
+    fn post(&mut self, letter: Letter<DetachedStream>) {
+        self.switchboard.deliver(&self.clock, letter);
+    }
+
+    fn poll_mail(&mut self, cx: &mut Context<'_>) -> Poll<Parcel<DetachedStream>> {
+        self.mailbox.poll_recv(cx).map(|parcel| parcel.expect("we hold the switchboard, and it the sender"))
+    }
+}
+
+/// Raises the soft limit on descriptors to the hard one. Returns the limit in force, if there is one.
+pub(crate) fn raise_descriptor_limit() -> Option<u64> {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    raised.map_or(limit.current, |()| limit.maximum)
+}
