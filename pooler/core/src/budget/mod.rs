@@ -3,6 +3,9 @@
 //! A permit is a claim on all of a pool's limits or on none. A pool for which another's server is being
 //! closed earmarks the slot, or a busy pool would take it back at once.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;

@@ -1,5 +1,8 @@
 //! Cancel keys, and the node-wide directory that leads from a key to its client.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;

@@ -8,6 +8,8 @@
 mod broker;
 mod queue;
 mod roster;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -8,6 +8,8 @@ mod pipe;
 mod replies;
 mod requests;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use errand::Errand;
 use ledger::Ledger;

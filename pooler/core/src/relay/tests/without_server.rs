@@ -1,0 +1,50 @@
+//! What a client that holds no server is answered.
+
+use super::{Talk, message, piped, play, requests, tags};
+use crate::relay::RequestStop::{self, NeedsInput, NeedsServer};
+
+fn skim(talk: &mut Talk, input: &[u8], cancelling: bool) -> (RequestStop, String) {
+    let (stop, output) = piped(input, |pipe| talk.relay.skim_requests(pipe, cancelling));
+    (stop.unwrap(), tags(&output))
+}
+
+#[test]
+fn flush_and_the_tail_of_a_copy_take_no_server() {
+    assert_eq!(skim(&mut play(""), &requests("Hdcf"), false), (NeedsInput, String::new()));
+}
+
+#[test]
+fn a_sync_is_never_answered_in_place_of_a_server() {
+    assert_eq!(skim(&mut play(""), &requests("S"), false), (NeedsServer, String::new()));
+}
+
+#[test]
+fn a_cancel_refuses_only_the_first_query_or_batch() {
+    for queued in ["QQ", "FQ", "PBESQ", "PBEQSQ"] {
+        assert_eq!(skim(&mut play(""), &requests(queued), true), (NeedsServer, "EZ".into()), "{queued}");
+    }
+}
+
+#[test]
+fn a_cancelled_batch_is_skipped_until_its_sync_arrives() {
+    let mut talk = play("");
+    assert_eq!(skim(&mut talk, &requests("PB"), true), (NeedsInput, "E".into()));
+    assert_eq!(skim(&mut talk, &requests("EQ"), false), (NeedsInput, String::new()));
+    assert_eq!(skim(&mut talk, &requests("S"), false), (NeedsInput, "Z".into()));
+    talk.play(">Q <CZ free");
+}
+
+#[test]
+fn requests_behind_a_cancelled_begin_do_not_run_without_it() {
+    for begin in [&b"begin;\0"[..], b"START TRANSACTION\0"] {
+        let queued = [message(b'Q', begin), requests("QPBES")].concat();
+        assert_eq!(skim(&mut play(""), &queued, true), (NeedsInput, "EZEZEZ".into()));
+    }
+}
+
+#[test]
+fn a_goodbye_is_found_only_at_the_start_of_a_message() {
+    let relay = play("").relay;
+    assert!(relay.has_terminate(&requests("QX")));
+    assert!(!relay.has_terminate(&message(b'Q', &requests("X"))));
+}
