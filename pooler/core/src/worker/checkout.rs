@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::client::{Client, Link};
-use super::server::{Chore, Exit, Use};
+use super::closing::Exit;
+use super::server::{Chore, Use};
 use super::{Input, Timer, Worker};
 use crate::config::{PoolMode, Route};
 use crate::ids::{ConnId, PoolId};

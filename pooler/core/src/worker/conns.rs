@@ -8,7 +8,9 @@ use slab::Slab;
 use super::admission::{Admission, Login};
 use super::cancels::Courier;
 use super::client::Client;
-use super::server::{Closing, Connecting, Server};
+use super::closing::Closing;
+use super::connecting::Connecting;
+use super::server::Server;
 use crate::ids::ConnId;
 use crate::time::Instant;
 

@@ -7,6 +7,8 @@ mod admission;
 mod cancels;
 mod checkout;
 mod client;
+mod closing;
+mod connecting;
 mod conns;
 mod orders;
 mod outbox;
@@ -16,12 +18,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use checkout::Pool;
+pub use connecting::ConnectError;
 pub use conns::Peer;
 use conns::{Conns, Role};
 pub use outbox::Output;
 use outbox::{Input, Outbox};
 pub(crate) use server::Backend;
-pub use server::ConnectError;
 
 use crate::config::{Address, Config};
 use crate::entropy::Entropy;

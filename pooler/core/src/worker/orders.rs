@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::server::{Exit, Use};
+use super::closing::Exit;
+use super::server::Use;
 use super::{Output, Role, Timer, Worker};
 use crate::ids::{Permit, PoolId};
 use crate::mail::{MovingServer, ToWorker};

@@ -1,34 +1,19 @@
-//! A server connection between checkouts: opening it, cleaning it, and closing it.
+//! A logged-in server between checkouts: cleaning it, putting it in the pool, and coping with its loss.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
 
 use super::checkout::pool_in;
 use super::client::Link;
-use super::{Input, Output, Role, Timer, Worker};
+use super::closing::Exit;
+use super::{ConnectError, Input, Role, Timer, Worker};
 use crate::config::Address;
 use crate::ids::{ConnId, Permit, PoolId};
-use crate::login::{ScramKeys, ServerLogin, ServerWelcome};
 use crate::mail::{MovingServer, ToNode};
 use crate::marks::Mark;
-use crate::pool::{Event, Failure};
-use crate::relay::{Errand, Greeting, ServerSettings, Settings, Stream};
-use crate::time::{Instant, earliest};
+use crate::pool::Event;
+use crate::relay::{Errand, ServerSettings, Settings};
+use crate::time::Instant;
 use crate::wire::{ErrorResponse, encode, sqlstate};
-
-/// Servers that were opened together expire up to this share of `server_lifetime` apart.
-const LIFETIME_STAGGER: f64 = 0.1;
-/// How often an abandoned query is cancelled: a cancel that overtakes its query is ignored.
-const CANCEL_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Why a socket could not be opened.
-#[derive(Debug, Clone)]
-pub struct ConnectError {
-    pub reason: String,
-    /// We ran out of descriptors or memory. That says nothing about the server.
-    pub is_local: bool,
-}
 
 /// All that is known of a logged-in server connection. It holds nothing that belongs to one worker.
 pub(crate) struct Backend {
@@ -49,14 +34,6 @@ pub(super) struct CancelTarget {
     pub(super) address: Address,
     /// Some proxies give none.
     pub(super) key: Option<Vec<u8>>,
-}
-
-pub(super) struct Connecting {
-    pool: PoolId,
-    permit: Permit,
-    scram_keys: Option<ScramKeys>,
-    /// Once the socket is open.
-    login: Option<(Address, ServerLogin)>,
 }
 
 pub(super) struct Server {
@@ -92,98 +69,7 @@ pub(super) enum Chore {
     Reset,
 }
 
-pub(super) struct Closing {
-    pool: PoolId,
-    permit: Permit,
-    give_up: Instant,
-    pub(super) courier: Option<ConnId>,
-    pub(super) target: Option<CancelTarget>,
-    /// Queries or batches that the backend may still be running, at most.
-    outstanding_batches: usize,
-    /// `None` when its replies make no sense any more.
-    replies: Option<Stream>,
-}
-
-/// The state in which a server is closed.
-pub(super) enum Exit {
-    Quiet,
-    Abandoned {
-        outstanding_batches: usize,
-        replies: Stream,
-    },
-    /// It broke the protocol or did not answer, so anything may be running.
-    Confused,
-    Gone,
-}
-
 impl Worker {
-    pub(super) fn connect(
-        &mut self,
-        now: Instant,
-        pool: PoolId,
-        permit: Permit,
-        scram_keys: Option<ScramKeys>,
-    ) {
-        let id = self.conns.insert(Role::Connecting(Box::new(Connecting {
-            pool,
-            permit,
-            scram_keys,
-            login: None,
-        })));
-        let address = self.pool(pool).route.address.clone();
-        self.outbox.push(Output::Connect(id, address));
-        self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
-    }
-
-    pub(super) fn start_server_login(&mut self, id: ConnId, address: Address) {
-        let connecting = self.conns.connecting(id);
-        let route = &pool_in(&mut self.pools, connecting.pool).route;
-        let (secret, keys) = (route.secret.clone(), connecting.scram_keys.take());
-        let start = |out: &mut Vec<u8>| {
-            ServerLogin::start(&route.user, &route.dbname, &route.startup_parameters, secret, keys, out)
-        };
-        connecting.login = Some((address, self.outbox.send(id, start)));
-    }
-
-    pub(super) fn read_server_login(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
-        let Some((_, login)) = &mut self.conns.connecting(id).login else { return input.len() };
-        match self.outbox.send(id, |out| login.handle_bytes(input, &mut self.entropy, out)) {
-            Ok(progress) => {
-                if let Some(welcome) = progress.outcome {
-                    self.finish_server_login(now, id, welcome);
-                }
-                progress.consumed
-            }
-            Err(error) => {
-                let is_transient = error.has_code(sqlstate::CANNOT_CONNECT_NOW);
-                self.fail_connect(now, id, Failure { error, is_transient });
-                input.len()
-            }
-        }
-    }
-
-    fn finish_server_login(&mut self, now: Instant, id: ConnId, welcome: ServerWelcome) {
-        self.arm(id, None);
-        let connecting = self.conns.connecting(id);
-        let (pool, permit) = (connecting.pool, connecting.permit);
-        let (address, _) = connecting.login.take().expect("the socket is open");
-        let greeting = Arc::new(Greeting::new(welcome.parameters));
-        let backend = Backend {
-            pool,
-            permit,
-            target: CancelTarget { address, key: welcome.cancel_key },
-            settings: ServerSettings::new(greeting.clone()),
-            expires: now
-                + self.config.server_lifetime.mul_f64(1.0 - LIFETIME_STAGGER * self.entropy.fraction()),
-        };
-        self.conns.replace_role(id, idle_role(Box::new(backend)));
-        if self.config.log_connections {
-            self.log_server(id, format_args!("server connected"));
-        }
-        self.learn_greeting(now, pool, greeting.clone());
-        self.take_in(now, id, Event::Opened(permit, greeting));
-    }
-
     pub(super) fn adopt(&mut self, now: Instant, MovingServer { backend, unread }: MovingServer) -> ConnId {
         let (pool, permit) = (backend.pool, backend.permit);
         let id = self.conns.insert(idle_role(backend));
@@ -195,55 +81,12 @@ impl Worker {
         id
     }
 
-    fn take_in(&mut self, now: Instant, id: ConnId, event: Event) {
+    pub(super) fn take_in(&mut self, now: Instant, id: ConnId, event: Event) {
         let pool = self.conns.server(id).backend.pool;
         self.pool(pool).trouble = None;
         let report = self.pool(pool).queue.add_server(event);
         self.tell_node(ToNode::Report(pool, report));
         self.make_idle(now, id);
-    }
-
-    pub(super) fn fail_to_reach(&mut self, now: Instant, id: ConnId, error: &ConnectError) {
-        let pool = self.conns.connecting(id).pool;
-        let address = &self.pool(pool).route.address;
-        let message = format_args!("could not connect to server {address}: {}", error.reason);
-        let failure = Failure {
-            error: ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message),
-            is_transient: error.is_local,
-        };
-        self.fail_connect(now, id, failure);
-    }
-
-    pub(super) fn give_up_connect(&mut self, now: Instant, id: ConnId) {
-        self.fail_to_reach(
-            now,
-            id,
-            &ConnectError { reason: "the pooler is shutting down".into(), is_local: true },
-        );
-    }
-
-    pub(super) fn time_out_connect(&mut self, now: Instant, id: ConnId) {
-        self.marks.hit(Mark::ConnectTimedOut);
-        self.fail_to_reach(
-            now,
-            id,
-            &ConnectError { reason: "server_connect_timeout".into(), is_local: false },
-        );
-    }
-
-    fn fail_connect(&mut self, now: Instant, id: ConnId, failure: Failure) {
-        self.marks.hit(Mark::ConnectFailed);
-        let connecting = self.conns.connecting(id);
-        let (pool, permit, is_open) = (connecting.pool, connecting.permit, connecting.login.is_some());
-        let route = &self.pool(pool).route;
-        let (database, user) = (&*route.database, &*route.user);
-        tracing::warn!(server = %route.address, database, user, "server login failed: {}", failure.error);
-        self.report(pool, Event::OpenFailed(permit, failure));
-        self.begin_closing(now, id, pool, permit);
-        match is_open {
-            true => self.outbox.push(Output::Finish(id)),
-            false => self.finish_closing(id),
-        }
     }
 
     #[inline]
@@ -399,98 +242,7 @@ impl Worker {
         }
     }
 
-    /// Begins to close a server that no client holds.
-    pub(super) fn retire(&mut self, now: Instant, id: ConnId, reason: &dyn fmt::Display, exit: Exit) {
-        if self.config.log_disconnections {
-            self.log_server(id, format_args!("server disconnected: {reason}"));
-        }
-        let Backend { pool, permit, .. } = *self.conns.server(id).backend;
-        self.pool(pool).queue.remove_server(id);
-        self.report(pool, Event::Closing(permit));
-        self.to_settle.push(pool);
-        let Role::Server(server) = self.begin_closing(now, id, pool, permit) else { unreachable!() };
-        let closing = self.conns.closing(id);
-        (closing.courier, closing.target) = (server.courier, Some(server.backend.target));
-        (closing.outstanding_batches, closing.replies) = match exit {
-            Exit::Gone => return,
-            Exit::Quiet => {
-                self.outbox.send(id, encode::terminate);
-                (0, None)
-            }
-            Exit::Abandoned { outstanding_batches, replies } => (outstanding_batches, Some(replies)),
-            Exit::Confused => (usize::MAX, None),
-        };
-        self.outbox.push(Output::Finish(id));
-        self.cancel_abandoned(now, id);
-    }
-
-    fn begin_closing(&mut self, now: Instant, id: ConnId, pool: PoolId, permit: Permit) -> Role {
-        let give_up = now + self.config.server_close_timeout;
-        let closing = Closing {
-            pool,
-            permit,
-            give_up,
-            courier: None,
-            target: None,
-            outstanding_batches: 0,
-            replies: None,
-        };
-        let before = self.conns.replace_role(id, Role::Closing(Box::new(closing)));
-        self.update_flow(now, id);
-        self.arm(id, give_up.min(now + CANCEL_INTERVAL));
-        before
-    }
-
-    pub(super) fn read_closing(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
-        let closing = self.conns.closing(id);
-        let mut finished = 0;
-        let consumed = (closing.replies.as_mut())
-            .and_then(|replies| replies.skip(input, |tag| finished += usize::from(tag == b'Z')));
-        match consumed {
-            None => closing.replies = None,
-            Some(_) if finished > 0 => {
-                closing.outstanding_batches = closing.outstanding_batches.saturating_sub(finished);
-                self.cancel_abandoned(now, id);
-            }
-            Some(_) => {}
-        }
-        consumed.unwrap_or(input.len())
-    }
-
-    /// Only the last request may be cancelled. Were an earlier one a BEGIN, those behind it would commit.
-    fn cancel_abandoned(&mut self, now: Instant, id: ConnId) {
-        let closing = self.conns.closing(id);
-        if closing.outstanding_batches == 1 && closing.courier.is_none() {
-            self.marks.hit(Mark::AbandonedQueryCancelled);
-            self.send_courier(now, id, Vec::new());
-        }
-    }
-
-    pub(super) fn press_closing(&mut self, now: Instant, id: ConnId) {
-        let closing = self.conns.closing(id);
-        let give_up = closing.give_up;
-        if give_up <= now {
-            self.marks.hit(Mark::ServerCloseTimedOut);
-            return self.finish_closing(id);
-        }
-        // A backend that cannot write its reply exits before it starts the next request, which makes a cancel
-        // safe. The price is that we cannot see it go, and so count it until the timeout.
-        if closing.outstanding_batches > 1 {
-            closing.outstanding_batches = 1;
-            self.marks.hit(Mark::AbandonedPipelineSevered);
-            self.outbox.push(Output::Reset(id));
-        }
-        self.cancel_abandoned(now, id);
-        self.arm(id, earliest(Some(give_up), Some(now + CANCEL_INTERVAL)));
-    }
-
-    fn finish_closing(&mut self, id: ConnId) {
-        self.end_cancels(id);
-        let Role::Closing(closing) = self.close(id) else { unreachable!() };
-        self.report(closing.pool, Event::Closed(closing.permit));
-    }
-
-    fn log_server(&mut self, id: ConnId, event: fmt::Arguments<'_>) {
+    pub(super) fn log_server(&mut self, id: ConnId, event: fmt::Arguments<'_>) {
         let backend = &self.conns.server(id).backend;
         let route = &pool_in(&mut self.pools, backend.pool).route;
         let pid =
@@ -499,7 +251,7 @@ impl Worker {
     }
 }
 
-fn idle_role(backend: Box<Backend>) -> Role {
+pub(super) fn idle_role(backend: Box<Backend>) -> Role {
     let usage = Use::Held;
     Role::Server(Box::new(Server {
         backend,

@@ -38,6 +38,7 @@ pub struct EventLoop<P: Platform> {
     core: Worker,
     platform: P,
     ready: ReadyList<Token>,
+    batch: Vec<Token>,
     slots: Slots<P::Stream>,
     scratch: Box<[u8]>,
     listeners: Source,
@@ -60,6 +61,7 @@ impl<P: Platform> EventLoop<P> {
             core,
             platform,
             ready,
+            batch: Vec::new(),
             slots: Slots(Vec::new()),
             scratch: vec![0; READ_BYTES].into(),
             listeners,
@@ -73,20 +75,27 @@ impl<P: Platform> EventLoop<P> {
 
     /// Runs until the node has shut down.
     pub async fn run(&mut self) {
+        while !self.core.is_finished() {
+            self.turn().await;
+        }
+    }
+
+    /// Waits for something to happen, and serves all that has.
+    pub async fn turn(&mut self) {
+        let serve_batch = poll_fn(|cx| {
+            let mut batch = std::mem::take(&mut self.batch);
+            let woken = self.ready.poll_take(cx, &mut batch);
+            batch.drain(..).for_each(|token| self.serve(token));
+            self.batch = batch;
+            woken
+        });
         // Our own limits per turn take the place of tokio's budget, which would cut a turn off anywhere.
-        tokio::task::unconstrained(async {
-            let mut batch = Vec::new();
-            while !self.core.is_finished() {
-                poll_fn(|cx| self.ready.poll_take(cx, &mut batch)).await;
-                batch.drain(..).for_each(|token| self.serve(token));
-                self.arm_timer();
-                if !self.ready.is_empty() {
-                    // Lets the runtime look for other sockets before a busy one goes on.
-                    tokio::task::yield_now().await;
-                }
-            }
-        })
-        .await;
+        tokio::task::unconstrained(serve_batch).await;
+        self.arm_timer();
+        if !self.ready.is_empty() {
+            // Lets the runtime look for other sockets before a busy one goes on.
+            tokio::task::yield_now().await;
+        }
     }
 
     pub fn core(&self) -> &Worker {
