@@ -10,7 +10,6 @@ use crate::{Address, Client, Login, Process, Signal, Site, wait_until};
 /// Nothing has to survive a crash of the machine, and nothing should run that a test did not start.
 const SETTINGS: &str = "\
 fsync = off
-synchronous_commit = off
 full_page_writes = off
 autovacuum = off
 jit = off

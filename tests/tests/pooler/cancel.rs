@@ -8,7 +8,7 @@ use std::thread;
 use pgshoal_tests::request::*;
 use pgshoal_tests::{CancelKey, Client};
 
-use crate::support::{AT_GATE, BACKEND_PID, Fault, INSERT, Rig, enqueue, sockets};
+use crate::support::{AT_GATE, BACKEND_PID, Fault, INSERT, Proxy, Rig, enqueue, sockets};
 
 const CANCELED: &str = "57014";
 
@@ -16,6 +16,15 @@ const CANCELED: &str = "57014";
 fn begin_cancel(rig: &Rig, client: &Client) -> Client {
     let mut connection = Client::open(&rig.pooler.address());
     connection.send(&cancel_request(&client.key().0));
+    connection
+}
+
+/// Leaves `client` at the gate with its cancel stuck between the pooler and the server.
+fn delay_cancel(rig: &mut Rig, proxy: &Proxy, client: &mut Client) -> Client {
+    rig.block(client);
+    proxy.hold_cancels();
+    let connection = begin_cancel(rig, client);
+    proxy.wait_until_holding();
     connection
 }
 
@@ -133,10 +142,7 @@ fn a_late_cancel_never_hits_the_next_client_of_the_server() {
     let (mut rig, proxy) = Rig::proxied(|pooler| pooler);
     let (mut first, mut next) = (rig.connect(), rig.connect());
     let backend = first.value(BACKEND_PID);
-    rig.block(&mut first);
-    proxy.hold_cancels();
-    let mut cancel = begin_cancel(&rig, &first);
-    proxy.wait_until_holding();
+    let mut cancel = delay_cancel(&mut rig, &proxy, &mut first);
     rig.open_gate();
     assert_eq!(first.read_reply().value(), "passed");
 
@@ -160,10 +166,7 @@ fn a_server_whose_cancel_is_never_confirmed_is_not_reused() {
     let (mut rig, proxy) = Rig::proxied(|pooler| pooler.set("cancel_wait_timeout", 1));
     let mut client = rig.connect();
     let backend = client.value(BACKEND_PID);
-    rig.block(&mut client);
-    proxy.hold_cancels();
-    let mut cancel = begin_cancel(&rig, &client);
-    proxy.wait_until_holding();
+    let mut cancel = delay_cancel(&mut rig, &proxy, &mut client);
     rig.open_gate();
     assert_eq!(cancel.read(), None);
     assert_ne!(rig.connect().value(BACKEND_PID), backend);
@@ -174,10 +177,7 @@ fn a_server_may_die_with_a_cancel_on_its_way() {
     let (mut rig, proxy) = Rig::proxied(|pooler| pooler);
     let mut client = rig.connect();
     let backend = client.value(BACKEND_PID);
-    rig.block(&mut client);
-    proxy.hold_cancels();
-    let mut cancel = begin_cancel(&rig, &client);
-    proxy.wait_until_holding();
+    let mut cancel = delay_cancel(&mut rig, &proxy, &mut client);
     rig.observer.run(&format!("select pg_terminate_backend({backend})"));
     assert_eq!(client.read_to_end().error_code(), "57P01");
     proxy.release();

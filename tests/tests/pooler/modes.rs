@@ -107,9 +107,11 @@ fn statement_mode_shares_a_server_and_refuses_transaction_blocks() {
     assert_eq!(bystander.value(BACKEND_PID), rig.connect().value(BACKEND_PID));
     bystander.run("begin; insert into items values (1); commit");
 
-    let failed = query("begin; insert into items values (2); savepoint s");
+    let with_work = query("begin; insert into items values (2)");
     let pipelined = [query("begin"), query(INSERT)].concat();
-    for block in [query("begin"), [extended("begin"), extended(INSERT), sync()].concat(), failed, pipelined] {
+    for block in
+        [query("begin"), [extended("begin"), extended(INSERT), sync()].concat(), with_work, pipelined]
+    {
         let mut client = rig.connect();
         client.send(&block);
         let reply = client.read_to_end();
