@@ -168,6 +168,20 @@ fn an_idle_server_on_another_worker_is_used_before_a_new_one_is_opened() {
 }
 
 #[test]
+fn a_login_right_behind_the_first_opens_no_second_server() {
+    // It is a race between two workers, so it gets many pools to show in.
+    let databases: Vec<String> = (0..80).map(|number| format!("db{number}")).collect();
+    let mut rig = Rig::start(|pooler| {
+        let pooler = pooler.set("default_pool_size", 2);
+        databases.iter().fold(pooler, |pooler, name| pooler.database(name, "dbname=postgres"))
+    });
+    for database in &databases {
+        clients_of(&rig, &[("postgres", database)], 2);
+    }
+    assert_eq!(rig.backends("true"), databases.len());
+}
+
+#[test]
 fn query_wait_timeout_ends_the_wait_and_discards_the_request() {
     let mut rig = Rig::start(|pooler| pooler.set("query_wait_timeout", 2));
     let (mut holder, mut waiter) = (rig.connect_in_transaction(), rig.connect());

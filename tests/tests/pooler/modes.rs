@@ -125,7 +125,7 @@ fn statement_mode_shares_a_server_and_refuses_transaction_blocks() {
 fn a_database_has_its_own_pool_mode() {
     let rig = Rig::start(|pooler| {
         let pooler = pooler.database("sessions", "dbname=postgres pool_mode=session pool_size=2");
-        pooler.database("transactions", "dbname=postgres pool_size=2")
+        pooler.database("transactions", "dbname=postgres")
     });
     let backends = |database| {
         let mut clients = [(); 2].map(|()| rig.connect_as("postgres", database));

@@ -118,7 +118,7 @@ fn startup_settings_mean_what_they_mean_to_postgres() {
         .parameter("options", options)
         .parameter("datestyle", "sql")
         .parameter("client_encoding", "'utf-8'")
-        .parameter("application_name", "naïve");
+        .parameter("application_name", "my app");
     let names = ["work_mem", "geqo", "lock_timeout", "app.note", "TimeZone", "DateStyle", "application_name"];
     let [direct, pooled] = [rig.postgres.address(), rig.pooler.address()].map(|address| {
         let mut client = login.connect(&address);
@@ -127,6 +127,15 @@ fn startup_settings_mean_what_they_mean_to_postgres() {
         (greeting, names.map(|name| setting(&mut client, name)))
     });
     assert_eq!(direct.1[..6], ["5MB", "off", "7s", r"a b\c", "Europe/Paris", "SQL, MDY"]);
+    assert_eq!(pooled, direct);
+}
+
+#[test]
+fn an_application_name_outside_ascii_is_cleaned_as_postgres_does() {
+    let rig = Rig::pool_of_one();
+    let login = superuser().parameter("application_name", "naïve");
+    let [direct, pooled] = [rig.postgres.address(), rig.pooler.address()]
+        .map(|address| setting(&mut login.connect(&address), "application_name"));
     assert_eq!(pooled, direct);
 }
 

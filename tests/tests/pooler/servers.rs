@@ -192,14 +192,14 @@ fn nonsense_from_a_server_fails_the_login_and_nothing_more() {
     let (rig, proxy) =
         Rig::proxied(|pooler| pooler.user("postgres", "secret").set("server_connect_timeout", 600));
     let answers = [
-        message(b'E', b"\0"),
-        message(b'E', b"Munterminated"),
         message(b'R', b"\0\0"),
         message(b'R', b"\0\0\0\x05"),
         message(b'R', b"\0\0\0\x63"),
         message(b'Z', b"I"),
         b"R\0\0\0\x01".to_vec(),
         b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(),
+        message(b'E', b"Munterminated"),
+        message(b'E', b"\0"),
     ];
     for (number, answer) in answers.into_iter().enumerate() {
         proxy.set_fault(Fault::Answer(answer.clone()));

@@ -139,8 +139,7 @@ fn a_newer_protocol_is_negotiated_down_once() {
 #[test]
 fn a_bad_startup_packet_gets_the_error_that_postgres_gives() {
     let rig = Rig::pool_of_one();
-    let mut unterminated = superuser().startup_packet();
-    *unterminated.last_mut().unwrap() = b'x';
+    let unterminated = b"\0\0\0\x16\0\x03\0\0user\0postgres\0".to_vec();
     let packets = [
         (superuser().version(4, 0).startup_packet(), "0A000"),
         (startup(PROTOCOL_3_0, &[("database", "postgres")]), "28000"),

@@ -6,7 +6,7 @@ use std::process::Command;
 use pgshoal_tests::{Address, Client, Login, Pooler, Postgres, Site, pgshoal_binary};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::support::{BACKEND_PID, assert_fatal, refusal_to_start, sockets};
+use crate::support::{assert_fatal, refusal_to_start, sockets};
 
 const PORT: u16 = 6432;
 const PASSWORD: &str = "hunter@2";
@@ -56,8 +56,9 @@ fn admits_one_user_by_scram(command: &mut Command) {
         |user, database, password| Login::new(user, database).password(password).attempt(&address());
     let (mut first, greeting) = attempt("alice", "postgres", PASSWORD);
     assert!(greeting.0[0].body.ends_with(b"SCRAM-SHA-256\0\0"), "{greeting:?}");
-    let (mut second, _) = attempt("alice", "postgres", PASSWORD);
-    assert_eq!(first.value(BACKEND_PID), second.value(BACKEND_PID), "transaction mode");
+    // Only transaction mode serves more clients than the pool has servers, and allows a block.
+    let mut others: Vec<Client> = (0..25).map(|_| attempt("alice", "postgres", PASSWORD).0).collect();
+    others.iter_mut().for_each(|client| assert_eq!(client.value("select session_user"), "alice"));
     assert_eq!(first.run("begin").status(), Some('T'));
 
     assert_fatal(&attempt("alice", "postgres", "wrong").1, "28P01");
