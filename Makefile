@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo run stop test lint bench
+.PHONY: help build demo run stop test lint fuzz bench
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -8,6 +8,8 @@ help: ## List these commands
 	@echo 'PGSHOAL_BIN=path  pgshoal to run (default: built from this folder)'
 	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
 	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help'
+	@echo 'FUZZ_SECONDS=n    How long to fuzz each target (default: 60; 0 only replays the corpus)'
+	@echo 'TARGET=name       The one target to fuzz, from fuzz/fuzz_targets (default: all)'
 
 build: ## Build target/release/pgshoal
 	cargo build --release --locked --package pgshoal
@@ -26,8 +28,13 @@ test: ## Run every test
 
 lint: ## Check formatting, clippy and the shell scripts
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --no-default-features -- -D warnings
 	shellcheck --external-sources .ci/run $$(find scripts -type f)
+
+fuzz: ## Fuzz the parsers and a whole node
+	@scripts/fuzz
 
 bench: ## Measure CPU and memory beside PgBouncer
 	@scripts/bench $(ARGS)

@@ -1,0 +1,27 @@
+//! Writes each target's seeds to a folder of its name, inside the folder given.
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+// Instrumented code calls into the fuzzer's runtime.
+use libfuzzer_sys as _;
+use pgshoal_fuzz::{auth_file, client_login, client_messages, config, node, server_messages};
+
+fn main() -> io::Result<()> {
+    let corpus = PathBuf::from(env::args_os().nth(1).ok_or(io::Error::other("usage: seeds FOLDER"))?);
+    for (target, seeds) in [
+        ("auth_file", auth_file::seeds()),
+        ("client_login", client_login::seeds()),
+        ("client_messages", client_messages::seeds()),
+        ("config", config::seeds()),
+        ("node", node::seeds()),
+        ("server_messages", server_messages::seeds()),
+    ] {
+        let folder = corpus.join(target);
+        fs::create_dir_all(&folder)?;
+        for (number, seed) in seeds.iter().enumerate() {
+            fs::write(folder.join(format!("seed-{number}")), seed)?;
+        }
+    }
+    Ok(())
+}

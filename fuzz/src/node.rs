@@ -1,0 +1,60 @@
+//! Anything happens to a node of up to three workers, in any order.
+
+use crate::rig::{Rig, Setup, identity, request};
+use crate::script::Act::{
+    Answer, Eof, Flood, Garble, Message, Raw, ReadAgain, Reset, Stock, StopReading, Throttle,
+};
+use crate::script::Op::{
+    Accept, Cancel, Client, ConnectFailed, Connected, HoldMail, Join, LogIn, PassLetter, Serve, Server,
+    ShutDown, Wait,
+};
+use crate::script::{Language, Step};
+
+#[rustfmt::skip]
+const LANGUAGE: Language = Language(&[
+    Accept, Join, Cancel, Connected, ConnectFailed, LogIn, Serve, HoldMail, PassLetter, Wait, ShutDown,
+    Client(Answer), Client(Garble), Client(Stock), Client(Flood), Client(Message), Client(Raw),
+    Client(Throttle), Client(StopReading), Client(ReadAgain), Client(Eof), Client(Reset),
+    Server(Answer), Server(Garble), Server(Stock), Server(Flood), Server(Message), Server(Raw),
+    Server(Throttle), Server(StopReading), Server(ReadAgain), Server(Eof), Server(Reset),
+]);
+
+pub fn run(input: &[u8]) {
+    let Some((setup, steps)) = LANGUAGE.decode(input) else { return };
+    let mut rig = Rig::new(setup, None);
+    steps.into_iter().for_each(|step| rig.play(step));
+    rig.wind_down();
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let step = Step::new;
+    let ask = |who, batch, sql| step(Client(Stock), who, request(batch, sql));
+    let (serve, log_in, answer) = (Step::of(Serve), Step::of(LogIn), Step::of(Server(Answer)));
+    let (select, flood) = (ask(0, "Q", "SELECT"), step(Client(Flood), 0, 4));
+    let hold_orders = step(HoldMail, 3, 0);
+    let scripts = [
+        vec![select, serve, ask(1, "PBES", "SET"), serve, ask(2, "Q", "BEGIN"), serve, step(Wait, 0, 7)],
+        vec![select, log_in, step(Cancel, 0, 1), Step::of(Connected), step(Cancel, 0, 0), answer, serve],
+        vec![ask(1, "Q", "BEGIN"), serve, ask(0, "QQ", "BEGIN"), step(Cancel, 0, 0), step(Client(Eof), 1, 0)],
+        vec![ask(2, "QQ", "SELECT"), log_in, step(Client(Reset), 2, 0), step(Wait, 0, 5), serve, select],
+        vec![ask(1, "Q", "BEGIN"), serve, flood, flood, flood, Step::of(Client(Eof)), step(Wait, 0, 6)],
+        vec![select, log_in, Step::of(Client(StopReading)), step(Server(Flood), 0, 4), answer, serve],
+        vec![select, log_in, Step::of(Server(StopReading)), flood, flood, Step::of(Server(ReadAgain))],
+        vec![hold_orders, ask(1, "Q", "SELECT"), step(PassLetter, 3, 0), Step::of(Server(Eof)), hold_orders],
+        vec![Step::of(Server(Reset)), select, Step::of(ConnectFailed), step(Wait, 0, 3), serve],
+        vec![ask(0, "PBES", "COPY"), serve, step(Server(Stock), 0, 2), ask(0, "dcS", "COPY"), serve],
+        vec![step(Client(Throttle), 0, 7), select, log_in, step(Client(Throttle), 0, 0), ask(0, "QX", "SET")],
+        vec![select, log_in, Step::of(Accept), step(ShutDown, 0, 1), serve],
+        vec![step(Join, 0, identity(2, 1, 3)), step(Join, 1, identity(1, 2, 0)), log_in, Step::of(ShutDown)],
+    ];
+    let opening =
+        [step(Join, 0, 0), step(Join, 1, identity(0, 0, 2)), step(Join, 2, identity(0, 0, 1)), serve];
+    let setups = [
+        Setup::default(),
+        Setup { workers: 1, limits: 0b01_0100, ..Setup::default() },
+        Setup { workers: 2, client_auth: 3, server_auth: 3, limits: 1, switches: 3, ..Setup::default() },
+        Setup { workers: 1, pool_mode: 1, timeouts: 0b11_1111, ..Setup::default() },
+    ];
+    let encode = |setup, script: &[_]| LANGUAGE.encode(setup, &[&opening, script].concat());
+    setups.into_iter().flat_map(|setup| scripts.iter().map(move |script| encode(setup, script))).collect()
+}
