@@ -17,6 +17,7 @@ mod ids;
 mod login;
 mod mail;
 mod marks;
+mod mutant;
 mod node;
 mod pool;
 mod relay;
@@ -27,6 +28,8 @@ mod worker;
 pub use ids::{ConnId, WorkerId};
 pub use mail::{MovingServer, NodeMail, Shutdown, WorkerMail};
 pub use marks::{Mark, Marks};
+#[cfg(feature = "mutants")]
+pub use mutant::Mutant;
 pub use node::Node;
 pub use time::Instant;
 pub use worker::{ConnectError, Output, Peer, Worker};

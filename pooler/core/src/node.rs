@@ -10,6 +10,7 @@ use crate::ids::{Seat, WorkerId};
 use crate::login::{Authenticator, ScramKeys};
 use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
 use crate::marks::{Mark, Marks};
+use crate::mutant::planted;
 use crate::pool::Broker;
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
@@ -77,7 +78,9 @@ impl Node {
     fn admit(&mut self, seat: Seat, route: Route, scram_keys: Option<ScramKeys>) -> ToWorker {
         let refusal = if self.shutdown.is_some() {
             ErrorResponse::new(sqlstate::CANNOT_CONNECT_NOW, "the pooler is shutting down")
-        } else if self.directory.len() >= self.config.max_client_conn as usize {
+        } else if self.directory.len()
+            >= self.config.max_client_conn as usize + usize::from(planted!(AdmitOneTooMany))
+        {
             self.marks.hit(Mark::ClientLimitReached);
             ErrorResponse::new(
                 sqlstate::TOO_MANY_CONNECTIONS,

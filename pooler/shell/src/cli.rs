@@ -60,8 +60,6 @@ pub fn main() -> ExitCode {
 
 fn load(Arguments { file, upstream, auth }: Arguments) -> Result<Loaded, String> {
     let loaded = match (file, upstream) {
-        // An error about the file would print the password in it.
-        (Some(file), _) if file.contains("://") => return Err("a URL goes behind --upstream".into()),
         (Some(file), _) => Config::load(&file, &mut read_file),
         (None, url) => {
             let password = std::env::var_os("PGPASSWORD").map(|password| password.into_string());
@@ -73,7 +71,7 @@ fn load(Arguments { file, upstream, auth }: Arguments) -> Result<Loaded, String>
 }
 
 /// Reads one byte past the limit, so that the parser can tell that it was passed.
-fn read_file(path: &str) -> io::Result<Vec<u8>> {
+pub fn read_file(path: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(config::FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -12,7 +12,7 @@ mod platform;
 mod process;
 mod switchboard;
 
-pub use cli::main;
+pub use cli::{main, read_file};
 pub use event_loop::EventLoop;
 pub use platform::{Clock, Connect, Letter, Parcel, Platform, Transport};
 pub use switchboard::{Mailbox, Switchboard};

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::entropy::Entropy;
 use crate::ids::Seat;
+use crate::mutant::planted;
 use crate::time::Instant;
 
 const HOP_MASK: u8 = 0b11;
@@ -45,6 +46,9 @@ impl CancelKey {
     /// The directory compares digests, so the time that a look-up takes tells nothing about any key.
     fn digest(mut self) -> [u8; 16] {
         self.0[7] |= HOP_MASK;
+        if planted!(IgnoreCancelSecret) {
+            self.0[4..].fill(0);
+        }
         *Sha256::digest(self.0).first_chunk().expect("SHA-256 has 32 bytes")
     }
 }

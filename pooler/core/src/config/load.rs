@@ -24,6 +24,15 @@ pub struct Loaded {
 impl Config {
     /// Reads a TOML or ini file, what it includes, and its `auth_file`, all through `read`.
     pub fn load(path: &str, read: ReadFile<'_>) -> Result<Loaded, ConfigError> {
+        Self::load_from(path, read, true)
+    }
+
+    /// For the simulator, which brings its own users and may run where `auth_file` is not.
+    pub fn load_without_users(path: &str, read: ReadFile<'_>) -> Result<Self, ConfigError> {
+        Ok(Self::load_from(path, read, false)?.config)
+    }
+
+    fn load_from(path: &str, read: ReadFile<'_>, with_users: bool) -> Result<Loaded, ConfigError> {
         if path.contains("://") {
             // A URL may hold a password, so it must not appear as the name of a missing file.
             return Err(Location::file("configuration").error("expected a file; a URL goes after --upstream"));
@@ -51,7 +60,7 @@ impl Config {
                  the limits added up and without so_reuseport",
             ));
         }
-        if !config.auth_file.is_empty() {
+        if with_users && !config.auth_file.is_empty() {
             let bytes =
                 read_file(read, location("auth_file").unwrap_or(&file), "auth_file", &config.auth_file)?;
             config.users = parse_auth_file(&config.auth_file, &bytes)?;

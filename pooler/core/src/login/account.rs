@@ -8,6 +8,7 @@ use subtle::ConstantTimeEq;
 use super::md5;
 use super::scram::{KeySet, Proof, ScramKeys};
 use crate::config::ScramVerifier;
+use crate::mutant::planted;
 
 /// PostgreSQL's defaults, for the verifiers that we derive.
 pub(super) const DEFAULT_ITERATIONS: u32 = 4096;
@@ -92,7 +93,7 @@ impl Account {
             Credential::Md5(secret) => *secret,
             Credential::Stored { .. } => return None,
         };
-        self.admit(md5::response(&secret, &salt).ct_eq(given).into(), None)
+        self.admit(md5::response(&secret, &salt).ct_eq(given).into() || planted!(AcceptAnyPassword), None)
     }
 
     /// On success, also returns server-final-message.

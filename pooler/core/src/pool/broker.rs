@@ -13,6 +13,7 @@ use crate::config::Route;
 use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::login::ScramKeys;
+use crate::mutant::planted;
 use crate::relay::Greeting;
 use crate::time::{Instant, Timers, earliest};
 
@@ -65,6 +66,10 @@ enum Taker {
     Pool(PoolId),
 }
 
+fn name_of(route: &Route) -> (String, String) {
+    (route.database.clone(), if planted!(SharePoolBetweenUsers) { String::new() } else { route.user.clone() })
+}
+
 impl Broker {
     pub(crate) fn new(login_retry: Duration, entropy: Entropy) -> Self {
         Self {
@@ -86,7 +91,7 @@ impl Broker {
         route: Route,
         scram_keys: Option<ScramKeys>,
     ) -> Membership {
-        let name = (route.database.clone(), route.user.clone());
+        let name = name_of(&route);
         let id = self.by_name.get(&name).copied().unwrap_or_else(|| self.create(route));
         self.by_name.insert(name, id);
         let pool = &mut self.pools[id.index()];
@@ -132,7 +137,7 @@ impl Broker {
         }
         self.set_blocked(id, None);
         let mut pool = self.pools.remove(id.index());
-        self.by_name.remove(&(pool.route.database.clone(), pool.route.user.clone()));
+        self.by_name.remove(&name_of(&pool.route));
         self.timers.set(id, &mut pool.armed, None);
         self.budget.close_account(pool.account);
         self.orders.extend(pool.roster.shares.keys().map(|&worker| (worker, id, Order::Forget)));
@@ -296,9 +301,13 @@ impl Broker {
             }
             match need {
                 Need::Nothing => {}
-                Need::NotBefore(time) => wake = Some(time),
+                Need::NotBefore(time) => wake = Some(time).filter(|_| !planted!(NeverRetryConnect)),
                 Need::Server { worker, .. } if self.budget.try_take(&mut pool.account) => {
                     self.open(now, worker, id);
+                    if planted!(GrantPermitTwice) && self.budget.try_take(&mut self.pools[id.index()].account)
+                    {
+                        self.open(now, worker, id);
+                    }
                     continue;
                 }
                 Need::Server { oldest, .. } => blocked_since = Some(oldest),

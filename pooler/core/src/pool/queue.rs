@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Demand, Event, MAX_PARALLEL_CONNECTS, Report};
 use crate::config::{PoolMode, Route};
 use crate::ids::ConnId;
+use crate::mutant::planted;
 use crate::time::{Instant, earliest};
 
 /// How long a worker that has servers tries to serve a waiter by itself.
@@ -161,6 +162,9 @@ impl Queue {
         if self.idle.is_empty() {
             return None;
         }
+        if planted!(ServeNewestFirst) && self.horizon.is_none() {
+            return Some(Step::Serve { client: self.waiters.pop_back()?.client, server: self.take_idle()? });
+        }
         if let Some(waiter) = self.waiters.front().copied().filter(|waiter| self.may_serve(waiter.since)) {
             self.waiters.pop_front();
             return Some(Step::Serve { client: waiter.client, server: self.take_idle()? });
@@ -223,6 +227,9 @@ impl Queue {
     pub(crate) fn deadline(&self, wait_timeout: Option<Duration>) -> Option<Instant> {
         let oldest = self.waiters.front()?.since;
         let is_unreported = self.reported.is_none() && !self.holds_whole_pool();
-        earliest(is_unreported.then(|| oldest + GRACE), wait_timeout.map(|timeout| oldest + timeout))
+        earliest(
+            (is_unreported && !planted!(LoseWakeUp)).then(|| oldest + GRACE),
+            wait_timeout.map(|timeout| oldest + timeout),
+        )
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Demand, MAX_PARALLEL_CONNECTS};
 use crate::ids::{Permit, WorkerId};
+use crate::mutant::planted;
 use crate::time::Instant;
 
 /// How much longer than its own a worker lets another's waiter wait. Below this a move is not worth its cost.
@@ -54,6 +55,7 @@ impl Share {
     fn claim(&self, now: Instant) -> Option<Instant> {
         let demand = self.demand.filter(|demand| demand.count > self.incoming)?;
         match self.incoming_since {
+            None if planted!(IgnoreOtherWorkers) => Some(demand.oldest + MARGIN * 100),
             None => Some(demand.oldest + MARGIN),
             Some(since) => (now - since <= TRANSIT_PATIENCE).then(|| demand.oldest + MARGIN_IN_TRANSIT),
         }

@@ -4,8 +4,11 @@
 
 use std::collections::VecDeque;
 
+use crate::mutant::planted;
 use crate::wire::WireError;
 
+/// Above this a client is not read. One read may add to it.
+const MAX_ENTRIES: usize = 16_384;
 /// Entries that an idle client's ledger keeps room for.
 const RETAINED_ENTRIES: usize = 32;
 
@@ -128,7 +131,6 @@ impl Ledger {
         FollowUp::Fence
     }
 
-    /// A fence that is already on its way cannot be told from the client's own messages any more.
     fn go_blind(&mut self) {
         self.phase = Phase::Blind;
         self.entries.clear();
@@ -152,7 +154,10 @@ impl Ledger {
         match (request, tag) {
             (Query | Execute, b'D' | b'd' | b'c' | b'H') | (Query, b'T' | b'I') => {}
             (Describe, b't') | (FunctionCall, b'V') => {}
-            (Query | Execute, b'G') => self.phase = Phase::CopyIn,
+            (Query | Execute, b'G') => {
+                self.phase = Phase::CopyIn;
+                self.give_up_on_syncs_in_copy();
+            }
             (Query | Execute, b'C') => {
                 if self.phase == Phase::CopyIn {
                     self.finish_copy()?;
@@ -169,12 +174,12 @@ impl Ledger {
                 self.settle_front();
             }
             (_, b'E') => {
-                self.fail(request);
+                self.fail(request)?;
                 return Ok(Fate::Forward);
             }
             _ => return Err(WireError::Unexpected(tag)),
         }
-        Ok(replies)
+        Ok(if planted!(ForwardFenceReplies) { Fate::Forward } else { replies })
     }
 
     #[inline]
@@ -225,13 +230,13 @@ impl Ledger {
         Ok(())
     }
 
-    fn fail(&mut self, failed: Request) {
+    fn fail(&mut self, failed: Request) -> Result<(), WireError> {
         if self.phase == Phase::CopyIn && self.syncs_inside_copy() > 0 {
             return self.doubt(failed);
         }
         self.phase = Phase::Normal;
         if failed.owes_ready() {
-            return;
+            return Ok(());
         }
         // The server drops everything up to Sync, even a simple Query.
         self.batch_open = true;
@@ -242,9 +247,10 @@ impl Ledger {
                 self.phase = Phase::Skipping;
             }
         }
+        Ok(())
     }
 
-    fn doubt(&mut self, failed: Request) {
+    fn doubt(&mut self, failed: Request) -> Result<(), WireError> {
         let syncs = self.syncs_inside_copy();
         let ignorable = |entry: &&Entry| matches!(entry.request, Request::Sync | Request::CopyEnd);
         let end = 1 + self.entries.iter().skip(1).take_while(ignorable).count();
@@ -259,7 +265,21 @@ impl Ledger {
                 self.entries.clear();
                 self.phase = Phase::Doubt(u32::try_from(syncs).unwrap_or(u32::MAX));
             }
+            // The replies to a later fence could not be told from the client's.
+            _ if self.entries.iter().any(|entry| entry.replies == Fate::Drop) => {
+                return Err(WireError::Ambiguous);
+            }
             _ => self.go_blind(),
+        }
+        Ok(())
+    }
+
+    /// Syncs inside a COPY are answered by nothing, so a client that is paused for them would wait for good.
+    #[inline]
+    pub(super) fn give_up_on_syncs_in_copy(&mut self) {
+        if self.is_full() && self.phase == Phase::CopyIn && 1 + self.syncs_inside_copy() == self.entries.len()
+        {
+            self.go_blind();
         }
     }
 
@@ -314,8 +334,8 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
+    pub(super) fn is_full(&self) -> bool {
+        self.entries.len() > MAX_ENTRIES
     }
 
     /// Ends a checkout. Returns whether its server is unfit for anyone else.

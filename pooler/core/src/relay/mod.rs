@@ -19,9 +19,7 @@ pub(crate) use requests::RequestStop;
 pub(crate) use settings::{Greeting, ServerSettings, Settings};
 
 use crate::config::PoolMode;
-
-/// Owed replies above which a client is not read. One read may add to them.
-const MAX_OWED_REPLIES: usize = 16_384;
+use crate::mutant::planted;
 
 /// The longest server message that is collected rather than streamed.
 const MAX_COLLECTED_BYTES: u32 = 1 << 20;
@@ -68,7 +66,8 @@ impl Relay {
         let remains = match self.is_quiet() {
             true => {
                 // A server that still listens would hand this client's notifications to the next listener.
-                let subscribed = self.listening && self.mode != PoolMode::Session;
+                let subscribed =
+                    self.listening && self.mode != PoolMode::Session && !planted!(LeakNotifications);
                 let in_transaction = self.ledger.in_transaction();
                 Remains::Quiet { in_transaction, tainted: self.ledger.finish_checkout() || subscribed }
             }
@@ -93,7 +92,7 @@ impl Relay {
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.ledger.len() > MAX_OWED_REPLIES
+        self.ledger.is_full()
     }
 
     /// An error of our own would not land inside another message.

@@ -3,6 +3,7 @@
 use super::ledger::Fate;
 use super::{MAX_COLLECTED_BYTES, Pipe, Relay, ServerSettings, Sink};
 use crate::config::PoolMode;
+use crate::mutant::planted;
 use crate::wire::{HEADER_BYTES, Header, WireError};
 
 /// Why the relay consumed no more of a server's input.
@@ -29,6 +30,7 @@ impl Relay {
             let fate = match header.tag {
                 b'N' => Fate::Forward,
                 b'A' if self.listening || self.mode == PoolMode::Session => Fate::Forward,
+                b'A' if planted!(LeakNotifications) => Fate::Forward,
                 b'A' => Fate::Drop,
                 b'Z' | b'S' | b'C' => {
                     let length = header.at_most(MAX_COLLECTED_BYTES)?.body_len as usize;
@@ -44,6 +46,9 @@ impl Relay {
             }
             *last_tag = header.tag;
             input = to_client.take(&mut self.replies, header, fate);
+            if is_ready && !self.ledger.in_transaction() && planted!(ReleaseAtFirstReady) {
+                self.ledger = Default::default();
+            }
             if is_ready && self.can_release() {
                 break;
             }

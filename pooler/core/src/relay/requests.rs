@@ -88,6 +88,7 @@ impl Relay {
                 });
             }
         }
+        self.ledger.give_up_on_syncs_in_copy();
         Ok(RequestStop::NeedsInput)
     }
 

@@ -16,6 +16,7 @@ const READ_ONLY: [&[u8]; 5] =
 /// In the order in which they are set: changing the first clears the second.
 const IDENTITY: [&[u8]; 2] = [b"session_authorization", b"role"];
 const APPLICATION_NAME: &[u8] = b"application_name";
+const MAX_NAME_BYTES: usize = 63;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 /// Names and values, sorted by name and packed, so that two sets compare in one `memcmp`.
@@ -25,8 +26,12 @@ pub(crate) struct Settings(Arc<[u8]>);
 impl Settings {
     /// A later pair replaces an earlier one of the same name.
     fn collect<'a>(pairs: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
-        let mut packed = Vec::new();
-        for (name, value) in pairs.into_iter().collect::<BTreeMap<_, _>>() {
+        Self::pack(pairs.into_iter().collect::<BTreeMap<_, _>>())
+    }
+
+    fn pack<'a>(sorted: impl IntoIterator<Item = (&'a [u8], &'a [u8])>) -> Self {
+        let mut packed = Vec::with_capacity(256);
+        for (name, value) in sorted {
             encode::c_string(&mut packed, name);
             encode::c_string(&mut packed, value);
         }
@@ -35,11 +40,7 @@ impl Settings {
 
     pub(crate) fn from_startup(parameters: &[(String, Vec<u8>)], ignored: &[String]) -> Self {
         let kept = parameters.iter().filter(|(name, _)| !ignored.contains(name));
-        let startup = Self::collect(kept.map(|(name, value)| (name.as_bytes(), &value[..])));
-        // PostgreSQL takes any bytes here and keeps only ASCII, while a bound parameter must be valid text.
-        let printable = |byte: &u8| if (b' '..=b'~').contains(byte) { *byte } else { b'?' };
-        let name = startup.get(APPLICATION_NAME).map(|name| name.iter().map(printable).collect::<Vec<_>>());
-        startup.with(APPLICATION_NAME, name.as_deref())
+        Self::collect(kept.map(|(name, value)| (name.as_bytes(), &value[..])))
     }
 
     fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -52,7 +53,9 @@ impl Settings {
     }
 
     fn with(&self, changed: &[u8], value: Option<&[u8]>) -> Self {
-        Self::collect(self.iter().filter(|&(name, _)| name != changed).chain(value.map(|v| (changed, v))))
+        let before = self.iter().take_while(|&(name, _)| name < changed);
+        let after = self.iter().skip_while(|&(name, _)| name <= changed);
+        Self::pack(before.chain(value.map(|value| (changed, value))).chain(after))
     }
 
     /// Whether only a server can say if these are valid, and how it spells them.
@@ -88,15 +91,32 @@ impl Greeting {
     /// The settings of a client that asks for `startup`.
     pub(crate) fn settings_for(&self, startup: &Settings) -> Settings {
         let defaults = ALWAYS_KEPT.into_iter().filter_map(|name| Some((name, self.get(name)?)));
-        Settings::collect(defaults.chain(startup.iter()))
+        let application = startup.get(APPLICATION_NAME).map(|name| self.printable(name));
+        let application = application.as_deref().map(|name| (APPLICATION_NAME, name));
+        Settings::collect(defaults.chain(startup.iter()).chain(application))
+    }
+
+    /// An `application_name` as this server would store it. At startup it takes any bytes, while the bound
+    /// parameter of a replay must be valid text.
+    fn printable(&self, name: &[u8]) -> Vec<u8> {
+        let digits =
+            self.get(b"server_version").unwrap_or_default().iter().take_while(|byte| byte.is_ascii_digit());
+        let major = digits
+            .fold(0u32, |major, digit| major.saturating_mul(10).saturating_add(u32::from(digit - b'0')));
+        let clean = |&byte: &u8| match byte {
+            b' '..=b'~' => vec![byte],
+            _ if major >= 16 => format!("\\x{byte:02x}").into_bytes(),
+            _ => vec![b'?'],
+        };
+        name.iter().take(MAX_NAME_BYTES).flat_map(clean).take(MAX_NAME_BYTES).collect()
     }
 
     /// Each reported parameter, with the value that it has under `settings`.
     fn under<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-        self.0.iter().map(|(name, default)| {
-            let lower = name.to_ascii_lowercase();
-            let own = settings.get(lower.as_bytes()).filter(|_| !READ_ONLY.contains(&lower.as_bytes()));
-            (name.as_str(), own.unwrap_or(default))
+        let own: Vec<_> = settings.iter().filter(|(name, _)| !READ_ONLY.contains(name)).collect();
+        self.0.iter().map(move |(name, default)| {
+            let own = own.iter().find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()));
+            (name.as_str(), own.map_or(&default[..], |&(_, value)| value))
         })
     }
 
@@ -178,14 +198,20 @@ impl ServerSettings {
 
     /// The replay succeeded. Reported settings keep the server's spelling, so that they compare equal later.
     pub(crate) fn replayed(&mut self, wanted: &Settings) {
+        self.in_doubt = false;
+        if self.applied == *wanted {
+            return;
+        }
         let reported = self.applied.iter().filter(|(name, _)| self.is_reported(name));
         self.applied =
             Settings::collect(reported.chain(wanted.iter().filter(|(name, _)| !self.is_reported(name))));
-        self.in_doubt = false;
     }
 
     /// Tells a client that believes in `told` where this server differs.
     pub(crate) fn encode_corrections(&self, told: &Settings, out: &mut Vec<u8>) {
+        if self.applied == *told {
+            return;
+        }
         for (actual, believed) in self.greeting.under(&self.applied).zip(self.greeting.under(told)) {
             if actual != believed {
                 encode::parameter_status(out, actual.0, actual.1);

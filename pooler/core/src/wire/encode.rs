@@ -16,7 +16,7 @@ pub(crate) fn length_prefixed(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)
 
 /// Writes `text` up to its first NUL, so that it can never end the field early and start another.
 pub(crate) fn c_string(out: &mut Vec<u8>, text: &[u8]) {
-    out.extend(text.iter().take_while(|&&byte| byte != 0));
+    out.extend_from_slice(text.split(|&byte| byte == 0).next().unwrap_or_default());
     out.push(0);
 }
 

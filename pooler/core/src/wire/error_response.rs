@@ -30,9 +30,14 @@ impl ErrorResponse {
         Self::from_fields([(b'C', code.as_bytes()), (b'M', message.to_string().as_bytes())])
     }
 
-    /// Reads a server's error. Any field may be missing, and a broken tail is left out.
+    /// Reads a server's error. A broken tail is left out, and a missing code or message is filled in.
     pub(crate) fn parse(body: &[u8]) -> Self {
-        Self::from_fields(fields(body).filter(|(kind, _)| !matches!(kind, b'S' | b'V')))
+        let required =
+            [(b'C', sqlstate::PROTOCOL_VIOLATION), (b'M', "the server sent an error without a message")];
+        let missing =
+            required.into_iter().filter(|&(wanted, _)| fields(body).all(|(kind, _)| kind != wanted));
+        let given = fields(body).filter(|(kind, _)| !matches!(kind, b'S' | b'V'));
+        Self::from_fields(given.chain(missing.map(|(kind, text)| (kind, text.as_bytes()))))
     }
 
     fn from_fields<'a>(fields: impl IntoIterator<Item = (u8, &'a [u8])>) -> Self {

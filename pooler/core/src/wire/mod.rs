@@ -9,6 +9,8 @@ mod reader;
 pub(crate) use error_response::{ErrorResponse, sqlstate};
 pub(crate) use reader::Reader;
 
+use crate::mutant::planted;
+
 /// A tag and a length that counts itself.
 pub(crate) const HEADER_BYTES: usize = 5;
 
@@ -21,6 +23,8 @@ pub(crate) enum WireError {
     Unexpected(u8),
     #[error("invalid message format")]
     Format,
+    #[error("cannot follow the requests that were pipelined behind a failed COPY")]
+    Ambiguous,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +40,7 @@ impl Header {
         let Some(&[tag, a, b, c, d]) = input.first_chunk() else { return Ok(None) };
         match u32::from_be_bytes([a, b, c, d]) {
             length @ 4..=0x7fff_ffff => Ok(Some(Self { tag, body_len: length - 4 })),
+            length if planted!(TrustMessageLength) => Ok(Some(Self { tag, body_len: length - 4 })),
             length => Err(WireError::Length { tag, length }),
         }
     }

@@ -8,6 +8,7 @@ use crate::cancel::CancelKey;
 use crate::ids::ConnId;
 use crate::login::{ClientLogin, ClientOutcome, Identity};
 use crate::mail::ToNode;
+use crate::mutant::planted;
 use crate::pool::Membership;
 use crate::relay::{Greeting, Relay, Settings};
 use crate::time::{Instant, earliest};
@@ -123,7 +124,10 @@ impl Worker {
         let (mode, has_server) = (membership.route.pool_mode, membership.has_server);
         self.enter_pool(membership);
         if !matches!(self.conns.role(id), Some(Role::Admission(_))) {
-            return self.tell_node(ToNode::Leave(key, pool));
+            if !planted!(LeakClientSlot) {
+                self.tell_node(ToNode::Leave(key, pool));
+            }
+            return;
         }
         let Role::Admission(admission) = self.conns.replace_role(id, Role::Requester) else { unreachable!() };
         let Admission { peer, user, ungreeted, has_hung_up, .. } = *admission;

@@ -11,6 +11,7 @@ use crate::ids::{ConnId, Seat};
 use crate::login::encode_cancel_request;
 use crate::mail::{ToNode, ToWorker, WorkerMail};
 use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::time::{Instant, earliest};
 
 /// Cancels that can wait on one server. Any more have nothing to add, and are closed at once.
@@ -52,7 +53,8 @@ impl Worker {
         };
         self.marks.hit(mark);
         tracing::debug!(case = ?mark, "cancel needs no server");
-        if matches!(mark, Mark::CancelWhileQueued | Mark::CancelDuringReplay) {
+        if matches!(mark, Mark::CancelWhileQueued | Mark::CancelDuringReplay) && !planted!(IgnoreQueuedCancel)
+        {
             self.cancel_unsent(now, id);
         }
         self.answer(requester);
@@ -74,6 +76,9 @@ impl Worker {
     }
 
     fn cancel_running(&mut self, now: Instant, server: ConnId, requester: Requester) {
+        if planted!(CloseCancelEarly) {
+            self.answer(requester);
+        }
         let Some(courier) = self.conns.server(server).courier else {
             return self.send_courier(now, server, vec![requester]);
         };
@@ -144,7 +149,10 @@ impl Worker {
             server.is_unfit |= may_yet_land;
             match server.usage {
                 Use::Serving { client: id, .. } => client = Some(id),
-                _ => self.tend(now, server_id),
+                Use::Held => self.tend(now, server_id),
+                _ => {
+                    assert!(planted!(ReleaseDuringCancel), "a server is held while its cancel is on its way")
+                }
             }
         }
         if may_yet_land {

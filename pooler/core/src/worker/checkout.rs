@@ -11,6 +11,7 @@ use crate::config::{PoolMode, Route};
 use crate::ids::{ConnId, PoolId};
 use crate::mail::{Shutdown, ToNode};
 use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::pool::{Event, Membership, Queue, Step};
 use crate::relay::{Greeting, Pipe, Remains, ReplyStop, Settings};
 use crate::time::Instant;
@@ -154,7 +155,7 @@ impl Worker {
         if let Some(ungreeted) = &client.ungreeted {
             client.relay.settings = settings.greeting().settings_for(&ungreeted.startup);
         }
-        if settings.matches(&client.relay.settings) {
+        if settings.matches(&client.relay.settings) || planted!(SkipReplay) {
             return self.begin_serving(now, id, server_id);
         }
         let wanted = client.relay.settings.clone();
@@ -289,8 +290,9 @@ impl Worker {
         match remains {
             Remains::Quiet { in_transaction, tainted } => {
                 let server = self.conns.server(id);
-                server.needs_rollback = in_transaction;
-                server.needs_reset = is_session || self.config.server_reset_query_always;
+                server.needs_rollback = in_transaction && !planted!(SkipRollback);
+                server.needs_reset =
+                    (is_session || self.config.server_reset_query_always) && !planted!(SkipReset);
                 server.is_unfit |= tainted;
                 self.tend(now, id);
             }

@@ -10,6 +10,7 @@ use crate::cancel::CancelKey;
 use crate::ids::{ConnId, PoolId};
 use crate::mail::ToNode;
 use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::relay::{Pipe, Relay, RequestStop};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, WireError, sqlstate};
@@ -172,6 +173,8 @@ impl Worker {
             self.drop_client(now, id, format_args!("client vanished"));
         } else if is_reset {
             client.unheard_bytes.get_or_insert(0);
+            // Its unwritten replies went with the socket.
+            self.unblock(now, id);
         }
     }
 
@@ -245,7 +248,7 @@ impl Worker {
             _ => false,
         };
         let pause = is_full || partner(&conn.role).is_some_and(|partner| self.conns.live(partner).blocked);
-        let conn = self.conns.live(id);
+        let (conn, pause) = (self.conns.live(id), pause && !planted!(NoBackPressure));
         if pause && matches!(conn.role, Role::Client(_)) && conn.armed.is_none() {
             self.timers.set(Timer::Conn(id), &mut conn.armed, Some(now + PROBE_INTERVAL));
         }

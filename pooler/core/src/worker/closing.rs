@@ -8,6 +8,7 @@ use super::server::{Backend, CancelTarget};
 use super::{Output, Role, Worker};
 use crate::ids::{ConnId, Permit, PoolId};
 use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::pool::Event;
 use crate::relay::Stream;
 use crate::time::Instant;
@@ -59,9 +60,17 @@ impl Worker {
                 self.outbox.send(id, encode::terminate);
                 (0, None)
             }
-            Exit::Abandoned { outstanding_batches, replies } => (outstanding_batches, Some(replies)),
+            Exit::Abandoned { outstanding_batches, replies } => {
+                if planted!(SyncAbandonedBatch) {
+                    self.outbox.send(id, encode::sync);
+                }
+                (outstanding_batches, Some(replies))
+            }
             Exit::Confused => (usize::MAX, None),
         };
+        if planted!(FreePermitBeforeEof) {
+            return self.finish_closing(id);
+        }
         self.outbox.push(Output::Finish(id));
         self.cancel_abandoned(now, id);
     }

@@ -97,8 +97,9 @@ impl Worker {
         if self.config.log_connections {
             self.log_server(id, format_args!("server connected"));
         }
-        self.learn_greeting(now, pool, greeting.clone());
-        self.take_in(now, id, Event::Opened(permit, greeting));
+        // The broker hears first, or it would open a server for a login that follows right behind the greeting.
+        self.take_in(now, id, Event::Opened(permit, greeting.clone()));
+        self.learn_greeting(now, pool, greeting);
     }
 
     pub(super) fn fail_to_reach(&mut self, now: Instant, id: ConnId, error: &ConnectError) {

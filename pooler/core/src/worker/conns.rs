@@ -12,6 +12,7 @@ use super::closing::Closing;
 use super::connecting::Connecting;
 use super::server::Server;
 use crate::ids::ConnId;
+use crate::mutant::planted;
 use crate::time::Instant;
 
 /// Where a client connected from.
@@ -42,6 +43,7 @@ pub(super) struct Conn {
 }
 
 /// Only `Client` is stored inline: it is the one that there are very many of.
+#[expect(clippy::large_enum_variant)]
 pub(super) enum Role {
     Login(Box<Login>),
     /// Authenticated, and waiting for the node's answer.
@@ -112,7 +114,9 @@ impl Conns {
     /// `None` if the connection is gone, even if its slot is in use again.
     #[inline]
     pub(super) fn get(&mut self, id: ConnId) -> Option<&mut Conn> {
-        self.slab.get_mut(id.index()).filter(|conn| conn.generation == id.generation)
+        self.slab
+            .get_mut(id.index())
+            .filter(|conn| conn.generation == id.generation || planted!(IgnoreGeneration))
     }
 
     #[inline]

@@ -138,11 +138,16 @@ impl Worker {
 
     /// Everything that was left unwritten has now been written, or dropped because the socket failed.
     pub fn handle_unblocked(&mut self, now: Instant, id: ConnId) {
-        let Some(conn) = self.conns.get(id) else { return };
-        conn.blocked = false;
+        if self.conns.get(id).is_some() {
+            self.unblock(now, id);
+            self.run(now);
+        }
+    }
+
+    fn unblock(&mut self, now: Instant, id: ConnId) {
+        self.conns.live(id).blocked = false;
         self.to_reread.push_back(id);
         self.update_flow_around(now, id);
-        self.run(now);
     }
 
     /// `address` is the one that answered, with no name left to resolve. Cancels will go there.

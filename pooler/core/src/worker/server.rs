@@ -10,6 +10,7 @@ use crate::config::Address;
 use crate::ids::{ConnId, Permit, PoolId};
 use crate::mail::{MovingServer, ToNode};
 use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::pool::Event;
 use crate::relay::{Errand, ServerSettings, Settings};
 use crate::time::Instant;
@@ -122,6 +123,9 @@ impl Worker {
         } else if server.backend.expires <= now {
             self.marks.hit(Mark::ServerExpired);
             self.retire(now, id, &"server_lifetime", Exit::Quiet);
+        } else if server.courier.is_some() && planted!(ReleaseDuringCancel) {
+            server.courier = None;
+            self.tend(now, id);
         } else if server.courier.is_some() {
             self.marks.hit(Mark::ServerHeldForCancel);
             if pool_in(&mut self.pools, server.backend.pool).queue.is_wanted_elsewhere() {

@@ -1,0 +1,90 @@
+//! Real bugs that the simulator must be able to find. Without the `mutants` feature, `planted!` is `false` and
+//! nothing else of this exists.
+
+#[cfg(all(feature = "mutants", not(debug_assertions)))]
+compile_error!("release builds must not contain the switch that plants bugs");
+
+#[cfg(not(feature = "mutants"))]
+macro_rules! planted {
+    ($name:ident) => {
+        false
+    };
+}
+
+#[cfg(feature = "mutants")]
+macro_rules! planted {
+    ($name:ident) => {
+        $crate::mutant::Mutant::$name.is_planted()
+    };
+}
+
+pub(crate) use planted;
+#[cfg(feature = "mutants")]
+pub use switch::Mutant;
+
+#[cfg(feature = "mutants")]
+mod switch {
+    use std::cell::Cell;
+
+    macro_rules! mutants {
+        ($($name:ident breaks $promise:literal,)*) => {
+            #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+            pub enum Mutant {
+                $($name,)*
+            }
+
+            impl Mutant {
+                pub const ALL: &[Mutant] = &[$(Mutant::$name,)*];
+
+                /// The promise whose checker must catch it.
+                pub fn promise(self) -> u8 {
+                    match self {
+                        $(Mutant::$name => $promise,)*
+                    }
+                }
+            }
+        };
+    }
+
+    mutants! {
+        ReleaseDuringCancel breaks 1,
+        IgnoreCancelSecret breaks 1,
+        CloseCancelEarly breaks 1,
+        IgnoreQueuedCancel breaks 1,
+        FreePermitBeforeEof breaks 2,
+        GrantPermitTwice breaks 2,
+        AdmitOneTooMany breaks 2,
+        LeakClientSlot breaks 2,
+        LoseWakeUp breaks 3,
+        ServeNewestFirst breaks 3,
+        IgnoreOtherWorkers breaks 3,
+        NeverRetryConnect breaks 3,
+        ReleaseAtFirstReady breaks 4,
+        SyncAbandonedBatch breaks 4,
+        ForwardFenceReplies breaks 4,
+        SkipReset breaks 5,
+        SkipReplay breaks 5,
+        SkipRollback breaks 5,
+        LeakNotifications breaks 5,
+        SharePoolBetweenUsers breaks 6,
+        AcceptAnyPassword breaks 6,
+        IgnoreGeneration breaks 7,
+        NoBackPressure breaks 7,
+        TrustMessageLength breaks 7,
+    }
+
+    thread_local! {
+        static PLANTED: Cell<Option<Mutant>> = const { Cell::new(None) };
+    }
+
+    impl Mutant {
+        /// In this thread, and in place of the last one.
+        pub fn plant(self) {
+            PLANTED.set(Some(self));
+        }
+
+        pub(crate) fn is_planted(self) -> bool {
+            PLANTED.get() == Some(self)
+        }
+    }
+}

@@ -1,0 +1,393 @@
+//! The least that the cores need around them: it carries out their outputs on simulated wires.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use pgshoal_core::config::{Address, Config};
+use pgshoal_core::{ConnId, ConnectError, Instant, MovingServer, Node, NodeMail, Output, Worker, WorkerMail};
+
+use crate::network::{Backlog, Network, Read, Side, WireId};
+use crate::pooler::{Census, Drift, Weather, peer_of, start_node};
+use crate::rng::Rng;
+
+/// A sender and a recipient, where `None` is the node. Mail on one route stays in order.
+pub(crate) type Route = (Option<u16>, Option<u16>);
+
+enum Letter {
+    ToNode(NodeMail),
+    ToWorker(WorkerMail),
+    Server(MovingServer, Option<(WireId, Socket)>),
+}
+
+#[derive(Default)]
+struct Socket {
+    /// While it is connecting.
+    dialled: Option<Address>,
+    backlog: Backlog,
+    is_paused: bool,
+    reads_to_the_end: bool,
+    has_seen_eof: bool,
+    is_finishing: bool,
+    has_failed: bool,
+}
+
+struct Thread {
+    core: Worker,
+    /// By the index of the connection.
+    wires: Vec<Option<(ConnId, WireId)>>,
+    ready: VecDeque<WireId>,
+    /// The core's next deadline, and that in the world's time.
+    deadline: Option<(Instant, Duration)>,
+}
+
+enum Owner {
+    Nobody,
+    Worker(u16, ConnId, Socket),
+    /// It is moving between workers, or closed.
+    Away,
+}
+
+pub(crate) struct Shell {
+    node: Node,
+    threads: Vec<Thread>,
+    /// By wire.
+    owners: Vec<Owner>,
+    mail: BTreeMap<Route, VecDeque<(Duration, Letter)>>,
+    /// Leaves the mail to `deliver_letter`.
+    pub(crate) holds_mail: bool,
+    mail_delay: std::ops::Range<Duration>,
+    drift: Drift,
+    rng: Rng,
+    now: Duration,
+    clock: Instant,
+    buffer: Box<[u8]>,
+    /// The most that was buffered for one connection since this was last cleared.
+    pub(crate) largest_buffer: usize,
+}
+
+impl Shell {
+    pub(crate) fn new(config: &Config, workers: u16, drift: Drift, mut rng: Rng) -> Self {
+        let (node, cores) = start_node(config, workers, &mut rng);
+        let thread = |core| Thread { core, wires: Vec::new(), ready: VecDeque::new(), deadline: None };
+        Self {
+            node,
+            threads: cores.into_iter().map(thread).collect(),
+            owners: Vec::new(),
+            mail: BTreeMap::new(),
+            holds_mail: false,
+            mail_delay: Default::default(),
+            drift,
+            rng,
+            now: Duration::ZERO,
+            clock: drift.node_time(Duration::ZERO),
+            buffer: vec![0; 16 * 1024].into(),
+            largest_buffer: 0,
+        }
+    }
+
+    pub(crate) fn step(&mut self, net: &mut Network, now: Duration, weather: &mut Weather) {
+        (self.now, self.mail_delay) = (now, weather.mail_delay.clone());
+        let clock = self.drift.node_time(now);
+        self.clock = clock;
+        if let Some(mode) = weather.signal.take() {
+            self.node.shut_down(mode);
+            self.post_from_node();
+        }
+        if self.node.next_deadline().is_some_and(|deadline| deadline <= clock) {
+            self.node.handle_timeout(clock);
+            self.post_from_node();
+        }
+        while let Some(route) = self.due_route(weather) {
+            self.deliver_letter(net, route);
+        }
+        while let Some(wire) = net.poll_woken(Side::Pooler) {
+            let worker = match self.owner(wire) {
+                Owner::Worker(worker, ..) => Some(*worker),
+                Owner::Nobody => net.worker(wire),
+                Owner::Away => None,
+            };
+            worker.into_iter().for_each(|worker| self.threads[usize::from(worker)].ready.push_back(wire));
+        }
+        for worker in (0..self.threads.len()).filter(|&worker| weather.stalled_until[worker] <= now) {
+            while let Some(wire) = self.threads[worker].ready.pop_front() {
+                self.serve(net, worker as u16, wire);
+            }
+            if self.threads[worker].deadline.is_some_and(|(deadline, _)| deadline <= clock) {
+                self.act(net, worker as u16, |core| core.handle_timeout(clock));
+            }
+        }
+    }
+
+    pub(crate) fn next_deadline(&self, weather: &Weather) -> Option<Duration> {
+        let mut next =
+            self.node.next_deadline().map_or(Duration::MAX, |deadline| self.drift.world_time(deadline));
+        for (thread, &stalled_until) in self.threads.iter().zip(&weather.stalled_until) {
+            let timer = thread.deadline.map_or(Duration::MAX, |(_, time)| time);
+            next = next.min(if thread.ready.is_empty() { timer } else { self.now }.max(stalled_until));
+        }
+        if !self.mail.is_empty() {
+            next = self.mail_times(weather).fold(next, |next, (time, _)| next.min(time));
+        }
+        weather.signal.map(|_| self.now).or((next < Duration::MAX).then_some(next))
+    }
+
+    fn mail_times(&self, weather: &Weather) -> impl Iterator<Item = (Duration, Route)> {
+        self.mail.iter().filter(|_| !self.holds_mail).map(|(&route, letters)| {
+            let stalled_until = route.1.map_or(Duration::ZERO, |to| weather.stalled_until[usize::from(to)]);
+            (letters[0].0.max(stalled_until), route)
+        })
+    }
+
+    fn due_route(&self, weather: &Weather) -> Option<Route> {
+        if self.mail.is_empty() {
+            return None;
+        }
+        self.mail_times(weather).min().filter(|(time, _)| *time <= self.now).map(|(_, route)| route)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn routes_with_mail(&self) -> impl Iterator<Item = Route> + '_ {
+        self.mail.keys().copied()
+    }
+
+    pub(crate) fn deliver_letter(&mut self, net: &mut Network, route: Route) {
+        let letters = self.mail.get_mut(&route).expect("there is mail on the route");
+        let (_, letter) = letters.pop_front().expect("an empty route is removed");
+        if letters.is_empty() {
+            self.mail.remove(&route);
+        }
+        let clock = self.clock;
+        match (letter, route.1) {
+            (Letter::ToNode(mail), _) => {
+                self.node.handle_mail(clock, mail);
+                self.post_from_node();
+            }
+            (Letter::ToWorker(mail), Some(to)) => self.act(net, to, |core| core.handle_mail(clock, mail)),
+            (Letter::Server(server, socket), Some(to)) => {
+                let id = self.threads[usize::from(to)].core.handle_arrival(clock, server);
+                match socket {
+                    Some((wire, socket)) => self.attach(net, to, id, wire, socket),
+                    None => {
+                        self.carry_out(net, to);
+                        self.act(net, to, |core| core.handle_reset(clock, id));
+                    }
+                }
+            }
+            (_, None) => unreachable!("only the node's mail goes to the node"),
+        }
+    }
+
+    fn post(&mut self, route: Route, letter: Letter) {
+        let time = self.now + self.rng.duration(&self.mail_delay);
+        self.mail.entry(route).or_default().push_back((time, letter));
+    }
+
+    fn post_from_node(&mut self) {
+        while let Some((to, mail)) = self.node.poll_mail() {
+            self.post((None, Some(to.0)), Letter::ToWorker(mail));
+        }
+    }
+
+    fn owner(&mut self, wire: WireId) -> &mut Owner {
+        if self.owners.len() <= wire.0 as usize {
+            self.owners.resize_with(wire.0 as usize + 1, || Owner::Nobody);
+        }
+        &mut self.owners[wire.0 as usize]
+    }
+
+    fn register(&mut self, worker: u16, id: ConnId, wire: WireId, socket: Socket) {
+        let wires = &mut self.threads[usize::from(worker)].wires;
+        wires.resize(wires.len().max(id.index() + 1), None);
+        assert!(wires[id.index()].replace((id, wire)).is_none(), "a connection's slot was reused while open");
+        *self.owner(wire) = Owner::Worker(worker, id, socket);
+    }
+
+    fn attach(&mut self, net: &mut Network, worker: u16, id: ConnId, wire: WireId, socket: Socket) {
+        self.register(worker, id, wire, socket);
+        net.wake(wire, Side::Pooler);
+        self.carry_out(net, worker);
+    }
+
+    fn detach(&mut self, worker: u16, id: ConnId) -> Option<(WireId, Socket)> {
+        let slot = self.threads[usize::from(worker)].wires.get_mut(id.index())?;
+        let (_, wire) = slot.take_if(|(tenant, _)| *tenant == id)?;
+        let Owner::Worker(_, _, socket) = std::mem::replace(self.owner(wire), Owner::Away) else {
+            unreachable!()
+        };
+        Some((wire, socket))
+    }
+
+    fn act(&mut self, net: &mut Network, worker: u16, handle: impl FnOnce(&mut Worker)) {
+        handle(&mut self.threads[usize::from(worker)].core);
+        self.carry_out(net, worker);
+    }
+
+    fn serve(&mut self, net: &mut Network, worker: u16, wire: WireId) {
+        let (now, clock) = (self.now, self.clock);
+        let core = &mut self.threads[usize::from(worker)].core;
+        let (id, socket) = match &mut self.owners[wire.0 as usize] {
+            Owner::Worker(owner, id, socket) if *owner == worker => (*id, socket),
+            Owner::Nobody if core.is_accepting() => {
+                let id = core.handle_accept(clock, peer_of(wire));
+                return self.attach(net, worker, id, wire, Socket::default());
+            }
+            Owner::Nobody => return net.abort(now, wire, Side::Pooler),
+            _ => return,
+        };
+        if socket.dialled.is_some() {
+            if let Some(address) = socket.dialled.take_if(|_| net.is_established(wire, Side::Pooler)) {
+                core.handle_connected(clock, id, address);
+            } else if net.is_reset(wire, Side::Pooler) {
+                core.handle_connect_failed(
+                    clock,
+                    id,
+                    ConnectError { reason: "refused".into(), is_local: false },
+                );
+            } else {
+                return;
+            }
+        } else if !socket.is_paused
+            && !socket.has_seen_eof
+            && net.is_reset(wire, Side::Pooler)
+            && self.rng.chance(0.5)
+        {
+            // A reset may show on a read before it shows on a write.
+        } else if !socket.backlog.is_empty() {
+            socket.has_failed |= !socket.backlog.flush(net, now, (wire, Side::Pooler));
+            if socket.backlog.is_empty() {
+                if socket.is_finishing {
+                    net.shut_down(now, wire, Side::Pooler);
+                }
+                core.handle_unblocked(clock, id);
+            }
+        }
+        self.carry_out(net, worker);
+        while self.read(net, worker, wire) {
+            self.carry_out(net, worker);
+        }
+    }
+
+    /// Returns whether the core was told anything.
+    fn read(&mut self, net: &mut Network, worker: u16, wire: WireId) -> bool {
+        let (now, clock) = (self.now, self.clock);
+        let Owner::Worker(_, id, socket) = &mut self.owners[wire.0 as usize] else { return false };
+        let (id, core) = (*id, &mut self.threads[usize::from(worker)].core);
+        if !socket.has_failed && (socket.has_seen_eof || (socket.is_paused && !socket.reads_to_the_end)) {
+            return false;
+        }
+        match net.read(wire, Side::Pooler, &mut self.buffer) {
+            Read::Empty => return false,
+            Read::Bytes(length) => {
+                core.handle_bytes(clock, id, &self.buffer[..length]);
+                self.largest_buffer = self.largest_buffer.max(core.held_bytes(id));
+            }
+            Read::Eof if !socket.has_failed => {
+                socket.has_seen_eof = true;
+                core.handle_eof(clock, id);
+            }
+            Read::Eof | Read::Reset => {
+                core.handle_reset(clock, id);
+                self.detach(worker, id);
+                net.close(now, wire, Side::Pooler);
+            }
+        }
+        true
+    }
+
+    fn carry_out(&mut self, net: &mut Network, worker: u16) {
+        let (now, clock) = (self.now, self.clock);
+        loop {
+            let thread = &mut self.threads[usize::from(worker)];
+            let Some(output) = thread.core.poll_output() else {
+                let deadline = thread.core.next_deadline();
+                if deadline != thread.deadline.map(|(deadline, _)| deadline) {
+                    thread.deadline = deadline.map(|deadline| (deadline, self.drift.world_time(deadline)));
+                }
+                return;
+            };
+            let target = match &output {
+                Output::Send(id, _) | Output::Forward(id, _) => Some(*id),
+                Output::Pause(id) | Output::Resume(id) | Output::Probe(id) | Output::Finish(id) => Some(*id),
+                _ => None,
+            };
+            let open = target
+                .and_then(|id| thread.wires.get(id.index()).copied()?.filter(|(tenant, _)| *tenant == id));
+            let socket = open.and_then(|(_, wire)| match &mut self.owners[wire.0 as usize] {
+                Owner::Worker(_, _, socket) => Some((wire, socket)),
+                _ => None,
+            });
+            match (output, socket) {
+                (Output::Send(id, bytes), Some((wire, socket))) => {
+                    let unwritten = socket.write(net, now, wire, bytes);
+                    self.wrote(worker, id, unwritten, clock);
+                }
+                (Output::Forward(id, range), Some((wire, socket))) => {
+                    let unwritten = socket.write(net, now, wire, &self.buffer[range]);
+                    self.wrote(worker, id, unwritten, clock);
+                }
+                (output, Some((wire, socket))) => socket.control(net, now, wire, &output),
+                (Output::Connect(id, address), _) => {
+                    let socket = Socket { dialled: Some(address), ..Socket::default() };
+                    self.register(worker, id, net.dial_server(now), socket);
+                }
+                (Output::Close(id), _) => {
+                    self.detach(worker, id)
+                        .into_iter()
+                        .for_each(|(wire, _)| net.close(now, wire, Side::Pooler));
+                }
+                (Output::Reset(id), _) => {
+                    self.detach(worker, id)
+                        .into_iter()
+                        .for_each(|(wire, _)| net.abort(now, wire, Side::Pooler));
+                }
+                (Output::ToNode(mail), _) => self.post((Some(worker), None), Letter::ToNode(mail)),
+                (Output::ToWorker(to, mail), _) => {
+                    self.post((Some(worker), Some(to.0)), Letter::ToWorker(mail))
+                }
+                (Output::Move(id, to, server), _) => {
+                    let socket = self.detach(worker, id);
+                    self.post((Some(worker), Some(to.0)), Letter::Server(server, socket));
+                }
+                (_, None) => {}
+            }
+        }
+    }
+
+    fn wrote(&mut self, worker: u16, id: ConnId, unwritten: usize, clock: Instant) {
+        if unwritten > 0 {
+            self.largest_buffer = self.largest_buffer.max(unwritten);
+            self.threads[usize::from(worker)].core.handle_blocked(clock, id);
+        }
+    }
+
+    pub(crate) fn census(&self) -> Census {
+        let workers = self.threads.iter().map(|thread| Census::of_worker(&thread.core));
+        workers.fold(Census::of_node(&self.node), |census, worker| census.with_worker(&worker))
+    }
+}
+
+impl Socket {
+    /// Returns how much is unwritten now.
+    fn write(&mut self, net: &mut Network, now: Duration, wire: WireId, bytes: &[u8]) -> usize {
+        if !self.is_finishing && !self.backlog.write(net, now, (wire, Side::Pooler), bytes) {
+            self.has_failed = true;
+            net.wake(wire, Side::Pooler);
+        }
+        self.backlog.len()
+    }
+
+    fn control(&mut self, net: &mut Network, now: Duration, wire: WireId, output: &Output<'_>) {
+        match output {
+            Output::Pause(_) => return self.is_paused = true,
+            Output::Resume(_) => self.is_paused = false,
+            Output::Probe(_) => self.reads_to_the_end |= net.has_hung_up(wire, Side::Pooler),
+            _ => {
+                self.is_finishing = true;
+                if self.backlog.is_empty() {
+                    net.shut_down(now, wire, Side::Pooler);
+                }
+            }
+        }
+        net.wake(wire, Side::Pooler);
+    }
+}

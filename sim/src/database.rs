@@ -1,0 +1,143 @@
+//! The model PostgreSQL, attached to the far side of the pooler's server wires.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::network::{Backlog, Network, Read, Side, WireId};
+use crate::postgres::{Event, Options, Output, Postgres, SessionId};
+
+const READY_AND_IDLE: &[u8] = b"Z\0\0\0\x05I";
+
+/// What an observer at the database sees.
+pub(crate) enum Sight {
+    Model(Event),
+    Input(SessionId),
+    /// The backend has said that it is idle.
+    Idle(SessionId),
+}
+
+pub(crate) struct Database {
+    pub(crate) model: Postgres,
+    links: BTreeMap<WireId, Link>,
+    /// By session, counted from 1.
+    wires: Vec<WireId>,
+    pub(crate) sights: Vec<Sight>,
+    buffer: Box<[u8]>,
+}
+
+struct Link {
+    session: SessionId,
+    backlog: Backlog,
+    is_ending: bool,
+    has_seen_eof: bool,
+    has_seen_reset: bool,
+}
+
+impl Database {
+    pub(crate) fn new(options: Options) -> Self {
+        let (links, wires, sights) = Default::default();
+        Self { model: Postgres::new(options), links, wires, sights, buffer: vec![0; 8192].into() }
+    }
+
+    pub(crate) fn wire(&self, session: SessionId) -> WireId {
+        self.wires[session.0 as usize - 1]
+    }
+
+    pub(crate) fn open_connections(&self) -> usize {
+        self.links.len()
+    }
+
+    pub(crate) fn serve(&mut self, net: &mut Network, now: Duration, wire: WireId) {
+        if net.is_closed(wire, Side::Far) {
+            return;
+        }
+        if !net.is_established(wire, Side::Far) {
+            return net.close(now, wire, Side::Far);
+        }
+        let link = self.links.entry(wire).or_insert_with(|| {
+            self.wires.push(wire);
+            let (session, backlog) = (self.model.accept(now), Backlog::default());
+            Link { session, backlog, is_ending: false, has_seen_eof: false, has_seen_reset: false }
+        });
+        let (session, was_blocked) = (link.session, !link.backlog.is_empty());
+        link.backlog.flush(net, now, (wire, Side::Far));
+        if link.is_ending {
+            return self.close_if_flushed(net, now, wire);
+        }
+        let is_reset = net.is_reset(wire, Side::Far);
+        if was_blocked && link.backlog.is_empty() && !is_reset {
+            self.model.set_writable(now, session, true);
+            self.drain(net, now);
+        }
+        while let Some(link) = self.links.get_mut(&wire).filter(|_| self.model.wants_input(session)) {
+            match net.read(wire, Side::Far, &mut self.buffer) {
+                Read::Bytes(length) => {
+                    self.sights.push(Sight::Input(session));
+                    self.model.handle_bytes(now, session, &self.buffer[..length]);
+                }
+                Read::Eof if !std::mem::replace(&mut link.has_seen_eof, true) => {
+                    self.model.handle_eof(now, session)
+                }
+                _ => break,
+            }
+            self.drain(net, now);
+        }
+        if is_reset
+            && self
+                .links
+                .get_mut(&wire)
+                .is_some_and(|link| !std::mem::replace(&mut link.has_seen_reset, true))
+        {
+            self.model.handle_reset(now, session);
+            self.drain(net, now);
+        }
+    }
+
+    pub(crate) fn handle_timeout(&mut self, net: &mut Network, now: Duration) {
+        if self.model.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.model.handle_timeout(now);
+            self.drain(net, now);
+        }
+    }
+
+    /// Every backend dies. The pooler's wires break at once or, if the machine lost power, at `noticed_at`.
+    pub(crate) fn crash(&mut self, net: &mut Network, now: Duration, noticed_at: Duration) {
+        self.model.crash(now);
+        for wire in std::mem::take(&mut self.links).into_keys() {
+            net.cut(now, wire, noticed_at);
+            net.close(now, wire, Side::Far);
+        }
+        self.drain(net, now);
+    }
+
+    pub(crate) fn drain(&mut self, net: &mut Network, now: Duration) {
+        while let Some(output) = self.model.poll_output() {
+            let (Output::Send(session, _) | Output::Close(session)) = output;
+            let wire = self.wire(session);
+            let Some(link) = self.links.get_mut(&wire) else { continue };
+            match output {
+                Output::Send(_, bytes) => {
+                    link.backlog.write(net, now, (wire, Side::Far), &bytes);
+                    if !link.backlog.is_empty() {
+                        self.model.set_writable(now, session, false);
+                    }
+                    if bytes.ends_with(READY_AND_IDLE) {
+                        self.sights.push(Sight::Idle(session));
+                    }
+                }
+                Output::Close(_) => {
+                    link.is_ending = true;
+                    self.close_if_flushed(net, now, wire);
+                }
+            }
+        }
+        self.sights.extend(std::iter::from_fn(|| self.model.poll_event()).map(Sight::Model));
+    }
+
+    fn close_if_flushed(&mut self, net: &mut Network, now: Duration, wire: WireId) {
+        if self.links[&wire].backlog.is_empty() {
+            self.links.remove(&wire);
+            net.close(now, wire, Side::Far);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What both tiers have in common: how the world disturbs the pooler, and what it may ask about it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use pgshoal_core::config::Config;
+use pgshoal_core::{Instant, Marks, Node, Peer, Shutdown, Worker};
+
+use crate::network::WireId;
+use crate::rng::Rng;
+
+/// The faults inside the pooler's process.
+#[derive(Debug)]
+pub(crate) struct Weather {
+    /// By worker.
+    pub(crate) stalled_until: Vec<Duration>,
+    pub(crate) mail_delay: Range<Duration>,
+    /// A signal that has not been delivered yet.
+    pub(crate) signal: Option<Shutdown>,
+}
+
+impl Weather {
+    pub(crate) fn calm(workers: u16) -> Self {
+        Self {
+            stalled_until: vec![Duration::ZERO; workers.into()],
+            mail_delay: Range::default(),
+            signal: None,
+        }
+    }
+}
+
+/// The node's clock, which runs at this many thousandths of the world's speed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Drift(pub(crate) u32);
+
+impl Drift {
+    pub(crate) const NONE: Self = Self(1000);
+
+    pub(crate) fn node_time(self, world: Duration) -> Instant {
+        Instant::after_origin(Duration::from_nanos(world.as_nanos() as u64 * u64::from(self.0) / 1000))
+    }
+
+    /// The first world time at which the node's clock has reached `node`.
+    pub(crate) fn world_time(self, node: Instant) -> Duration {
+        Duration::from_nanos(
+            (node.since_origin().as_nanos() as u64).saturating_mul(1000).div_ceil(self.0.into()),
+        )
+    }
+}
+
+/// What the pooler holds. Only the check for leaks looks at this.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Census {
+    pub(crate) clients: usize,
+    pub(crate) permits: usize,
+    pub(crate) connections: usize,
+    pub(crate) is_empty: bool,
+    pub(crate) is_finished: bool,
+    pub(crate) marks: Marks,
+}
+
+impl Census {
+    pub(crate) fn of_node(node: &Node) -> Self {
+        let (clients, permits, is_empty) = (node.clients(), node.permits(), node.is_empty());
+        Self { clients, permits, connections: 0, is_empty, is_finished: true, marks: node.marks().clone() }
+    }
+
+    pub(crate) fn of_worker(worker: &Worker) -> Self {
+        let (connections, is_finished) = (worker.connections(), worker.is_finished());
+        Self { connections, is_finished, marks: worker.marks().clone(), ..Self::default() }
+    }
+
+    pub(crate) fn with_worker(mut self, worker: &Self) -> Self {
+        self.connections += worker.connections;
+        self.is_finished &= worker.is_finished;
+        self.marks.add(&worker.marks);
+        self
+    }
+}
+
+pub(crate) fn start_node(config: &Config, workers: u16, rng: &mut Rng) -> (Node, Vec<Worker>) {
+    Node::new(config.clone(), workers, std::array::from_fn(|_| rng.u64() as u8))
+}
+
+pub(crate) fn peer_of(wire: WireId) -> Peer {
+    Peer::Tcp(([127, 0, 0, 1], wire.0 as u16).into())
+}

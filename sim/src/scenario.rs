@@ -1,0 +1,295 @@
+//! What a seed means: a configuration, a cast of clients, and a list of faults.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::time::Duration;
+
+use pgshoal_core::Shutdown;
+use pgshoal_core::config::{AuthType, Config, Secret};
+
+use crate::network::Conditions;
+use crate::pooler::Drift;
+use crate::postgres::{Auth, Options, User};
+use crate::rng::Rng;
+
+pub(crate) const DEFAULT_DURATION: Duration = Duration::from_millis(300);
+
+/// Of a user's own configuration, only this many databases and users get traffic.
+const MAX_NAMES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Tier {
+    /// The cores on an event queue
+    Cores,
+    /// The shell and the cores under turmoil
+    Turmoil,
+}
+
+impl Tier {
+    pub(crate) fn name(self) -> &'static str {
+        if self == Self::Cores { "cores" } else { "turmoil" }
+    }
+}
+
+/// How rough a run is. The calmer, the more the checkers can demand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Climate {
+    /// No faults, and clients that send one whole request at a time: waits can be judged.
+    Orderly,
+    /// No faults, and clients that do anything: every disconnection must have a cause.
+    Unruly,
+    Faulty,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) tier: Tier,
+    /// How long clients start new work and faults happen.
+    pub(crate) duration: Duration,
+    /// The pool settings to use in place of generated ones.
+    pub(crate) config: Option<Config>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Scenario {
+    pub(crate) seed: u64,
+    pub(crate) tier: Tier,
+    pub(crate) duration: Duration,
+    pub(crate) climate: Climate,
+    pub(crate) config: Config,
+    /// The text that `config` was read from, unless it is a user's own.
+    pub(crate) ini: Option<String>,
+    pub(crate) databases: Vec<String>,
+    pub(crate) users: Vec<String>,
+    pub(crate) workers: u16,
+    pub(crate) drift: Drift,
+    pub(crate) network: Conditions,
+    pub(crate) postgres: Options,
+    /// The seeds of the applications, each of which makes one connection after another.
+    pub(crate) applications: Vec<u64>,
+    /// The mean pause between an application's transactions.
+    pub(crate) think_time: Duration,
+    pub(crate) faults: Vec<Fault>,
+    /// Ends the run by a signal under load, in place of letting it calm down first.
+    pub(crate) signal: Option<Shutdown>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub(crate) at: Duration,
+    pub(crate) lasts: Duration,
+    pub(crate) kind: FaultKind,
+    /// Picks its victims.
+    pub(crate) seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    Delay,
+    Partition,
+    Reset,
+    HalfOpen,
+    Restart,
+    PowerLoss,
+    TerminateBackend,
+    RefusedConnects,
+    SlowConnects,
+    StalledWorker,
+    DelayedMail,
+}
+
+const FAULT_KINDS: [FaultKind; 11] = {
+    use FaultKind::*;
+    [
+        Delay,
+        Partition,
+        Reset,
+        HalfOpen,
+        Restart,
+        PowerLoss,
+        TerminateBackend,
+        RefusedConnects,
+        SlowConnects,
+        StalledWorker,
+        DelayedMail,
+    ]
+};
+
+pub(crate) fn micros(range: Range<u64>) -> Range<Duration> {
+    Duration::from_micros(range.start)..Duration::from_micros(range.end)
+}
+
+pub(crate) fn password_of(user: &str) -> String {
+    format!("{user}-secret")
+}
+
+impl Scenario {
+    pub(crate) fn generate(seed: u64, settings: &Settings) -> Self {
+        let rng = &mut Rng::new(seed).fork();
+        let climate = match rng.below(100) {
+            0..14 => Climate::Orderly,
+            14..28 => Climate::Unruly,
+            _ => Climate::Faulty,
+        };
+        let applications: Vec<_> = (0..rng.range(3..11)).map(|_| rng.u64()).collect();
+        let ini = settings.config.is_none().then(|| generate_ini(rng, climate, applications.len()));
+        let mut config = match &ini {
+            Some(ini) => load_ini(ini),
+            None => settings.config.clone().expect("there is no ini because there is a configuration"),
+        };
+        let (databases, users, logins) = cast(&mut config, rng);
+        let is_faulty = climate == Climate::Faulty;
+        Self {
+            seed,
+            tier: settings.tier,
+            duration: settings.duration,
+            climate,
+            workers: if config.workers > 0 {
+                config.workers
+            } else {
+                *rng.pick(&[1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 4, 6])
+            },
+            drift: if is_faulty && rng.chance(0.3) {
+                Drift(rng.range(900..1100) as u32)
+            } else {
+                Drift::NONE
+            },
+            network: generate_network(rng, climate),
+            postgres: generate_postgres(rng, climate, &databases, logins),
+            think_time: Duration::from_micros(*rng.pick(&[600, 1000, 2000]) * applications.len() as u64),
+            faults: if is_faulty { generate_faults(rng, settings.duration) } else { Vec::new() },
+            signal: rng
+                .chance(0.08)
+                .then(|| *rng.pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers])),
+            applications,
+            databases,
+            users,
+            config,
+            ini,
+        }
+    }
+
+    pub(crate) fn pooler_rng(&self) -> Rng {
+        Rng::new(!self.seed)
+    }
+
+    /// What the wires and the database may add to a wait, as seen from outside an orderly run.
+    pub(crate) fn slack(&self) -> Duration {
+        Duration::from_millis(if self.tier == Tier::Cores { 2 } else { 12 })
+    }
+}
+
+pub(crate) fn load_ini(ini: &str) -> Config {
+    let loaded = Config::load("pgbouncer.ini", &mut |_| Ok(ini.into()));
+    loaded.unwrap_or_else(|error| panic!("{error} in:\n{ini}")).config
+}
+
+fn generate_ini(rng: &mut Rng, climate: Climate, applications: usize) -> String {
+    let is_orderly = climate == Climate::Orderly;
+    let mut ini = String::from("[databases]\n");
+    for database in &["shop", "mail"][..*rng.pick(&[1, 1, 2])] {
+        let forced = if rng.chance(0.1) { " user=owner password=owner-secret" } else { "" };
+        writeln!(ini, "{database} = host=127.0.0.1{forced}").expect("a string takes any write");
+    }
+    ini.push_str("[pgbouncer]\n");
+    // The first value is the one for orderly runs, if `is_hasty` says that the others would cut waits short.
+    let mut set = |key: &str, is_hasty: bool, values: &[&str]| {
+        let value = if is_hasty && is_orderly { &values[0] } else { rng.pick(values) };
+        writeln!(ini, "{key} = {value}").expect("a string takes any write");
+    };
+    let crowd = (applications - 1).to_string();
+    set("pool_mode", true, &[&["transaction"; 8][..], &["session", "statement"]].concat());
+    set("default_pool_size", false, &["1", "1", "1", "2", "2", "2", "3", "3", "6"]);
+    set("max_db_connections", false, &["0", "0", "0", "0", "1", "2", "3"]);
+    set("max_user_connections", false, &["0", "0", "0", "0", "0", "1", "2", "3"]);
+    set("max_client_conn", true, &["100", "100", "100", "100", "100", "100", &crowd]);
+    set("auth_type", false, &["trust", "plain", "md5"]);
+    set("server_round_robin", false, &["0", "1"]);
+    set("server_reset_query_always", true, &[&["0"; 15][..], &["1"]].concat());
+    set("server_lifetime", true, &[&["3600"; 14][..], &["0.1", "0.1", "0.1", "0.03", "0.03", "0"]].concat());
+    set("server_idle_timeout", false, &["600", "600", "600", "0.05", "0.05", "0.004"]);
+    set("server_connect_timeout", true, &["1", "0.4", "0.2"]);
+    set("server_close_timeout", false, &["0.2", "0.06"]);
+    set("server_login_retry", false, &["0.01", "0.05", "0.2"]);
+    set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.03", "0.008"]);
+    set("client_login_timeout", true, &["60", "60", "0.3", "0.05"]);
+    set("cancel_wait_timeout", true, &["10", "10", "0.1", "0.02"]);
+    set("peer_id", false, &["0", "513"]);
+    ini
+}
+
+/// Gives the configuration users whose passwords we know, and lets the model tell its pools apart. Returns the
+/// databases and users that clients ask for, and the roles that the database needs.
+fn cast(config: &mut Config, rng: &mut Rng) -> (Vec<String>, Vec<String>, Vec<String>) {
+    let named = config.databases.keys().map(|name| if name == "*" { "anything" } else { name });
+    let databases: Vec<_> = named.take(MAX_NAMES).map(str::to_owned).collect();
+    let spare = ["alice", "bob", "carol"].into_iter().take(*rng.pick(&[1, 1, 2, 2, 3]));
+    let named = config.user_settings.keys().map(String::as_str).chain(spare);
+    let mut users: Vec<_> = named.take(MAX_NAMES).map(str::to_owned).collect();
+    users.sort();
+    users.dedup();
+    let mut logins = users.clone();
+    for entry in config.databases.values_mut() {
+        entry.password = entry.user.as_deref().map(|user| Secret::Plain(password_of(user)));
+        logins.extend(entry.user.clone());
+        (entry.dbname, entry.client_encoding, entry.datestyle) = (None, None, None);
+        (entry.timezone, entry.application_name) = (None, None);
+    }
+    config.users = users.iter().map(|user| (user.clone(), Secret::Plain(password_of(user)))).collect();
+    if !matches!(config.auth_type, AuthType::Trust | AuthType::Plain) {
+        config.auth_type = AuthType::Md5;
+    }
+    config.ignore_startup_parameters.clear();
+    (databases, users, logins)
+}
+
+fn generate_network(rng: &mut Rng, climate: Climate) -> Conditions {
+    match climate {
+        Climate::Orderly => Conditions::new(micros(20..60), 16 * 1024, 0.0),
+        _ => {
+            let latency = micros(rng.pick(&[0..1, 10..60, 10..60, 20..400]).clone());
+            Conditions::new(
+                latency,
+                *rng.pick(&[512, 4096, 4096, 16 * 1024]),
+                *rng.pick(&[0.0, 0.0, 0.0, 0.05, 0.05, 0.3]),
+            )
+        }
+    }
+}
+
+fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logins: Vec<String>) -> Options {
+    let is_orderly = climate == Climate::Orderly;
+    let mut up_to = |choices: &[u64]| micros(0..if is_orderly { choices[0] } else { *rng.pick(choices) });
+    let (login_delay, cancel_delay) = (up_to(&[500, 3000, 10_000]), up_to(&[500, 3000, 15_000]));
+    let (exit_delay, running_time) = (up_to(&[500, 0, 10_000]), up_to(&[30, 0, 0, 300]));
+    let user = |name: &String| {
+        let auth = [Auth::Trust, Auth::Plain(password_of(name)), Auth::Md5(password_of(name))];
+        User::new(name, rng.pick(&auth).clone())
+    };
+    Options {
+        users: logins.iter().map(user).collect(),
+        seed: rng.u64(),
+        max_connections: if climate == Climate::Faulty && rng.chance(0.08) {
+            2 * logins.len() * databases.len()
+        } else {
+            usize::MAX
+        },
+        databases: databases.to_vec(),
+        login_delay,
+        cancel_delay,
+        exit_delay,
+        running_time,
+    }
+}
+
+/// Each run has a few kinds only, and several of each.
+fn generate_faults(rng: &mut Rng, duration: Duration) -> Vec<Fault> {
+    let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(&FAULT_KINDS)).collect();
+    let count = rng.range(1..7) * (duration.as_millis() as u64).div_ceil(300);
+    let fault = |_| {
+        let (at, longest) =
+            (rng.duration(&(Duration::ZERO..duration)), *rng.pick(&[3000, 20_000, 20_000, 60_000, 300_000]));
+        Fault { at, lasts: rng.duration(&micros(500..longest)), kind: *rng.pick(&kinds), seed: rng.u64() }
+    };
+    (0..count).map(fault).collect()
+}

@@ -1,0 +1,152 @@
+//! Promise 3: nobody waits long beside what could serve them, or behind someone who came much later. After
+//! the faults have healed, everybody is served.
+
+use std::time::Duration;
+
+use pgshoal_core::config::PoolMode;
+
+use super::limits::limits_of;
+use super::{Judge, Promise};
+use crate::network::{Network, Side};
+use crate::postgres::SessionId;
+use crate::scenario::Climate;
+use crate::trace::Party;
+
+const PROMISED: Duration = Duration::from_millis(10);
+
+pub(super) struct Waits {
+    /// In order of arrival. Only orderly runs have any.
+    waiters: Vec<Waiter>,
+    /// By pool: since when it could have opened a server and was opening none.
+    permit_free_since: Vec<Option<Duration>>,
+    last_progress: Duration,
+}
+
+struct Waiter {
+    client: u32,
+    pool: usize,
+    since: Duration,
+    overtaken: Option<(u32, Duration)>,
+}
+
+impl Waits {
+    pub(super) fn new(pools: usize) -> Self {
+        Self { waiters: Vec::new(), permit_free_since: vec![None; pools], last_progress: Duration::ZERO }
+    }
+}
+
+impl Judge {
+    pub(super) fn begin_wait(&mut self, now: Duration, id: u32) {
+        let client = &self.clients[id as usize];
+        if let Some(pool) = client.pool.filter(|&pool| self.pools[pool].pool_mode != PoolMode::Session)
+            && self.scenario.climate == Climate::Orderly
+            && !client.in_transaction
+        {
+            self.waits.waiters.push(Waiter { client: id, pool, since: now, overtaken: None });
+        }
+    }
+
+    pub(super) fn end_wait(&mut self, now: Duration, id: u32, is_served: bool) {
+        let waiters = &mut self.waits.waiters;
+        let Some(position) = waiters.iter().position(|waiter| waiter.client == id) else { return };
+        let served = waiters.remove(position);
+        let margin = PROMISED + self.scenario.slack() / 4;
+        for waiter in waiters
+            .iter_mut()
+            .filter(|waiter| waiter.pool == served.pool && waiter.since + margin < served.since)
+        {
+            waiter.overtaken = waiter.overtaken.or(is_served.then_some((id, now)));
+        }
+    }
+
+    pub(super) fn set_idle(&mut self, session: SessionId, since: Option<Duration>) {
+        self.backends.get_mut(&session).into_iter().for_each(|backend| backend.idle_since = since);
+    }
+
+    /// Looks at the state that has lasted until `now`.
+    pub(in crate::world) fn watch_waits(&mut self, net: &Network, now: Duration) {
+        if self.waits.waiters.is_empty() || self.is_signalled {
+            return self.waits.permit_free_since.fill(None);
+        }
+        let slack = self.scenario.slack();
+        for pool in 0..self.pools.len() {
+            let is_free = self.waits.waiters.iter().any(|waiter| waiter.pool == pool)
+                && self.has_free_permit(net, pool);
+            let free_since = &mut self.waits.permit_free_since[pool];
+            *free_since = free_since.or(Some(now)).filter(|_| is_free);
+        }
+        for index in 0..self.waits.waiters.len() {
+            let Waiter { client, pool, since, overtaken } = self.waits.waiters[index];
+            let is_long = |free_since: Duration| now > since.max(free_since) + PROMISED + slack;
+            let waiter = Party::Client(client);
+            let idle = self
+                .backends
+                .iter()
+                .find(|(_, backend)| backend.pool == pool && backend.idle_since.is_some_and(is_long));
+            if let Some(backend) = idle.map(|(session, _)| Party::Backend(session.0)) {
+                self.accuse(
+                    now,
+                    Promise::Capacity,
+                    &[waiter, backend],
+                    format_args!("{waiter} waited over 10 ms beside idle {backend}"),
+                );
+            } else if self.waits.permit_free_since[pool].is_some_and(is_long) {
+                self.accuse(
+                    now,
+                    Promise::Capacity,
+                    &[waiter],
+                    format_args!("{waiter} waited over 10 ms beside a free permit"),
+                );
+            } else if let Some((later, _)) = overtaken.filter(|&(_, at)| now > at + slack) {
+                let later = Party::Client(later);
+                self.accuse(
+                    now,
+                    Promise::Capacity,
+                    &[waiter, later],
+                    format_args!("{waiter} was overtaken by {later}, which came over 10 ms later"),
+                );
+            }
+        }
+    }
+
+    fn has_free_permit(&self, net: &Network, pool: usize) -> bool {
+        let route = &self.pools[pool];
+        // Under two shared limits, a free slot may be kept for a pool that is waiting for its other one.
+        let shares_two = |route: &pgshoal_core::config::Route| {
+            route.max_db_connections > 0 && route.max_user_connections > 0
+        };
+        let has_room = limits_of(route).all(|(_, max, covers)| {
+            self.backends.values().filter(|backend| covers(route, &self.pools[backend.pool])).count()
+                < max as usize
+        });
+        let is_connecting = || {
+            let servers =
+                net.ids().filter(|&wire| net.is_to_server(wire) && !net.is_closed(wire, Side::Pooler));
+            servers.count() > self.backends.len()
+        };
+        has_room && !self.pools.iter().any(shares_two) && !is_connecting()
+    }
+
+    pub(in crate::world) fn faults_healed(&mut self, now: Duration) {
+        self.trace.note(now, Party::Faults, Party::Faults, || "all faults are over".into());
+        self.clients_busy_until(now);
+    }
+
+    /// Until then, a waiter may be waiting for somebody's work.
+    pub(in crate::world) fn clients_busy_until(&mut self, time: Duration) {
+        self.waits.last_progress = self.waits.last_progress.max(time);
+    }
+
+    pub(in crate::world) fn expect_progress(&mut self, now: Duration, waiting: impl Iterator<Item = u32>) {
+        let config = &self.scenario.config;
+        // A permit that a closing server holds is needed before the connect can start.
+        let connect = config.server_connect_timeout.unwrap_or_default().max(config.server_close_timeout);
+        let bound =
+            (connect + config.server_login_retry) * 1000 / self.scenario.drift.0 + self.scenario.slack();
+        if now > self.waits.last_progress + bound {
+            let waiting: Vec<_> = waiting.map(Party::Client).collect();
+            let what = format_args!("after the faults had healed, nobody was served for {bound:.0?}");
+            self.accuse(now, Promise::Capacity, &waiting, what);
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! The checkers. They judge from outside: by what clients sent and heard, what the database saw, and what an
+//! observer of the wires could tell. Each file has the rules of one promise.
+
+mod cancels;
+mod capacity;
+mod harm;
+mod identity;
+mod isolation;
+mod limits;
+mod replies;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::time::Duration;
+
+use pgshoal_core::Shutdown;
+use pgshoal_core::config::{PoolMode, Route};
+
+use super::script::{Planned, Request};
+use crate::database::{Database, Sight};
+use crate::network::{Network, WireId};
+use crate::postgres::{Event, Outcome, SessionId, Settings, Tag};
+use crate::scenario::{Fault, Scenario};
+use crate::trace::{Party, Trace};
+use crate::wire::Message;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Promise {
+    Cancel = 1,
+    Limits,
+    Capacity,
+    Replies,
+    Isolation,
+    Identity,
+    Containment,
+}
+
+impl fmt::Display for Promise {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Cancel => "a cancel hits only its sender",
+            Self::Limits => "limits hold",
+            Self::Capacity => "capacity follows demand",
+            Self::Replies => "replies reach their asker",
+            Self::Isolation => "no state crosses between clients",
+            Self::Identity => "a client acts only as the user it proved to be",
+            Self::Containment => "one connection's input harms only that connection",
+        };
+        write!(f, "promise {}: {text}", *self as u8)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Violation {
+    pub(crate) promise: Promise,
+    pub(crate) at: Duration,
+    pub(crate) what: String,
+    pub(crate) involved: Vec<Party>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    /// Those whose end a client heard.
+    pub(crate) transactions: u64,
+    pub(crate) cancels: u64,
+    pub(crate) faults: u64,
+}
+
+pub(super) struct Login<'a> {
+    pub(super) wire: WireId,
+    pub(super) database: &'a str,
+    pub(super) user: &'a str,
+    pub(super) is_proved: bool,
+    /// `None` if it asks for an invalid one.
+    pub(super) settings: Option<Settings>,
+}
+
+/// What is known about one client connection.
+struct Client {
+    wire: WireId,
+    connected_at: Duration,
+    /// `None` if it asked for a database that is not there.
+    pool: Option<usize>,
+    is_proved: bool,
+    is_greeted: bool,
+    has_left: bool,
+    /// It sent Terminate behind requests that were still to run.
+    has_left_work: bool,
+    is_babbling: bool,
+    was_told_why: bool,
+    was_served: bool,
+    has_begun_block: bool,
+    in_transaction: bool,
+    statements: Vec<Statement>,
+    last_started: Option<u32>,
+    awaited: VecDeque<replies::Awaited>,
+    /// ReadyForQuery messages that a failed COPY may still be owed.
+    spare_readies: u32,
+    has_copy_begun: bool,
+    state: isolation::OwnState,
+    cancels: cancels::Cancels,
+}
+
+#[derive(Clone, Default)]
+struct Statement {
+    begin: Option<u32>,
+    asked_at: Option<Duration>,
+    has_started: bool,
+    outcome: Option<Outcome>,
+    finished_at: Option<Duration>,
+    may_commit: bool,
+    is_committed: bool,
+}
+
+/// A logged-in backend that is not gone yet.
+struct Backend {
+    wire: WireId,
+    pool: usize,
+    idle_since: Option<Duration>,
+    last_missed_cancel: Option<Duration>,
+}
+
+pub(super) struct Judge {
+    scenario: Scenario,
+    pools: Vec<Route>,
+    clients: Vec<Client>,
+    backends: BTreeMap<SessionId, Backend>,
+    keys: BTreeMap<Vec<u8>, u32>,
+    waits: capacity::Waits,
+    /// A fault has happened, so connections may break and timeouts may pass.
+    is_disturbed: bool,
+    is_signalled: bool,
+    pub(super) tally: Tally,
+    pub(super) trace: Trace,
+    pub(super) violation: Option<Violation>,
+}
+
+impl Judge {
+    pub(super) fn new(scenario: &Scenario, record: bool) -> Self {
+        let asked = scenario
+            .databases
+            .iter()
+            .flat_map(|database| scenario.users.iter().map(move |user| (database, user)));
+        let mut pools: Vec<_> =
+            asked.filter_map(|(database, user)| scenario.config.route(database, user)).collect();
+        pools.dedup_by(|a, b| (&a.database, &a.user) == (&b.database, &b.user));
+        Self {
+            waits: capacity::Waits::new(pools.len()),
+            pools,
+            clients: Vec::new(),
+            backends: BTreeMap::new(),
+            keys: BTreeMap::new(),
+            is_disturbed: scenario.postgres.max_connections < usize::MAX,
+            is_signalled: false,
+            tally: Tally::default(),
+            trace: Trace::new(record),
+            violation: None,
+            scenario: scenario.clone(),
+        }
+    }
+
+    /// Only the first is kept: the rest would be its consequences.
+    fn accuse(&mut self, at: Duration, promise: Promise, involved: &[Party], what: fmt::Arguments<'_>) {
+        self.violation.get_or_insert_with(|| Violation {
+            promise,
+            at,
+            what: what.to_string(),
+            involved: involved.to_vec(),
+        });
+    }
+
+    fn client(&mut self, id: u32) -> &mut Client {
+        &mut self.clients[id as usize]
+    }
+
+    fn statement(&mut self, tag: Tag) -> Option<&mut Statement> {
+        self.clients.get_mut(tag.client as usize)?.statements.get_mut(tag.request as usize)
+    }
+
+    fn note_sent(&mut self, now: Duration, id: u32, text: impl FnOnce() -> String) {
+        self.trace.note(now, Party::Client(id), Party::Pooler, text);
+    }
+
+    pub(super) fn next_client(&self) -> u32 {
+        self.clients.len() as u32
+    }
+
+    pub(super) fn client_connected(&mut self, net: &Network, now: Duration, login: Login<'_>) -> PoolMode {
+        let Login { wire, database, user, is_proved, settings } = login;
+        let worker = net.worker(wire).unwrap_or_default();
+        self.note_sent(now, self.next_client(), || {
+            let proof = if is_proved { "" } else { " without the password" };
+            format!("connects to worker {worker} as {user} to {database}{proof}, with {settings:?}")
+        });
+        let pool = self.pool_for(database, user);
+        self.clients.push(Client {
+            wire,
+            connected_at: now,
+            pool,
+            is_proved,
+            is_greeted: false,
+            has_left: false,
+            has_left_work: false,
+            is_babbling: false,
+            was_told_why: false,
+            was_served: false,
+            has_begun_block: false,
+            in_transaction: false,
+            statements: Vec::new(),
+            last_started: None,
+            awaited: VecDeque::new(),
+            spare_readies: 0,
+            has_copy_begun: false,
+            state: isolation::OwnState::new(settings),
+            cancels: cancels::Cancels::default(),
+        });
+        pool.map_or(PoolMode::Transaction, |pool| self.pools[pool].pool_mode)
+    }
+
+    pub(super) fn client_planned(&mut self, id: u32, planned: impl Iterator<Item = Planned>) {
+        self.client(id)
+            .statements
+            .extend(planned.map(|(_, begin)| Statement { begin, ..Statement::default() }));
+    }
+
+    pub(super) fn client_asks(&mut self, now: Duration, id: u32, request: Request) {
+        self.note_sent(now, id, || {
+            let statements =
+                request.statements.iter().map(|(statement, number)| format!("r{number} {statement:?}"));
+            let kind = if request.is_batch { "batch" } else { "query" };
+            format!("{kind}: {}", statements.collect::<Vec<_>>().join("; "))
+        });
+        self.begin_wait(now, id);
+        let client = self.client(id);
+        for (statement, number) in &request.statements {
+            client.statements[*number as usize].asked_at = Some(now);
+            client.has_begun_block |= *statement == crate::postgres::Statement::Begin;
+            client.state.allow(statement);
+        }
+        client.has_copy_begun = false;
+        client.awaited.push_back(replies::Awaited::new(request, now));
+    }
+
+    pub(super) fn client_babbles(&mut self, now: Duration, id: u32) {
+        self.note_sent(now, id, || "sends garbage".into());
+        self.client(id).is_babbling = true;
+    }
+
+    pub(super) fn client_says_goodbye(&mut self, now: Duration, id: u32) {
+        self.note_sent(now, id, || "Terminate".into());
+        self.client(id).has_left_work = self.is_awaiting(id);
+        self.client(id).has_left = true;
+    }
+
+    pub(super) fn client_vanishes(&mut self, now: Duration, id: u32) {
+        self.note_sent(now, id, || "closes its socket".into());
+        self.client(id).has_left = true;
+    }
+
+    pub(super) fn client_heard(&mut self, net: &Network, now: Duration, id: u32, message: Message<'_>) {
+        if matches!(message.kind, b'E' | b'Z' | b'A') {
+            self.trace.note(now, Party::Pooler, Party::Client(id), || match message.transaction_status() {
+                Some(status) => format!("ReadyForQuery {}", char::from(status)),
+                None if message.kind == b'A' => "a notification".into(),
+                None => b"SCM".map(|field| message.field(field).unwrap_or_default()).join(" "),
+            });
+        }
+        self.end_wait(now, id, false);
+        match message.kind {
+            b'E' if message.field(b'S') == Some("FATAL") => self.judge_dismissal(net, now, id, message),
+            b'R' | b'v' if !self.client(id).is_greeted => self.judge_authentication(now, id, message),
+            b'K' => drop(self.keys.insert(message.body.to_vec(), id)),
+            b'S' | b'A' => self.judge_state_heard(now, id, message),
+            b'Z' if !self.client(id).is_greeted => {
+                self.client(id).is_greeted = true;
+                self.judge_client_limit(net, now, id);
+            }
+            _ => self.judge_reply(now, id, message),
+        }
+    }
+
+    pub(super) fn database_saw(&mut self, net: &Network, now: Duration, database: &Database, sight: Sight) {
+        let event = match sight {
+            Sight::Model(event) => event,
+            Sight::Input(session) => return self.set_idle(session, None),
+            Sight::Idle(session) => return self.set_idle(session, Some(now)),
+        };
+        self.note_event(now, &event);
+        match event {
+            Event::LoggedIn { session, user, database: name } => {
+                let pool =
+                    self.pools.iter().position(|pool| (&*pool.database, &*pool.user) == (&name, &user));
+                let Some(pool) = pool else { return self.unknown_login(now, session, &user, &name) };
+                let backend = Backend {
+                    wire: database.wire(session),
+                    pool,
+                    idle_since: Some(now),
+                    last_missed_cancel: None,
+                };
+                self.backends.insert(session, backend);
+                self.judge_server_limits(net, now, session);
+            }
+            Event::Gone { session } => drop(self.backends.remove(&session)),
+            Event::Started { session, tag: Some(tag), transaction, settings, resumed } => {
+                self.judge_identity(now, session, tag);
+                self.judge_isolation(now, session, tag, transaction, &settings);
+                self.judge_start(now, session, tag, resumed);
+                self.end_wait(now, tag.client, true);
+            }
+            Event::Finished { session, tag: Some(tag), outcome } => {
+                self.statement(tag).into_iter().for_each(|statement| {
+                    (statement.outcome, statement.finished_at) = (Some(outcome), Some(now))
+                });
+                self.judge_survival(now, session, tag, outcome);
+                self.clients_busy_until(now);
+            }
+            Event::Committed { session, writes } => {
+                writes.into_iter().for_each(|tag| self.judge_commit(now, session, tag))
+            }
+            Event::CancelHit { session, tag, .. } => self.judge_hit(net, now, session, tag),
+            Event::CancelMissed { target: Some(session), .. } => {
+                self.backends
+                    .get_mut(&session)
+                    .into_iter()
+                    .for_each(|backend| backend.last_missed_cancel = Some(now));
+            }
+            _ => {}
+        }
+    }
+
+    fn note_event(&mut self, now: Duration, event: &Event) {
+        let whose =
+            |tag: &Option<Tag>| tag.map_or("a statement of the pooler's".to_owned(), |tag| tag.to_string());
+        let list = |writes: &[Tag]| writes.iter().map(Tag::to_string).collect::<Vec<_>>().join(", ");
+        let mut note = |session: &SessionId, is_message: bool, text: &dyn Fn() -> String| {
+            let backend = Party::Backend(session.0);
+            self.trace.note(now, if is_message { Party::Pooler } else { backend }, backend, text);
+        };
+        match event {
+            Event::LoggedIn { session, user, database } => {
+                note(session, true, &|| format!("logs in as {user} to {database}"))
+            }
+            Event::Gone { session } if self.backends.contains_key(session) => {
+                note(session, false, &|| "is gone".into())
+            }
+            Event::Started { session, tag, .. } => note(session, true, &|| format!("runs {}", whose(tag))),
+            Event::Finished { session, tag, outcome: Outcome::Failed(code) } => {
+                note(session, false, &|| format!("{} fails with {code}", whose(tag)));
+            }
+            Event::Committed { session, writes } if !writes.is_empty() => {
+                note(session, false, &|| format!("commits {}", list(writes)))
+            }
+            Event::CancelReceived { target: Some(session), .. } => {
+                note(session, true, &|| "a cancel arrives".into())
+            }
+            Event::CancelHit { session, tag, .. } => {
+                note(session, false, &|| format!("the cancel hits {}", whose(tag)))
+            }
+            Event::CancelMissed { target: Some(session), .. } => {
+                note(session, false, &|| "the cancel finds it idle".into())
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn fault_started(&mut self, now: Duration, fault: &Fault) {
+        self.trace
+            .note(now, Party::Faults, Party::Faults, || format!("{:?} for {:.1?}", fault.kind, fault.lasts));
+        self.is_disturbed = true;
+        self.tally.faults += 1;
+    }
+
+    pub(super) fn signalled(&mut self, now: Duration, mode: Shutdown) {
+        self.trace.note(now, Party::Faults, Party::Faults, || format!("shutdown: {mode:?}"));
+        self.is_signalled = true;
+    }
+
+    pub(super) fn is_awaiting(&self, id: u32) -> bool {
+        !self.clients[id as usize].awaited.is_empty()
+    }
+
+    /// Whether the last request that the client made has had its CopyInResponse.
+    pub(super) fn has_copy_begun(&self, id: u32) -> bool {
+        self.clients[id as usize].has_copy_begun
+    }
+
+    pub(super) fn was_served(&self, id: u32) -> bool {
+        self.clients[id as usize].was_served
+    }
+
+    /// The least that passes in the world while the pooler's clock counts `span`.
+    fn at_least(&self, span: Duration) -> Duration {
+        (span * 1000 / self.scenario.drift.0).saturating_sub(self.scenario.slack() / 10)
+    }
+}

@@ -1,0 +1,325 @@
+//! One connection of a simulated application: it logs in, follows its script, and hands what it hears to the
+//! judge.
+
+use std::time::Duration;
+
+use pgshoal_core::config::{AuthType, PoolMode};
+
+use super::checks::{Judge, Login};
+use super::script::{Author, Habits, Step};
+use crate::network::{Backlog, Network, Read, Side, WireId};
+use crate::postgres::Settings;
+use crate::rng::Rng;
+use crate::scenario::{Climate, Scenario, micros, password_of};
+use crate::wire::{self, Splitter};
+
+/// As clients spell them, which is not always as the server does.
+const STARTUP_SETTINGS: &[(&str, &str)] = &[
+    ("client_encoding", "latin1"),
+    ("DateStyle", "postgres"),
+    ("DateStyle", "ISO, DMY"),
+    ("TimeZone", "asia/tokyo"),
+    ("search_path", "app"),
+    ("extra_float_digits", "3"),
+    ("IntervalStyle", "sql_standard"),
+];
+
+pub(super) struct Stage<'a> {
+    pub(super) net: &'a mut Network,
+    pub(super) judge: &'a mut Judge,
+    pub(super) now: Duration,
+    /// No new transaction is started.
+    pub(super) is_winding_down: bool,
+    pub(super) think_time: Duration,
+    pub(super) buffer: &'a mut [u8],
+    pub(super) asks: &'a mut Vec<Ask>,
+}
+
+/// What a client wants from the world.
+pub(super) enum Ask {
+    WakeAt(Duration),
+    CancelAt(Duration),
+}
+
+pub(super) struct Client {
+    pub(super) id: u32,
+    pub(super) wire: WireId,
+    pub(super) key: Option<Vec<u8>>,
+    pub(super) open_cancels: u32,
+    pub(super) is_closed: bool,
+    /// It runs one transaction and leaves.
+    is_probe: bool,
+    rng: Rng,
+    user: String,
+    password: String,
+    author: Author,
+    is_ready: bool,
+    replies: Splitter,
+    backlog: Backlog,
+    paused_until: Duration,
+    deaf_until: Duration,
+    /// It vanishes after sending this many more bytes.
+    bytes_left: Option<usize>,
+    waits_for_cancels: bool,
+    transactions: u32,
+    has_said_goodbye: bool,
+}
+
+impl Client {
+    /// A probe behaves, and goes to the database and user that it names.
+    pub(super) fn connect(
+        stage: &mut Stage,
+        scenario: &Scenario,
+        mut rng: Rng,
+        habits: Habits,
+        probe: Option<(&str, &str)>,
+    ) -> Self {
+        let is_tame = probe.is_some() || scenario.climate == Climate::Orderly;
+        let (picked_database, picked_user) = (rng.pick(&scenario.databases), rng.pick(&scenario.users));
+        let (mut database, mut user) = probe.unwrap_or((picked_database, picked_user));
+        let mut password = password_of(user);
+        let mut parameters = Vec::new();
+        let mistake = if is_tame { u64::MAX } else { rng.below(80) };
+        match mistake {
+            0..3 => password = password_of(["alice", "bob", "nobody"][mistake as usize]),
+            3 => user = "mallory",
+            4 => database = "pgbouncer",
+            5 => parameters.push(("TimeZone", "Mars/Olympus")),
+            _ => {}
+        }
+        let id = stage.judge.next_client();
+        let name = format!("c{id}");
+        if parameters.is_empty() && probe.is_none() && rng.chance(0.06) {
+            parameters.push(if rng.chance(0.4) {
+                ("application_name", &name)
+            } else {
+                *rng.pick(STARTUP_SETTINGS)
+            });
+        }
+        let config = &scenario.config;
+        let settings = parameters
+            .iter()
+            .try_fold(Settings::defaults(user), |settings, (name, value)| settings.with(name, value));
+        let has_password = config.auth_type == AuthType::Trust || password == password_of(user);
+        let wire = stage.net.dial_pooler(stage.now, rng.below(scenario.workers.into()) as u16, rng.fork());
+        let login = Login { wire, database, user, is_proved: has_password && user != "mallory", settings };
+        let mode = stage.judge.client_connected(stage.net, stage.now, login);
+
+        let mut startup = Vec::new();
+        parameters.extend([("user", user), ("database", database)]);
+        wire::startup(&mut startup, wire::PROTOCOL_3_0, &parameters);
+        let is_reset = config.server_reset_query.eq_ignore_ascii_case("DISCARD ALL");
+        let mut client = Self {
+            id,
+            wire,
+            key: None,
+            open_cancels: 0,
+            is_closed: false,
+            is_probe: probe.is_some(),
+            user: user.to_owned(),
+            password,
+            is_ready: false,
+            replies: Splitter::default(),
+            backlog: Backlog::default(),
+            paused_until: Duration::ZERO,
+            deaf_until: Duration::ZERO,
+            bytes_left: rng.chance(habits.vanishes).then(|| rng.below(80) as usize),
+            waits_for_cancels: rng.chance(0.6),
+            transactions: 0,
+            has_said_goodbye: false,
+            author: Author::new(id, habits, mode, is_reset, is_tame),
+            rng,
+        };
+        if mode == PoolMode::Session {
+            client.author.habits.leaves += 0.2;
+        }
+        if mistake == 6 {
+            let position = client.rng.below(startup.len() as u64) as usize;
+            startup[position] = 0xff;
+            stage.judge.client_babbles(stage.now, id);
+            client.author.steps.extend([Step::Pause(Duration::from_millis(3)), Step::Vanish]);
+        }
+        client.send(stage, &startup);
+        client.advance(stage);
+        client
+    }
+
+    pub(super) fn was_refused(&self) -> bool {
+        !self.is_ready
+    }
+
+    pub(super) fn serve(&mut self, stage: &mut Stage) {
+        if !self.is_closed {
+            self.backlog.flush(stage.net, stage.now, (self.wire, Side::Far));
+            self.read(stage);
+            self.advance(stage);
+        }
+    }
+
+    fn read(&mut self, stage: &mut Stage) {
+        while !self.is_closed && self.deaf_until <= stage.now {
+            match stage.net.read(self.wire, Side::Far, stage.buffer) {
+                Read::Empty => return,
+                Read::Bytes(length) => self.replies.push(&stage.buffer[..length]),
+                Read::Eof | Read::Reset => {
+                    stage.judge.client_lost_connection(stage.now, self.id);
+                    return self.close(stage, false);
+                }
+            }
+            if let Some(answer) = self.hear(stage) {
+                self.send(stage, &answer);
+            }
+        }
+    }
+
+    /// Returns the answer to a request for a password.
+    fn hear(&mut self, stage: &mut Stage) -> Option<Vec<u8>> {
+        let mut answer = None;
+        loop {
+            let message = match self.replies.next_message() {
+                Ok(Some(message)) => message,
+                Ok(None) => return answer,
+                Err(_) => {
+                    stage.judge.client_heard_nonsense(stage.now, self.id);
+                    return None;
+                }
+            };
+            match (message.kind, message.authentication()) {
+                (_, Some((3, _))) => wire::password(answer.insert(Vec::new()), &self.password),
+                (_, Some((5, salt))) => {
+                    wire::password(
+                        answer.insert(Vec::new()),
+                        &wire::md5_answer(&self.user, &self.password, salt),
+                    );
+                }
+                (b'K', _) => self.key = Some(message.body.to_vec()),
+                (b'Z', _) => self.is_ready = true,
+                _ => {}
+            }
+            stage.judge.client_heard(stage.net, stage.now, self.id, message);
+        }
+    }
+
+    fn advance(&mut self, stage: &mut Stage) {
+        while !self.is_closed && self.backlog.is_empty() && self.paused_until <= stage.now {
+            if self.bytes_left == Some(0) {
+                return self.vanish(stage);
+            }
+            let is_waiting = match self.author.steps.front() {
+                None if !self.is_ready
+                    || self.has_said_goodbye
+                    || (self.waits_for_cancels && self.open_cancels > 0) =>
+                {
+                    true
+                }
+                None => {
+                    self.plan(stage);
+                    continue;
+                }
+                Some(Step::AwaitReplies) => stage.judge.is_awaiting(self.id),
+                Some(Step::AwaitCopyIn) => {
+                    stage.judge.is_awaiting(self.id) && !stage.judge.has_copy_begun(self.id)
+                }
+                Some(_) => false,
+            };
+            match self.author.steps.pop_front_if(|_| !is_waiting) {
+                Some(step) => self.take(stage, step),
+                None => return,
+            }
+        }
+    }
+
+    fn plan(&mut self, stage: &mut Stage) {
+        let (rng, steps) = (&mut self.rng, &mut self.author.steps);
+        let is_done = if self.is_probe {
+            self.transactions > 0
+        } else {
+            stage.is_winding_down || rng.chance(self.author.habits.leaves)
+        };
+        if is_done {
+            return steps.push_back(Step::Goodbye);
+        }
+        self.transactions += 1;
+        if !self.is_probe && (!stage.judge.is_awaiting(self.id) || self.transactions.is_multiple_of(8)) {
+            steps.extend([
+                Step::AwaitReplies,
+                Step::Pause(rng.duration(&(Duration::ZERO..stage.think_time * 2))),
+            ]);
+        }
+        if rng.chance(self.author.habits.vanishes) {
+            self.bytes_left.get_or_insert(rng.below(300) as usize);
+        }
+        self.author.transaction(rng);
+        if rng.chance(self.author.habits.vanishes / 2.0) {
+            // It leaves with everything sent and nothing heard.
+            self.author.steps.pop_back_if(|step| matches!(step, Step::AwaitReplies));
+            let leaving = if rng.chance(0.5) { Step::Goodbye } else { Step::Vanish };
+            self.author.steps.extend([Step::Pause(rng.duration(&micros(0..1000))), leaving]);
+        }
+        stage.judge.client_planned(self.id, self.author.planned.drain(..));
+    }
+
+    fn take(&mut self, stage: &mut Stage, step: Step) {
+        let now = stage.now;
+        match step {
+            Step::Send(bytes) => self.send(stage, &bytes),
+            Step::Expect(request) => stage.judge.client_asks(now, self.id, request),
+            Step::Commits(writes) => stage.judge.client_commits(self.id, &writes),
+            Step::AwaitCopyIn
+                if !stage.judge.is_awaiting(self.id) && !stage.judge.has_copy_begun(self.id) =>
+            {
+                while !matches!(self.author.steps.pop_front(), Some(Step::EndOfCopy) | None) {}
+            }
+            Step::AwaitReplies | Step::AwaitCopyIn | Step::EndOfCopy => {}
+            Step::Pause(time) => {
+                self.paused_until = now + time;
+                stage.asks.push(Ask::WakeAt(self.paused_until));
+            }
+            Step::Cancel(delay) => stage.asks.push(Ask::CancelAt(now + delay)),
+            Step::StopReading(time) => {
+                self.deaf_until = self.deaf_until.max(now + time);
+                stage.asks.push(Ask::WakeAt(self.deaf_until));
+            }
+            Step::Babble(bytes) => {
+                stage.judge.client_babbles(now, self.id);
+                self.send(stage, &bytes);
+            }
+            Step::Goodbye => {
+                stage.judge.client_says_goodbye(now, self.id);
+                let mut bytes = Vec::new();
+                wire::terminate(&mut bytes);
+                self.send(stage, &bytes);
+                self.has_said_goodbye = true;
+                self.author.steps.clear();
+                self.author.steps.extend(self.rng.chance(0.7).then_some(Step::Vanish));
+            }
+            Step::Vanish => self.vanish(stage),
+        }
+    }
+
+    fn send(&mut self, stage: &mut Stage, bytes: &[u8]) {
+        let length = self.bytes_left.map_or(bytes.len(), |left| left.min(bytes.len()));
+        self.backlog.write(stage.net, stage.now, (self.wire, Side::Far), &bytes[..length]);
+        if let Some(left) = &mut self.bytes_left {
+            *left -= length;
+            // What comes next in the script counts as sent only if all of this was.
+            if length == bytes.len() && *left == 0 {
+                *left = 1;
+            }
+        }
+    }
+
+    fn vanish(&mut self, stage: &mut Stage) {
+        stage.judge.client_vanishes(stage.now, self.id);
+        let resets = !self.has_said_goodbye && self.rng.chance(0.3);
+        self.close(stage, resets);
+    }
+
+    fn close(&mut self, stage: &mut Stage, resets: bool) {
+        self.is_closed = true;
+        match resets {
+            true => stage.net.abort(stage.now, self.wire, Side::Far),
+            false => stage.net.close(stage.now, self.wire, Side::Far),
+        }
+    }
+}
