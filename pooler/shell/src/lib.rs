@@ -19,6 +19,8 @@ pub use switchboard::{Mailbox, Switchboard};
 
 /// The loom tests compile our synchronisation against their own version of this module.
 mod sync {
-    pub(crate) use std::sync::Mutex;
     pub(crate) use std::sync::atomic::{AtomicBool, Ordering};
+    pub(crate) use std::sync::{Mutex, MutexGuard};
+
+    pub(crate) use tokio::sync::Notify;
 }

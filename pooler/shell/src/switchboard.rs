@@ -3,12 +3,11 @@
 //! The node has no thread of its own: whoever writes to it runs it, under a lock that queries never take.
 //! A letter that needs no answer from another worker thus wakes nobody.
 
-use std::sync::{Mutex, MutexGuard};
-
 use pgshoal_core::{Instant, Node, Shutdown};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 
 use crate::platform::{Clock, Letter, Parcel};
+use crate::sync::{Mutex, MutexGuard, Notify};
 
 /// It needs no bound of its own: every letter is about a connection, and each has few on their way.
 pub type Mailbox<D> = mpsc::UnboundedReceiver<Parcel<D>>;
