@@ -1,0 +1,66 @@
+//! As much of the protocol as the tests speak.
+
+pub(crate) fn message(tag: u8, body: &[u8]) -> Vec<u8> {
+    [&[tag], &(body.len() as u32 + 4).to_be_bytes()[..], body].concat()
+}
+
+pub(crate) fn query(sql: &str) -> Vec<u8> {
+    message(b'Q', format!("{sql}\0").as_bytes())
+}
+
+pub(crate) fn startup(database: &str, user: &str) -> Vec<u8> {
+    message(0, format!("\0\x03\0\0user\0{user}\0database\0{database}\0\0").as_bytes()).split_off(1)
+}
+
+/// The database and the user that a startup packet names.
+pub(crate) fn names_in(startup: &[u8]) -> (String, String) {
+    let words: Vec<_> = str::from_utf8(&startup[8..]).unwrap().split('\0').collect();
+    let value = |name| words.chunks(2).find(|pair| pair[0] == name).unwrap()[1].to_owned();
+    (value("database"), value("user"))
+}
+
+/// Tags and bodies.
+pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+    std::iter::from_fn(move || {
+        let (&tag, rest) = bytes.split_first()?;
+        let (message, rest) = rest.split_at(u32::from_be_bytes(*rest.first_chunk().unwrap()) as usize);
+        bytes = rest;
+        Some((tag, &message[4..]))
+    })
+}
+
+/// A server that knows BEGIN, COMMIT and ROLLBACK, and answers anything else with one row.
+#[derive(Default)]
+pub(crate) struct Backend {
+    logged_in: bool,
+    in_transaction: bool,
+}
+
+impl Backend {
+    pub(crate) fn answer(&mut self, requests: &[u8]) -> Vec<u8> {
+        if !requests.is_empty() && !std::mem::replace(&mut self.logged_in, true) {
+            // With no BackendKeyData, every connection that a worker opens is a server.
+            return [message(b'R', &[0; 4]), message(b'S', b"TimeZone\0UTC\0"), self.ready()].concat();
+        }
+        let row = || [message(b'D', b"\0\0"), message(b'C', b"SELECT 1\0")].concat();
+        let answers = messages(requests).map(|request| match request {
+            (b'Q', command @ (b"BEGIN\0" | b"COMMIT\0" | b"ROLLBACK\0")) => {
+                self.in_transaction = command == b"BEGIN\0";
+                [message(b'C', command), self.ready()].concat()
+            }
+            (b'Q', _) => [message(b'T', b"\0\0"), row(), self.ready()].concat(),
+            (b'P', _) => message(b'1', b""),
+            (b'B', _) => message(b'2', b""),
+            (b'D', _) => message(b'T', b"\0\0"),
+            (b'E', _) => row(),
+            (b'S', _) => self.ready(),
+            (b'X', _) => Vec::new(),
+            other => panic!("the server got {other:?}"),
+        });
+        answers.collect::<Vec<_>>().concat()
+    }
+
+    fn ready(&self) -> Vec<u8> {
+        message(b'Z', if self.in_transaction { b"T" } else { b"I" })
+    }
+}
