@@ -10,7 +10,7 @@ use clap::{ArgGroup, Parser};
 use pgshoal_core::config::Config;
 
 use crate::report::{Story, Verdict};
-use crate::scenario::{DEFAULT_DURATION, Scenario, Settings, Tier};
+use crate::scenario::{Scenario, Settings, Tier};
 use crate::sweep::{self, Summary, Sweep};
 
 /// A run keeps a record of every statement, so its length is bounded.
@@ -103,8 +103,11 @@ pub fn main() -> ExitCode {
 impl Arguments {
     fn execute(&self) -> Result<bool, String> {
         let config = self.config.as_deref().map(load_config).transpose()?;
-        let settings =
-            Settings { tier: self.tier, duration: self.duration.unwrap_or(DEFAULT_DURATION), config };
+        let settings = Settings {
+            tier: self.tier,
+            duration: self.duration.unwrap_or(self.tier.default_duration()),
+            config,
+        };
         #[cfg(feature = "mutants")]
         match &self.plant {
             Some(name) => crate::mutants::plant(name)?,

@@ -12,8 +12,6 @@ use crate::pooler::Drift;
 use crate::postgres::{Auth, Options, User};
 use crate::rng::Rng;
 
-pub(crate) const DEFAULT_DURATION: Duration = Duration::from_millis(300);
-
 /// Of a user's own configuration, only this many databases and users get traffic.
 const MAX_NAMES: usize = 4;
 
@@ -26,6 +24,11 @@ pub(crate) enum Tier {
 }
 
 impl Tier {
+    /// Enough for some 200 transactions. turmoil's clock ticks in milliseconds, which makes its wires slow.
+    pub(crate) fn default_duration(self) -> Duration {
+        Duration::from_millis(if self == Self::Cores { 310 } else { 1500 })
+    }
+
     pub(crate) fn name(self) -> &'static str {
         if self == Self::Cores { "cores" } else { "turmoil" }
     }
@@ -157,7 +160,7 @@ impl Scenario {
             network: generate_network(rng, climate),
             postgres: generate_postgres(rng, climate, &databases, logins),
             think_time: Duration::from_micros(*rng.pick(&[600, 1000, 2000]) * applications.len() as u64),
-            faults: if is_faulty { generate_faults(rng, settings.duration) } else { Vec::new() },
+            faults: if is_faulty { generate_faults(rng, settings) } else { Vec::new() },
             signal: rng
                 .chance(0.08)
                 .then(|| *rng.pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers])),
@@ -283,9 +286,9 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logi
 }
 
 /// Each run has a few kinds only, and several of each.
-fn generate_faults(rng: &mut Rng, duration: Duration) -> Vec<Fault> {
+fn generate_faults(rng: &mut Rng, &Settings { tier, duration, .. }: &Settings) -> Vec<Fault> {
     let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(&FAULT_KINDS)).collect();
-    let count = rng.range(1..7) * (duration.as_millis() as u64).div_ceil(300);
+    let count = rng.range(1..7) * duration.as_millis().div_ceil(tier.default_duration().as_millis()) as u64;
     let fault = |_| {
         let (at, longest) =
             (rng.duration(&(Duration::ZERO..duration)), *rng.pick(&[3000, 20_000, 20_000, 60_000, 300_000]));

@@ -4,6 +4,8 @@ mod shell;
 
 use std::time::Duration;
 
+#[cfg(test)]
+pub(crate) use shell::Route;
 pub(crate) use shell::Shell;
 
 use crate::network::{Network, Side};

@@ -1,1 +1,8 @@
-//! x
+//! Scripted runs of the cores. Each bug that a sweep has found stays here as a short test, since a seed means
+//! the same only until the next commit.
+
+mod cancels;
+mod clients;
+mod interleavings;
+mod pair;
+mod sharing;

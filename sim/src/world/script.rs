@@ -400,8 +400,9 @@ impl Author {
         let mut bytes = Vec::new();
         for _ in 0..rng.range(1..4) {
             let noise: Vec<_> = (0..rng.below(12)).map(|_| rng.u64() as u8).collect();
-            match rng.below(3) {
+            match rng.below(4) {
                 0 => bytes.extend(noise),
+                1 => bytes.extend([b'Q', *rng.pick(&[0, 0, 0x40, 0x80]), 0, 0, rng.below(5) as u8]),
                 _ => wire::message(&mut bytes, *rng.pick(b"QPBEDCFHSdcfpZ"), |body| body.bytes(&noise)),
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
-use super::roster::{MARGIN, Need, Roster, Stage};
+use super::roster::{MARGIN, Need, Roster, Share, Stage};
 use super::{Event, Failure, Order, Report, Verdict};
 use crate::budget::{Account, Budget, Scope};
 use crate::config::Route;
@@ -225,7 +225,7 @@ impl Broker {
 
     fn rule_on_offer(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit) {
         let own_oldest = self.pools[id.index()].roster.share(worker).demand.map(|demand| demand.oldest);
-        let rival = self.rivals(now, id)(worker);
+        let rival = self.rival(now, id, worker);
         let verdict = match rival.filter(|&(horizon, _)| own_oldest.is_none_or(|oldest| oldest > horizon)) {
             None => Verdict::Keep,
             Some((_, Taker::Worker(taker))) => {
@@ -244,13 +244,17 @@ impl Broker {
                 Verdict::Close
             }
         };
-        let horizon = self.rivals(now, id)(worker).map(|(horizon, _)| horizon);
+        let horizon = self.rival(now, id, worker).map(|(horizon, _)| horizon);
         self.pools[id.index()].roster.share(worker).tell(now, horizon);
         self.orders.push_back((worker, id, Order::Verdict(permit, verdict, horizon)));
     }
 
     /// For each worker, who else has the best claim to its servers of this pool, and the horizon that follows.
-    fn rivals(&self, now: Instant, id: PoolId) -> impl Fn(WorkerId) -> Option<(Instant, Taker)> + use<> {
+    fn rivals(
+        &self,
+        now: Instant,
+        id: PoolId,
+    ) -> impl Fn(WorkerId, &Share) -> Option<(Instant, Taker)> + use<> {
         let pool = &self.pools[id.index()];
         let may_lose = pool.account.is_limited() && pool.protected_until.is_none_or(|until| until <= now);
         let evictor = (self.blocked.iter())
@@ -258,16 +262,21 @@ impl Broker {
             .find(|(_, other)| self.budget.eviction_helps(&self.pools[other.index()].account, &pool.account))
             .map(|&(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
         let claims = pool.roster.claims(now);
-        move |worker| {
-            let sibling = claims.into_iter().flatten().find(|&(_, other)| other != worker);
+        move |worker, share| {
+            let sibling = claims.against(worker, share);
             sibling.map(|(horizon, other)| (horizon, Taker::Worker(other))).into_iter().chain(evictor).min()
         }
+    }
+
+    fn rival(&self, now: Instant, id: PoolId, worker: WorkerId) -> Option<(Instant, Taker)> {
+        self.rivals(now, id)(worker, &self.pools[id.index()].roster.shares[&worker])
     }
 
     fn send_horizons(&mut self, now: Instant, id: PoolId) {
         let rivals = self.rivals(now, id);
         for (&worker, share) in &mut self.pools[id.index()].roster.shares {
-            if let Some((horizon, _)) = rivals(worker).filter(|&(horizon, _)| share.must_hear(horizon)) {
+            if let Some((horizon, _)) = rivals(worker, share).filter(|&(horizon, _)| share.must_hear(horizon))
+            {
                 share.tell(now, Some(horizon));
                 self.orders.push_back((worker, id, Order::Horizon(horizon)));
             }

@@ -1,5 +1,6 @@
 //! The broker's record of one pool: which worker holds which permit, who is waiting, and how connects fare.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -8,12 +9,18 @@ use crate::ids::{Permit, WorkerId};
 use crate::mutant::planted;
 use crate::time::Instant;
 
-/// How much longer than its own a worker lets another's waiter wait. Below this a move is not worth its cost.
-pub(super) const MARGIN: Duration = Duration::from_millis(5);
+/// How much later than another worker's waiter one's own may have come, and still be served first.
+pub(super) const MARGIN: Duration = Duration::from_millis(8);
 /// The same while a server is already on its way there, which will usually close the gap.
-const MARGIN_IN_TRANSIT: Duration = Duration::from_millis(9);
+const MARGIN_IN_TRANSIT: Duration = Duration::from_micros(9750);
 /// A worker that takes longer than this to adopt a server is sent no more until it has.
-const TRANSIT_PATIENCE: Duration = Duration::from_millis(3);
+const TRANSIT_PATIENCE: Duration = Duration::from_micros(1500);
+/// A move must even out the clients per server by this factor, or noise would move servers to and fro.
+const WORTHWHILE: f64 = 1.1;
+/// How far a count of clients varies under steady load, as they pass between their turns.
+const IN_PASSING: f64 = 2.0;
+/// Where servers are too few to even it out, workers take turns once they differ by this factor.
+const UNFAIR: f64 = 2.0;
 /// How long a new connection is put off for a worker that has not said whether it has an idle one.
 const ANSWER_PATIENCE: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -39,6 +46,8 @@ pub(super) struct Share {
     incoming: u32,
     /// When the first of the incoming servers left.
     incoming_since: Option<Instant>,
+    /// When it last gained a server.
+    gained_at: Option<Instant>,
 }
 
 impl Share {
@@ -51,14 +60,19 @@ impl Share {
         }
     }
 
-    /// The horizon that this worker's waiters impose on the others.
-    fn claim(&self, now: Instant) -> Option<Instant> {
-        let demand = self.demand.filter(|demand| demand.count > self.incoming)?;
-        match self.incoming_since {
-            None if planted!(IgnoreOtherWorkers) => Some(demand.oldest + MARGIN * 100),
-            None => Some(demand.oldest + MARGIN),
-            Some(since) => (now - since <= TRANSIT_PATIENCE).then(|| demand.oldest + MARGIN_IN_TRANSIT),
-        }
+    /// Its longest waiter, unless servers enough are on their way or the worker is not taking them.
+    fn claim(&self, now: Instant, worker: WorkerId) -> Option<Claim> {
+        let oldest = self.demand.filter(|demand| demand.count > self.incoming)?.oldest;
+        let margin = match self.incoming_since {
+            None => MARGIN,
+            Some(since) => (now - since <= TRANSIT_PATIENCE).then_some(MARGIN_IN_TRANSIT)?,
+        };
+        Some(Claim { worker, oldest, horizon: oldest + margin, load: self.load() })
+    }
+
+    fn load(&self) -> Load {
+        let clients = self.ready + self.demand.map_or(0, |demand| demand.count);
+        Load { clients: clients.into(), servers: (self.ready + self.incoming).into() }
     }
 
     pub(super) fn tell(&mut self, now: Instant, horizon: Option<Instant>) {
@@ -76,6 +90,57 @@ impl Share {
     /// It has or is getting a server, and would serve someone whom `horizon` forbids.
     pub(super) fn must_hear(&self, horizon: Instant) -> bool {
         self.ready + self.opening + self.incoming > 0 && self.horizon.is_none_or(|told| horizon < told)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Load {
+    clients: f64,
+    servers: f64,
+}
+
+impl Load {
+    /// Clients per server, half way to having `change` servers more.
+    fn pressure(self, change: f64) -> f64 {
+        self.clients / (self.servers + change / 2.0).max(0.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Claim {
+    worker: WorkerId,
+    oldest: Instant,
+    horizon: Instant,
+    load: Load,
+}
+
+/// The claims that matter, whichever worker is asked to give.
+#[derive(Debug, Default)]
+pub(super) struct Claims {
+    /// Two, so that each worker finds one that is not its own.
+    earliest: [Option<Claim>; 2],
+    most_crowded: Option<Claim>,
+}
+
+impl Claims {
+    /// The horizon for `share`, and the worker that imposes it.
+    ///
+    /// Waits alone would make a poor guide. They follow a move only slowly, so the whole pool would end up
+    /// circling the workers. Servers therefore go where the clients are, and waits are only a bound.
+    pub(super) fn against(&self, worker: WorkerId, share: &Share) -> Option<(Instant, WorkerId)> {
+        let own = share.load();
+        let by_wait = self.earliest.iter().flatten().find(|claim| claim.worker != worker);
+        let by_wait = by_wait.filter(|_| !planted!(IgnoreOtherWorkers) || share.demand.is_none());
+        let by_load = self.most_crowded.filter(|claim| claim.worker != worker).and_then(|claim| {
+            let settled = Load { clients: claim.load.clients - IN_PASSING, ..claim.load };
+            if settled.pressure(1.0) > own.pressure(-1.0) * WORTHWHILE && own.servers > 1.0 {
+                return Some((claim.oldest, claim.worker));
+            }
+            // A turn serves, once each, those who were waiting when it began.
+            let turn_began = share.gained_at.map_or(claim.oldest, |gained| gained.max(claim.oldest));
+            (claim.load.pressure(0.0) > own.pressure(0.0) * UNFAIR).then_some((turn_began, claim.worker))
+        });
+        by_wait.map(|claim| (claim.horizon, claim.worker)).into_iter().chain(by_load).min()
     }
 }
 
@@ -124,6 +189,9 @@ impl Roster {
             }
             share.incoming_since = share.incoming_since.or(Some(now)).filter(|_| share.incoming > 0);
         }
+        if let Some((worker, Stage::Ready | Stage::Moving)) = at {
+            self.share(worker).gained_at = Some(now);
+        }
         before.map(|(_, stage)| stage)
     }
 
@@ -139,17 +207,22 @@ impl Roster {
         self.shares.values().map(|share| share.opening).sum()
     }
 
-    /// The two most pressing claims, so that each worker can be told of one that is not its own.
-    pub(super) fn claims(&self, now: Instant) -> [Option<(Instant, WorkerId)>; 2] {
-        let mut best = [None; 2];
-        for claim in self.shares.iter().filter_map(|(&worker, share)| Some((share.claim(now)?, worker))) {
-            if best[0].is_none_or(|first| claim < first) {
-                best = [Some(claim), best[0]];
-            } else if best[1].is_none_or(|second| claim < second) {
-                best[1] = Some(claim);
+    pub(super) fn claims(&self, now: Instant) -> Claims {
+        let mut claims = Claims::default();
+        for claim in self.shares.iter().filter_map(|(&worker, share)| share.claim(now, worker)) {
+            let [first, second] = claims.earliest;
+            if first.is_none_or(|first| claim.horizon < first.horizon) {
+                claims.earliest = [Some(claim), first];
+            } else if second.is_none_or(|second| claim.horizon < second.horizon) {
+                claims.earliest[1] = Some(claim);
+            }
+            // Those without a server tie, and the longest waiter among them wins.
+            let crowding = |claim: &Claim| (claim.load.pressure(0.0), Reverse(claim.oldest));
+            if claims.most_crowded.is_none_or(|most| crowding(&claim) > crowding(&most)) {
+                claims.most_crowded = Some(claim);
             }
         }
-        best
+        claims
     }
 
     pub(super) fn need(&self, now: Instant) -> Need {
