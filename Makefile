@@ -1,13 +1,14 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo run stop test lint fuzz bench
+.PHONY: help build demo run stop test lint sim soak mutants fuzz bench
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-7s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
 	@echo 'PGSHOAL_BIN=path  pgshoal to run (default: built from this folder)'
 	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
 	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help'
+	@echo 'SOAK=time         How long to soak, such as 90s or 8h (default: 10m), with TIER=cores or turmoil'
 	@echo 'FUZZ_SECONDS=n    How long to fuzz each target (default: 60; 0 only replays the corpus)'
 	@echo 'TARGET=name       The one target to fuzz, from fuzz/fuzz_targets (default: all)'
 
@@ -29,9 +30,23 @@ test: ## Run every test
 lint: ## Check formatting, clippy and the shell scripts
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --no-default-features -- -D warnings
 	shellcheck --external-sources .ci/run $$(find scripts -type f)
+
+SIM = cargo run --quiet --release --locked --package pgshoal-sim --
+SOAK ?= 10m
+TIER ?= cores
+
+sim: ## Check every promise under simulated faults, on both tiers
+	$(SIM) --seeds 0..20000 --require-coverage
+	$(SIM) --seeds 0..200 --tier turmoil
+
+soak: ## Run fresh seeds for as long as asked
+	$(SIM) --soak $(SOAK) --tier $(TIER)
+
+mutants: ## Plant bugs in the cores, and require that the simulator catches each
+	cargo run --quiet --locked --package pgshoal-sim --features mutants -- --mutants
 
 fuzz: ## Fuzz the parsers and a whole node
 	@scripts/fuzz

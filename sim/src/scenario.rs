@@ -14,6 +14,8 @@ use crate::rng::Rng;
 
 /// Of a user's own configuration, only this many databases and users get traffic.
 const MAX_NAMES: usize = 4;
+/// Larger pools than this are not filled.
+const MAX_FILLED_POOL: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Tier {
@@ -26,7 +28,7 @@ pub(crate) enum Tier {
 impl Tier {
     /// Enough for some 200 transactions. turmoil's clock ticks in milliseconds, which makes its wires slow.
     pub(crate) fn default_duration(self) -> Duration {
-        Duration::from_millis(if self == Self::Cores { 310 } else { 1500 })
+        Duration::from_millis(if self == Self::Cores { 310 } else { 1000 })
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -134,8 +136,10 @@ impl Scenario {
             14..28 => Climate::Unruly,
             _ => Climate::Faulty,
         };
-        let applications: Vec<_> = (0..rng.range(3..11)).map(|_| rng.u64()).collect();
-        let ini = settings.config.is_none().then(|| generate_ini(rng, climate, applications.len()));
+        let crowd = settings.config.as_ref().map_or(0, |config| rng.below(2 * largest_pool(config)));
+        let applications: Vec<_> = (0..rng.range(3..11) + crowd).map(|_| rng.u64()).collect();
+        let ini =
+            settings.config.is_none().then(|| generate_ini(rng, settings.tier, climate, applications.len()));
         let mut config = match &ini {
             Some(ini) => load_ini(ini),
             None => settings.config.clone().expect("there is no ini because there is a configuration"),
@@ -159,7 +163,9 @@ impl Scenario {
             },
             network: generate_network(rng, climate),
             postgres: generate_postgres(rng, climate, &databases, logins),
-            think_time: Duration::from_micros(*rng.pick(&[600, 1000, 2000]) * applications.len() as u64),
+            think_time: Duration::from_micros(
+                *rng.pick(&[600, 1000, 2000]) * (applications.len() as u64 - crowd),
+            ),
             faults: if is_faulty { generate_faults(rng, settings) } else { Vec::new() },
             signal: rng
                 .chance(0.08)
@@ -182,12 +188,18 @@ impl Scenario {
     }
 }
 
+/// A user's own pools are seldom tiny, so it takes more clients to fill them.
+fn largest_pool(config: &Config) -> u64 {
+    let own = config.databases.values().filter_map(|entry| entry.pool_size);
+    own.fold(config.default_pool_size, u32::max).min(MAX_FILLED_POOL).into()
+}
+
 pub(crate) fn load_ini(ini: &str) -> Config {
     let loaded = Config::load("pgbouncer.ini", &mut |_| Ok(ini.into()));
     loaded.unwrap_or_else(|error| panic!("{error} in:\n{ini}")).config
 }
 
-fn generate_ini(rng: &mut Rng, climate: Climate, applications: usize) -> String {
+fn generate_ini(rng: &mut Rng, tier: Tier, climate: Climate, applications: usize) -> String {
     let is_orderly = climate == Climate::Orderly;
     let mut ini = String::from("[databases]\n");
     for database in &["shop", "mail"][..*rng.pick(&[1, 1, 2])] {
@@ -200,6 +212,8 @@ fn generate_ini(rng: &mut Rng, climate: Climate, applications: usize) -> String 
         let value = if is_hasty && is_orderly { &values[0] } else { rng.pick(values) };
         writeln!(ini, "{key} = {value}").expect("a string takes any write");
     };
+    // The shortest timeouts must leave time for a connect, or nobody could ever be served.
+    let (least_idle, least_wait) = if tier == Tier::Cores { ("0.004", "0.012") } else { ("0.02", "0.06") };
     let crowd = (applications - 1).to_string();
     set("pool_mode", true, &[&["transaction"; 8][..], &["session", "statement"]].concat());
     set("default_pool_size", false, &["1", "1", "1", "2", "2", "2", "3", "3", "6"]);
@@ -210,11 +224,11 @@ fn generate_ini(rng: &mut Rng, climate: Climate, applications: usize) -> String 
     set("server_round_robin", false, &["0", "1"]);
     set("server_reset_query_always", true, &[&["0"; 15][..], &["1"]].concat());
     set("server_lifetime", true, &[&["3600"; 14][..], &["0.1", "0.1", "0.1", "0.03", "0.03", "0"]].concat());
-    set("server_idle_timeout", false, &["600", "600", "600", "0.05", "0.05", "0.004"]);
+    set("server_idle_timeout", false, &["600", "600", "600", "0.05", "0.05", least_idle]);
     set("server_connect_timeout", true, &["1", "0.4", "0.2"]);
     set("server_close_timeout", false, &["0.2", "0.06"]);
     set("server_login_retry", false, &["0.01", "0.05", "0.2"]);
-    set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.03", "0.008"]);
+    set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.06", least_wait]);
     set("client_login_timeout", true, &["60", "60", "0.3", "0.05"]);
     set("cancel_wait_timeout", true, &["10", "10", "0.1", "0.02"]);
     set("peer_id", false, &["0", "513"]);

@@ -32,4 +32,4 @@ pub use marks::{Mark, Marks};
 pub use mutant::Mutant;
 pub use node::Node;
 pub use time::Instant;
-pub use worker::{ConnectError, Output, Peer, Worker};
+pub use worker::{ConnectError, Output, Peer, Worker, overload_error};

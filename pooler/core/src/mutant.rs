@@ -61,6 +61,7 @@ mod switch {
         NeverRetryConnect breaks 3,
         ReleaseAtFirstReady breaks 4,
         SyncAbandonedBatch breaks 4,
+        DrainAbandonedPipeline breaks 4,
         ForwardFenceReplies breaks 4,
         SkipReset breaks 5,
         SkipReplay breaks 5,

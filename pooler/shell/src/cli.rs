@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 use pgshoal_core::config::{self, Config, Loaded};
-use tracing::Level;
+
+use crate::logging::Log;
 
 /// A PostgreSQL connection pooler that uses every core.
 #[derive(Parser)]
@@ -35,27 +36,27 @@ enum Auth {
 }
 
 pub fn main() -> ExitCode {
-    let Loaded { config, warnings } = match load(Arguments::parse()) {
-        Ok(loaded) => loaded,
+    let started = load(Arguments::parse()).and_then(|loaded| {
+        Ok((Log::start(loaded.config.verbose).map_err(|error| format!("cannot start: {error}"))?, loaded))
+    });
+    let (log, Loaded { config, warnings }) = match started {
+        Ok(started) => started,
         Err(error) => {
             eprintln!("pgshoal: {error}");
             return ExitCode::FAILURE;
         }
     };
-    start_logging(config.verbose);
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     // A node never limps on with a dead worker, whose listener would still get its share of clients.
-    std::panic::set_hook(Box::new(|panic| {
+    let last_words = log.clone();
+    std::panic::set_hook(Box::new(move |panic| {
         tracing::error!("internal error, exiting: {}", panic.to_string().escape_debug());
+        last_words.flush_before_exit();
         std::process::exit(70);
     }));
-    match crate::process::run(config) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error}");
-            ExitCode::FAILURE
-        }
-    }
+    let result = crate::process::run(config).inspect_err(|error| tracing::error!("{error}"));
+    log.flush_before_exit();
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn load(Arguments { file, upstream, auth }: Arguments) -> Result<Loaded, String> {
@@ -75,14 +76,4 @@ pub fn read_file(path: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(config::FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-fn start_logging(verbose: u8) {
-    tracing_subscriber::fmt()
-        .with_max_level(if verbose == 0 { Level::INFO } else { Level::DEBUG })
-        .with_target(false)
-        .with_writer(io::stderr)
-        // It would report a failed write on stderr too, and panic at that.
-        .log_internal_errors(false)
-        .init();
 }

@@ -7,6 +7,7 @@
 
 mod cli;
 mod event_loop;
+mod logging;
 mod os;
 mod platform;
 mod process;

@@ -17,6 +17,8 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Sized {
     fn attach(detached: Self::Detached) -> io::Result<Self>;
     /// True once the peer has closed, even with bytes still unread.
     fn has_hung_up(&self) -> bool;
+    /// Writes what fits and closes it, without waiting to learn that it is writable.
+    fn part_with(self, last_words: &[u8]);
     /// Closes it so that the peer's next write fails.
     fn reset(self);
 }

@@ -12,7 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::event_loop::{ACCEPT_PAUSE, EventLoop};
-use crate::os::{self, DetachedStream, Listeners, Os, Pidfile, Stream, SystemClock, UnixDoor};
+use crate::os::{DetachedStream, Listeners, Os, Pidfile, Reserve, Stream, SystemClock, UnixDoor};
 use crate::platform::{Letter, Parcel, Transport};
 use crate::switchboard::Switchboard;
 
@@ -25,12 +25,7 @@ pub(crate) fn run(config: Config) -> Result<(), String> {
         }
         workers => workers,
     };
-    if let Some(limit) = os::raise_descriptor_limit().filter(|&limit| limit <= config.max_client_conn.into())
-    {
-        tracing::warn!(
-            "this process may open {limit} descriptors, too few for max_client_conn and its servers"
-        );
-    }
+    let reserve = Reserve::set_aside(&config, workers);
     let runtime = new_runtime().map_err(starting)?;
     let _inside = runtime.enter();
     let signals = Signals::install().map_err(starting)?;
@@ -45,12 +40,14 @@ pub(crate) fn run(config: Config) -> Result<(), String> {
     // Nothing is ever sent: the channel closes when the last worker has finished.
     let (running, mut all_finished) = mpsc::channel::<()>(1);
     for (index, ((core, listeners), mailbox)) in cores.into_iter().zip(tcp).zip(mailboxes).enumerate() {
-        let os = Os { clock, listeners: Vec::new(), switchboard: switchboard.clone(), mailbox };
+        let os = Os { clock, listeners: Vec::new(), reserve, switchboard: switchboard.clone(), mailbox };
         spawn_worker(index, core, os, listeners, running.clone()).map_err(starting)?;
     }
     drop(running);
-    let dealer =
-        unix.map(|(door, listener)| Dealer::new(door, listener, workers)).transpose().map_err(starting)?;
+    let dealer = unix
+        .map(|(door, listener)| Dealer::new(door, listener, reserve, workers))
+        .transpose()
+        .map_err(starting)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), workers, "pgshoal is ready");
 
     runtime.block_on(async {
@@ -164,19 +161,28 @@ struct Dealer {
     // Declared first, so that the file is gone before a successor can find it dead and replace it.
     _door: UnixDoor,
     listener: tokio::net::UnixListener,
+    reserve: Reserve,
     workers: u16,
     next: u16,
 }
 
 impl Dealer {
-    fn new(door: UnixDoor, listener: UnixListener, workers: u16) -> io::Result<Self> {
-        Ok(Self { _door: door, listener: tokio::net::UnixListener::from_std(listener)?, workers, next: 0 })
+    fn new(door: UnixDoor, listener: UnixListener, reserve: Reserve, workers: u16) -> io::Result<Self> {
+        Ok(Self {
+            _door: door,
+            listener: tokio::net::UnixListener::from_std(listener)?,
+            reserve,
+            workers,
+            next: 0,
+        })
     }
 
     async fn deal(&mut self) -> Letter<DetachedStream> {
         loop {
-            match self.listener.accept().await.and_then(|(stream, _)| Stream::Unix(stream).detach()) {
-                Ok(socket) => {
+            let accepted = self.listener.accept().await.map(|(stream, _)| self.reserve.admit(stream));
+            match accepted.and_then(|stream| stream.map(|stream| Stream::Unix(stream).detach()).transpose()) {
+                Ok(None) => {}
+                Ok(Some(socket)) => {
                     self.next = (self.next + 1) % self.workers;
                     return Letter::ToWorker(WorkerId(self.next), Parcel::Client(socket, Peer::Unix));
                 }

@@ -71,7 +71,7 @@ fn cancelling_a_queued_begin_does_not_commit_what_was_pipelined_behind_it() {
     pair.cancel(0, &key);
     pair.run_for(MS);
     pair.ask(holder, &[Rollback]);
-    assert_eq!((pair.heard(queued), pair.committed_writes()), ("E(57014)ZE(57014)Z".into(), 0));
+    assert_eq!((pair.heard(queued), pair.committed_writes()), ("E(57014)ZE(57014).".into(), 0));
 }
 
 #[test]

@@ -6,7 +6,8 @@ use pgshoal_core::Mark;
 
 use super::pair::{HOUR, MS, Pair};
 use crate::network::Side;
-use crate::postgres::Statement::{Begin, CopyIn, Echo, Rollback, Rows, Sleep, Write};
+use crate::postgres::Event;
+use crate::postgres::Statement::{Begin, Commit, CopyIn, Echo, Rollback, Rows, Sleep, Write};
 use crate::wire;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -44,6 +45,41 @@ fn an_abandoned_pipeline_is_stopped_without_running_what_was_behind() {
     assert_eq!(pair.heard(next), "", "a backend that was not seen to go still counts");
     pair.run_for(4 * SECOND);
     assert_eq!((pair.heard(next), pair.committed_writes()), ("TDCZ".into(), 0));
+}
+
+#[test]
+fn the_commit_behind_a_vanished_clients_query_does_not_run() {
+    let mut pair = Pair::new(1, "");
+    let leaver = pair.log_in(0);
+    pair.ask(leaver, &[Begin, Write, Sleep(50 * MS), Commit]);
+    pair.close(leaver);
+    pair.run_for(SECOND);
+    assert_eq!((pair.committed_writes(), pair.database.open_connections()), (0, 0));
+}
+
+#[test]
+fn a_client_that_has_heard_a_fatal_error_gets_no_other_server() {
+    let mut pair = Pair::new(1, "");
+    let client = pair.log_in_with(0, &[("application_name", "report")]);
+    pair.query(client, &[Echo]);
+    // The backend is killed as it confirms the client's settings, so that both arrive in one read.
+    while !pair.events.iter().any(|event| matches!(event, Event::Committed { .. })) {
+        pair.run_for(Duration::from_micros(20));
+    }
+    pair.database.model.terminate(pair.now, pair.logins()[0]);
+    pair.database.drain(&mut pair.net, pair.now);
+    pair.run_for(SECOND);
+    assert_eq!(pair.heard(client), "E(57P01).");
+}
+
+#[test]
+fn in_statement_mode_nothing_behind_a_begin_runs() {
+    let mut pair = Pair::new(1, "pool_mode = statement");
+    let client = pair.log_in(0);
+    assert_eq!(
+        (pair.ask(client, &[Begin, Write, Commit]), pair.committed_writes()),
+        ("CE(0A000).".into(), 0)
+    );
 }
 
 #[test]

@@ -155,6 +155,10 @@ impl Transport for Stream {
         self.with(|state, wire| state.net.has_hung_up(wire, Side::Pooler))
     }
 
+    fn part_with(self, last_words: &[u8]) {
+        self.with(|state, wire| state.net.write(state.now, wire, Side::Pooler, last_words));
+    }
+
     fn reset(self) {
         self.with(|state, wire| state.net.abort(state.now, wire, Side::Pooler));
     }

@@ -310,7 +310,7 @@ impl Client {
     }
 
     fn vanish(&mut self, stage: &mut Stage) {
-        stage.judge.client_vanishes(stage.now, self.id);
+        stage.judge.client_vanishes(stage.net, stage.now, self.id);
         let resets = !self.has_said_goodbye && self.rng.chance(0.3);
         self.close(stage, resets);
     }

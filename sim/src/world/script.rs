@@ -55,6 +55,8 @@ pub(super) struct Request {
     /// Its COPY has a Sync on each side of the data, and if it fails both may be answered.
     pub(super) has_two_syncs: bool,
     pub(super) sends_copy_fail: bool,
+    /// It is longer than what the pooler reads ahead.
+    pub(super) is_flood: bool,
 }
 
 /// A statement's number, and the BEGIN that it was planned under.
@@ -248,7 +250,7 @@ impl Author {
             self.request(rng, vec![statement]);
         } else if rng.chance(self.habits.extended / 30.0) {
             let number = self.number();
-            self.expect(vec![(Statement::Echo, number)], false);
+            self.expect(vec![(Statement::Echo, number)], false, false);
             let text = self.tag(number).to_string();
             self.send(|out| wire::function_call(out, ECHO_FUNCTION_OID, &[Some(&text)]));
         } else {
@@ -297,8 +299,9 @@ impl Author {
         }
     }
 
-    fn expect(&mut self, statements: Vec<(Statement, u32)>, is_batch: bool) {
-        let request = Request { statements, is_batch, has_two_syncs: false, sends_copy_fail: false };
+    fn expect(&mut self, statements: Vec<(Statement, u32)>, is_batch: bool, is_flood: bool) {
+        let request =
+            Request { statements, is_batch, has_two_syncs: false, sends_copy_fail: false, is_flood };
         self.steps.push_back(Step::Expect(request));
     }
 
@@ -322,7 +325,7 @@ impl Author {
             }
             wire::query(&mut bytes, &sql);
         }
-        self.expect(statements, is_batch);
+        self.expect(statements, is_batch, bytes.len() > FLOOD_BYTES as usize);
         self.steps.push_back(Step::Send(bytes));
         match first {
             Statement::Commit => self.commit(),
@@ -367,6 +370,7 @@ impl Author {
             is_batch,
             has_two_syncs: is_batch,
             sends_copy_fail,
+            is_flood: false,
         }));
         match is_batch {
             // As libpq does.

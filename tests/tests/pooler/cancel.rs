@@ -245,6 +245,20 @@ fn a_queued_batch_is_discarded_up_to_its_sync() {
 }
 
 #[test]
+fn a_transaction_whose_queued_begin_is_canceled_commits_nothing() {
+    let mut rig = Rig::pool_of_one();
+    let (mut holder, mut queued) = (rig.connect_in_transaction(), rig.connect());
+    queued.send(&[query("begin"), query(INSERT).repeat(100), query("rollback")].concat());
+    sockets::wait_until_received(&queued);
+    queued.cancel();
+    expect_canceled(&mut queued);
+    holder.run("commit");
+    crate::support::expect_fatal(&mut queued, CANCELED);
+    rig.assert_serves();
+    assert_eq!(rig.items(), 0);
+}
+
+#[test]
 fn requests_pipelined_behind_a_canceled_one_still_run() {
     let mut rig = Rig::pool_of_one();
     let mut client = rig.connect();

@@ -5,6 +5,10 @@ use pgshoal_tests::{Client, wait_until};
 
 use crate::support::{AT_GATE, BACKEND_PID, INSERT, Rig, enqueue, sockets, superuser};
 
+/// Waits at the gate whatever cancels it.
+const STUBBORN: &str = "do $$ begin loop begin perform pg_advisory_xact_lock_shared(1); exit; \
+                        exception when query_canceled then raise log 'cancel %', 'ignored'; end; end loop; end $$";
+
 /// Leaves with or without Terminate after `prepare`, and checks that nothing was committed.
 #[track_caller]
 fn assert_rolled_back(prepare: impl Fn(&mut Client)) {
@@ -120,12 +124,24 @@ fn requests_pipelined_behind_the_canceled_query_do_not_run() {
 }
 
 #[test]
+fn a_commit_pipelined_behind_a_query_that_ends_by_itself_does_not_run() {
+    let mut rig = Rig::pool_of_one();
+    let mut client = rig.connect_in_transaction();
+    let backend = client.value(BACKEND_PID);
+    client.run(INSERT);
+    rig.block_with(&mut client, &[query(STUBBORN), query("commit")].concat());
+    drop(client);
+    rig.postgres.process().wait_for_log("cancel ignored");
+    rig.open_gate();
+    rig.wait_until_gone(&backend);
+    assert_eq!(rig.items(), 0);
+}
+
+#[test]
 fn a_backend_that_outlives_its_cancel_keeps_its_slot() {
-    let stubborn = "do $$ begin loop begin perform pg_advisory_xact_lock_shared(1); exit; \
-                    exception when query_canceled then raise log 'cancel %', 'ignored'; end; end loop; end $$";
     let mut rig = Rig::limited(1, |pooler| pooler.set("server_close_timeout", 600));
     let [mut client, mut next] = [(); 2].map(|()| rig.connect_as("app", "postgres"));
-    rig.block_with(&mut client, &query(stubborn));
+    rig.block_with(&mut client, &query(STUBBORN));
     drop(client);
     rig.postgres.process().wait_for_log("cancel ignored");
     enqueue(&mut next, "select 1");

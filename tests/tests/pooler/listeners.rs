@@ -133,16 +133,48 @@ fn listen_backlog_bounds_the_connections_not_yet_accepted() {
     assert!(queued() <= 6, "Linux admits one more than the backlog");
 }
 
-#[test]
-fn the_soft_limit_on_descriptors_is_raised() {
-    let mut rig = Rig::pool_of_one();
+/// Starts the rig's pooler again through a shell, in which `"$@"` is its command.
+fn restart_with(rig: &mut Rig, script: &str) -> Pooler {
     rig.pooler.signal(Signal::KILL);
     rig.pooler.wait_for_exit();
     let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -S -n 64 && exec "$0" "$1""#]).arg(pgshoal_binary());
-    command.arg(rig.pooler.site().dir().join("pgbouncer.ini"));
-    let _limited = Pooler::from_command(pgshoal_tests::Site::reserve(), &mut command);
+    command
+        .args(["-c", script, "sh"])
+        .arg(pgshoal_binary())
+        .arg(rig.pooler.site().dir().join("pgbouncer.ini"));
+    Pooler::from_command(pgshoal_tests::Site::reserve(), &mut command)
+}
+
+#[test]
+fn the_soft_limit_on_descriptors_is_raised() {
+    let mut rig = Rig::pool_of_one();
+    let _limited = restart_with(&mut rig, r#"ulimit -S -n 64 && exec "$@""#);
     rig.connect_many(100).iter_mut().for_each(|client| assert_eq!(client.value("select 1"), "1"));
+}
+
+#[test]
+fn clients_cannot_take_the_descriptors_that_servers_need() {
+    let mut rig = Rig::start(|pooler| pooler.set("server_lifetime", 0).set("workers", 1));
+    let limited = restart_with(&mut rig, r#"ulimit -n 80 && exec "$@""#);
+    assert!(limited.log().contains("fewer than max_client_conn"));
+    let mut established = rig.connect();
+    let mut crowd: Vec<Client> = (0..100).map(|_| Client::open(&rig.pooler.address())).collect();
+    let refusal = crowd[99].read().unwrap().diagnostic();
+    assert_eq!((&*refusal.code, refusal.message.contains("file descriptors")), ("53300", true));
+    (0..3).for_each(|_| assert_eq!(established.value("select 1"), "1"));
+}
+
+#[test]
+fn a_log_that_nobody_reads_stops_neither_clients_nor_signals() {
+    let mut rig = Rig::pool_of_one();
+    let fifo = rig.pooler.site().dir().join("log.fifo").display().to_string();
+    // The pooler holds the pipe open for reading too, and its one reader leaves after the first lines.
+    let script = format!(r#"mkfifo '{fifo}'; sed '/is ready/q' <'{fifo}' & exec "$@" 2<>'{fifo}'"#);
+    let mut blocked = restart_with(&mut rig, &script);
+    // A pipe takes 64 KiB, and each of these logs over 200 bytes.
+    (0..600).for_each(|_| assert_eq!(rig.connect().value("select 1"), "1"));
+    blocked.signal(Signal::TERM);
+    assert!(blocked.wait_for_exit().success());
 }
 
 #[test]

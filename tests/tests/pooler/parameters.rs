@@ -244,3 +244,16 @@ fn session_authorization_does_not_pass_to_the_next_client() {
     assert_eq!(stranger.value("select session_user"), "postgres");
     assert_eq!(stranger.parameters()["is_superuser"], "on");
 }
+
+#[test]
+fn a_setting_that_cannot_be_undone_costs_its_server_and_not_the_next_client() {
+    let mut rig = Rig::pool_of_one();
+    rig.observer.run("create role app login");
+    rig.reconfigure(|pooler| pooler.user("app", ""));
+    let mut next = rig.connect_as("app", "postgres");
+    // Anyone may set it before the language is loaded, and only a superuser afterwards.
+    let login =
+        pgshoal_tests::Login::new("app", "postgres").parameter("plpgsql.variable_conflict", "use_column");
+    login.connect(&rig.pooler.address()).run("do $$ begin end $$");
+    assert_eq!(next.value("select 1"), "1");
+}

@@ -92,8 +92,12 @@ impl Budget {
         }
     }
 
+    pub(crate) fn has_room(&self, account: &Account) -> bool {
+        account.stakes.iter().all(|stake| self.limits[stake.limit].has_room(stake))
+    }
+
     pub(crate) fn try_take(&mut self, account: &mut Account) -> bool {
-        if !account.stakes.iter().all(|stake| self.limits[stake.limit].has_room(stake)) {
+        if !self.has_room(account) {
             return false;
         }
         self.drop_earmarks(account);

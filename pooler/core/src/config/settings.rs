@@ -108,7 +108,7 @@ section! {
         server_login_retry: Duration = seconds(15), Seconds;
         /// How long a server that is being closed counts against the limits if PostgreSQL does not end the
         /// connection. Not in PgBouncer.
-        server_close_timeout: Duration = seconds(10), PositiveSeconds;
+        server_close_timeout: Duration = seconds(5), PositiveSeconds;
         /// A server idle for this long is closed.
         server_idle_timeout: Option<Duration> = Some(seconds(600)), Timeout;
         /// How long connecting and logging in to a server may take.

@@ -292,9 +292,12 @@ impl Broker {
         }
     }
 
+    /// Gives free slots to the longest waiters. Nothing has changed for the pools that get none.
     fn review_blocked(&mut self, now: Instant) {
-        for (_, id) in self.blocked.clone() {
-            self.review(now, id);
+        while let Some(&(_, id)) =
+            self.blocked.iter().find(|(_, id)| self.budget.has_room(&self.pools[id.index()].account))
+        {
+            self.provide(now, id);
         }
     }
 

@@ -7,6 +7,7 @@ use crate::wire::{ErrorResponse, Message, WireError};
 #[derive(Debug, Default)]
 pub(crate) struct Errand {
     error: Option<ErrorResponse>,
+    completed: usize,
 }
 
 type Outcome = Result<(), ErrorResponse>;
@@ -23,14 +24,19 @@ impl Errand {
         while let Some(message) = Message::parse(&input[consumed..], MAX_COLLECTED_BYTES)? {
             consumed += message.wire_len();
             match (message.tag, message.body) {
-                (b'Z', b"I") => return Ok((consumed, Some(self.error.take().map_or(Ok(()), Err)))),
+                (b'Z', b"I") => return Ok((consumed, Some(self.error.clone().map_or(Ok(()), Err)))),
                 (b'E', body) => self.error = Some(ErrorResponse::parse(body)),
                 (b'S', body) => settings.report(body)?,
-                (b'1' | b'2' | b'T' | b'D' | b'C' | b'I' | b'N' | b'A', _) => {}
+                (b'C', _) => self.completed += 1,
+                (b'1' | b'2' | b'T' | b'D' | b'I' | b'N' | b'A', _) => {}
                 (tag, _) => return Err(WireError::Unexpected(tag)),
             }
         }
         Ok((consumed, None))
+    }
+
+    pub(crate) fn completed_statements(&self) -> usize {
+        self.completed
     }
 
     /// The last thing that the server complained of.
@@ -47,7 +53,8 @@ impl ServerSettings {
         while let Some(message) = Message::parse(&input[consumed..], MAX_COLLECTED_BYTES).map_err(text)? {
             consumed += message.wire_len();
             match message.tag {
-                b'N' | b'A' => {}
+                b'N' => {}
+                b'A' => return Err("it is still listening for a client that has left".into()),
                 b'S' => self.report(message.body).map_err(text)?,
                 b'E' => return Err(ErrorResponse::parse(message.body).to_string()),
                 tag => return Err(text(WireError::Unexpected(tag))),

@@ -8,7 +8,7 @@ use crate::mutant::planted;
 use crate::wire::WireError;
 
 /// Above this a client is not read. One read may add to it.
-const MAX_ENTRIES: usize = 16_384;
+pub(super) const MAX_ENTRIES: usize = 16_384;
 /// Entries that an idle client's ledger keeps room for.
 const RETAINED_ENTRIES: usize = 32;
 
@@ -73,6 +73,16 @@ pub(super) enum FollowUp {
     Fence,
 }
 
+/// What a server may still have to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backlog {
+    Nothing,
+    /// One Query or batch.
+    OneRequest,
+    /// More SQL waits behind the first ReadyForQuery.
+    Pipeline,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     entries: VecDeque<Entry>,
@@ -132,6 +142,9 @@ impl Ledger {
     }
 
     fn go_blind(&mut self) {
+        tracing::warn!(
+            "a client's replies cannot be counted after its COPY, so it keeps its server until it leaves"
+        );
         self.phase = Phase::Blind;
         self.entries.clear();
     }
@@ -143,9 +156,9 @@ impl Ledger {
         let Some(&Entry { request, replies }) = self.entries.front() else {
             return match (self.phase, tag) {
                 (Phase::Blind, _) => Ok(Fate::Forward),
-                // Only a FATAL comes unasked.
+                // Only a FATAL comes unasked. The client has heard it, and stays to hear the end.
                 (_, b'E') => {
-                    self.tainted = true;
+                    self.phase = Phase::Blind;
                     Ok(Fate::Forward)
                 }
                 _ => Err(WireError::Unexpected(tag)),
@@ -283,6 +296,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn taint(&mut self) {
+        self.tainted = true;
+    }
+
     /// With no server: a batch was refused, and is dropped up to its Sync.
     pub(super) fn set_skipping(&mut self, skipping: bool) {
         self.phase = if skipping { Phase::Skipping } else { Phase::Normal };
@@ -322,15 +339,18 @@ impl Ledger {
         self.phase == Phase::Normal && self.entries.back().is_some_and(|entry| entry.request.owes_ready())
     }
 
-    /// How many Queries or batches the server may still have to run, at most.
-    pub(super) fn outstanding_batches(&self) -> usize {
-        if matches!(self.phase, Phase::Blind | Phase::Fenced) {
-            return usize::MAX;
+    pub(super) fn backlog(&self) -> Backlog {
+        let requests = || self.entries.iter().map(|entry| entry.request);
+        let runs_sql = |request| matches!(request, Request::Execute | Request::Query | Request::FunctionCall);
+        if self.phase == Phase::Blind
+            || requests().skip_while(|request| !request.owes_ready()).skip(1).any(runs_sql)
+        {
+            Backlog::Pipeline
+        } else if self.entries.is_empty() {
+            Backlog::Nothing
+        } else {
+            Backlog::OneRequest
         }
-        let work =
-            self.entries.iter().map(|entry| entry.request).filter(|&request| request != Request::CopyEnd);
-        let unfinished = work.clone().next_back().is_some_and(|request| !request.owes_ready());
-        work.filter(|request| request.owes_ready()).count() + usize::from(unfinished)
     }
 
     #[inline]

@@ -12,8 +12,10 @@ mod settings;
 mod tests;
 
 pub(crate) use errand::Errand;
+pub(crate) use ledger::Backlog;
 use ledger::Ledger;
-pub(crate) use pipe::{Pipe, Sink, Stream};
+use pipe::Stream;
+pub(crate) use pipe::{Pipe, Sink};
 pub(crate) use replies::ReplyStop;
 pub(crate) use requests::RequestStop;
 pub(crate) use settings::{Greeting, ServerSettings, Settings};
@@ -32,6 +34,8 @@ pub(crate) struct Relay {
     replies: Stream,
     /// The client ran LISTEN in this checkout, so notifications are its own.
     listening: bool,
+    /// The request that is being refused may have been a BEGIN.
+    has_lost_begin: bool,
     pub(crate) settings: Settings,
 }
 
@@ -41,13 +45,21 @@ pub(crate) enum Remains {
     /// Between requests.
     Quiet { in_transaction: bool, tainted: bool },
     /// Anywhere else. Only closing is safe: a Sync would commit an open batch.
-    Busy { outstanding_batches: usize, replies: Stream },
+    Busy(Backlog),
 }
 
 impl Relay {
     pub(crate) fn new(mode: PoolMode, settings: Settings) -> Self {
         let (requests, replies) = Default::default();
-        Self { mode, ledger: Ledger::default(), requests, replies, listening: false, settings }
+        Self {
+            mode,
+            ledger: Ledger::default(),
+            requests,
+            replies,
+            listening: false,
+            has_lost_begin: false,
+            settings,
+        }
     }
 
     #[inline]
@@ -71,13 +83,14 @@ impl Relay {
                 let in_transaction = self.ledger.in_transaction();
                 Remains::Quiet { in_transaction, tainted: self.ledger.finish_checkout() || subscribed }
             }
-            false => Remains::Busy {
-                outstanding_batches: self.ledger.outstanding_batches(),
-                replies: self.replies.copy(),
-            },
+            false => Remains::Busy(self.backlog()),
         };
         self.listening = false;
         remains
+    }
+
+    pub(crate) fn backlog(&self) -> Backlog {
+        self.ledger.backlog()
     }
 
     /// There is something that a cancel could stop.

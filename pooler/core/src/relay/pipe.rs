@@ -14,7 +14,7 @@ pub(crate) trait Sink {
 
 /// The part of the current message that has not been read yet. Bodies are never collected.
 #[derive(Debug, Default)]
-pub(crate) struct Stream {
+pub(super) struct Stream {
     remaining: usize,
     fate: Fate,
 }
@@ -31,22 +31,14 @@ impl Stream {
         self.remaining == 0
     }
 
-    /// Passes over `input` for a reader that wants only tags. Returns how much was consumed, or `None` if it
-    /// is not a sequence of messages.
-    pub(crate) fn skip(&mut self, input: &[u8], mut each: impl FnMut(u8)) -> Option<usize> {
-        let mut position = 0;
-        loop {
-            let taken = self.remaining.min(input.len() - position);
-            position += taken;
-            self.remaining -= taken;
-            let Some(header) = Header::parse(&input[position..]).ok()? else { return Some(position) };
-            each(header.tag);
-            self.remaining = HEADER_BYTES + header.body_len as usize;
-        }
-    }
-
-    pub(super) fn copy(&self) -> Self {
-        Self { remaining: self.remaining, fate: Fate::Drop }
+    /// The tags of the messages that begin in `input`, as far as it makes sense.
+    pub(super) fn tags<'a>(&self, input: &'a [u8]) -> impl Iterator<Item = u8> + 'a {
+        let mut position = self.remaining;
+        std::iter::from_fn(move || {
+            let header = Header::parse(input.get(position..)?).ok()??;
+            position += HEADER_BYTES + header.body_len as usize;
+            Some(header.tag)
+        })
     }
 }
 

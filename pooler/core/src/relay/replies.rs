@@ -31,7 +31,11 @@ impl Relay {
                 b'N' => Fate::Forward,
                 b'A' if self.listening || self.mode == PoolMode::Session => Fate::Forward,
                 b'A' if planted!(LeakNotifications) => Fate::Forward,
-                b'A' => Fate::Drop,
+                // An earlier client listened where we could not see it, such as in a function.
+                b'A' => {
+                    self.ledger.taint();
+                    Fate::Drop
+                }
                 b'Z' | b'S' | b'C' => {
                     let length = header.at_most(MAX_COLLECTED_BYTES)?.body_len as usize;
                     let Some(body) = input[HEADER_BYTES..].get(..length) else { break };

@@ -2,8 +2,9 @@
 
 use super::ledger::{Fate, FollowUp, Request};
 use super::{Pipe, Relay, Sink};
+use crate::config::PoolMode;
 use crate::marks::{Mark, Marks};
-use crate::wire::{ErrorResponse, Header, WireError, encode, sqlstate};
+use crate::wire::{ErrorResponse, HEADER_BYTES, Header, WireError, encode, sqlstate};
 
 // PostgreSQL's own limits: PQ_LARGE_MESSAGE_LIMIT and PQ_SMALL_MESSAGE_LIMIT, less the length word.
 const MAX_LARGE_BODY_BYTES: u32 = 0x3fff_fffe - 4;
@@ -19,6 +20,8 @@ pub(crate) enum RequestStop {
     NeedsServer,
     /// The next message is Terminate.
     Terminate,
+    /// A BEGIN was refused, and the next message was pipelined behind it. It would commit on its own.
+    LostBegin,
 }
 
 enum Kind {
@@ -66,8 +69,11 @@ impl Relay {
             let mut follow_up = FollowUp::Nothing;
             let fate = match kind {
                 Kind::Terminate => return Ok(RequestStop::Terminate),
+                // In statement mode, what is behind a forbidden BEGIN must not run.
                 Kind::Request(Request::Query | Request::Parse)
-                    if yielding && self.ledger.ends_at_ready() && !self.ledger.in_transaction() =>
+                    if (yielding || self.mode == PoolMode::Statement)
+                        && self.ledger.ends_at_ready()
+                        && !self.ledger.in_transaction() =>
                 {
                     return Ok(RequestStop::NeedsServer);
                 }
@@ -101,19 +107,18 @@ impl Relay {
         mut cancelling: bool,
     ) -> Result<RequestStop, WireError> {
         let mut input = to_client.advance(&mut self.requests);
-        let mut refuse_all = false;
         while let Some((header, kind)) = classify(input)? {
-            let refusing = cancelling || refuse_all;
             let mut refused = false;
             match kind {
                 Kind::Terminate => return Ok(RequestStop::Terminate),
                 Kind::Flush | Kind::CopyData | Kind::Request(Request::CopyEnd) => {}
-                Kind::Request(Request::Sync) if refusing || self.ledger.is_skipping() => {
+                Kind::Request(Request::Sync) if cancelling || self.ledger.is_skipping() => {
                     self.ledger.set_skipping(false);
                     to_client.inject(encode::ready_and_idle);
                 }
                 Kind::Request(_) if self.ledger.is_skipping() => refused = true,
-                Kind::Request(_) if !refusing => return Ok(RequestStop::NeedsServer),
+                Kind::Request(_) if self.has_lost_begin => return Ok(RequestStop::LostBegin),
+                Kind::Request(_) if !cancelling => return Ok(RequestStop::NeedsServer),
                 Kind::Request(request) => {
                     (cancelling, refused) = (false, true);
                     let error = ErrorResponse::new(
@@ -128,24 +133,29 @@ impl Relay {
                 }
             }
             let rest = to_client.take(&mut self.requests, header, Fate::Drop);
-            // Without their BEGIN, the requests behind it would each commit on their own.
-            refuse_all |= refused && may_begin_transaction(&input[..input.len() - rest.len()]);
+            self.has_lost_begin |= refused && may_begin_transaction(&input[..input.len() - rest.len()]);
             input = rest;
         }
+        // With nothing behind it, the client is waiting to hear how its request went.
+        self.has_lost_begin &=
+            !input.is_empty() || self.ledger.is_skipping() || !self.requests.is_between_messages();
         Ok(RequestStop::NeedsInput)
     }
 
     /// Whether the input that is still held back ends in an orderly goodbye.
     pub(crate) fn has_terminate(&self, unread: &[u8]) -> bool {
-        let mut found = false;
-        self.requests.copy().skip(unread, |tag| found |= tag == b'X');
-        found
+        self.requests.tags(unread).any(|tag| tag == b'X')
     }
 }
 
-/// A false alarm only cancels more of what the client has queued.
+/// Whether a word that opens a transaction stands where a statement could start.
 fn may_begin_transaction(message: &[u8]) -> bool {
-    let body = message.get(crate::wire::HEADER_BYTES..).unwrap_or_default();
-    (body.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_'))
-        .any(|word| word.eq_ignore_ascii_case(b"begin") || word.eq_ignore_ascii_case(b"start"))
+    let body = message.get(HEADER_BYTES..).unwrap_or_default();
+    body.split(|byte| b"\0;/\n\r".contains(byte)).any(|statement| {
+        let mut words =
+            statement.trim_ascii_start().split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
+        words
+            .next()
+            .is_some_and(|word| word.eq_ignore_ascii_case(b"begin") || word.eq_ignore_ascii_case(b"start"))
+    })
 }

@@ -173,9 +173,14 @@ impl ServerSettings {
     }
 
     /// Writes one batch that takes the server to `wanted`. Names and values travel as bound parameters.
-    pub(crate) fn encode_replay(&self, wanted: &Settings, out: &mut Vec<u8>) {
+    /// Returns how many of its statements, the first ones, undo what earlier clients have set.
+    pub(crate) fn encode_replay(&self, wanted: &Settings, out: &mut Vec<u8>) -> usize {
         encode::parse(out, "SELECT pg_catalog.set_config($1, $2, false)");
-        let mut set = |name: &[u8], value: Option<&[u8]>| encode::bind_and_execute(out, &[Some(name), value]);
+        let mut resets = 0;
+        let mut set = |name: &[u8], value: Option<&[u8]>| {
+            resets += usize::from(value.is_none());
+            encode::bind_and_execute(out, &[Some(name), value]);
+        };
         let differs = |name: &[u8]| {
             self.applied.get(name) != wanted.get(name) || (self.in_doubt && !self.is_reported(name))
         };
@@ -194,6 +199,7 @@ impl ServerSettings {
         let identity = IDENTITY.into_iter().filter_map(|name| Some((name, wanted.get(name)?)));
         encoding.into_iter().chain(others).chain(identity).for_each(|(name, value)| set(name, Some(value)));
         encode::sync(out);
+        resets
     }
 
     /// The replay succeeded. Reported settings keep the server's spelling, so that they compare equal later.

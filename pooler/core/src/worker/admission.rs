@@ -47,12 +47,15 @@ impl Worker {
         let id =
             self.conns.insert(Role::Login(Box::new(Login { machine: ClientLogin::new(), peer, deadline })));
         self.arm(id, deadline);
-        if self.conns.guests() > MAX_GUESTS || self.stopping {
-            let error = ErrorResponse::new(sqlstate::TOO_MANY_CONNECTIONS, "too many unfinished logins");
-            self.refuse(now, id, &error);
+        if self.stopping {
             self.close(id);
         }
         id
+    }
+
+    /// If so, a new socket is to be sent an [`overload_error`] and closed, in place of `handle_accept`.
+    pub fn is_overrun(&self) -> bool {
+        self.conns.guests() >= MAX_GUESTS
     }
 
     pub(super) fn read_login(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
@@ -194,6 +197,13 @@ impl Worker {
             self.log_client(id, format_args!("client connected"));
         }
     }
+}
+
+/// The answer to a socket that is refused before it has sent anything.
+pub fn overload_error(reason: &str) -> Vec<u8> {
+    let mut out = Vec::new();
+    ErrorResponse::new(sqlstate::TOO_MANY_CONNECTIONS, reason).encode_fatal(&mut out);
+    out
 }
 
 fn login_timeout() -> ErrorResponse {

@@ -159,10 +159,10 @@ impl Worker {
             return self.begin_serving(now, id, server_id);
         }
         let wanted = client.relay.settings.clone();
-        self.outbox.send(server_id, |out| settings.encode_replay(&wanted, out));
+        let resets = self.outbox.send(server_id, |out| settings.encode_replay(&wanted, out));
         client.link = Link::Preparing { server: server_id, queued_since };
         self.marks.hit(Mark::SettingsReplayed);
-        self.start_errand(now, server_id, Chore::Replay { wanted, client: Some(id) });
+        self.start_errand(now, server_id, Chore::Replay { wanted, resets, client: Some(id) });
         false
     }
 
@@ -211,15 +211,13 @@ impl Worker {
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
         let stop = client.relay.send_replies(&mut pipe, &mut server.backend.settings, last_tag);
         let consumed = pipe.finish();
-        let is_worth_serving = client.is_worth_serving(consumed);
+        let is_deaf = client.is_deaf;
         match stop {
             Err(error) => {
-                self.lose_server(now, server_id, &error, Exit::Confused);
+                self.lose_server(now, server_id, &error, Exit::CONFUSED);
                 return input.bytes.len();
             }
-            Ok(_) if !is_worth_serving => {
-                self.drop_client(now, id, format_args!("client left before its replies"))
-            }
+            Ok(_) if is_deaf => self.drop_client(now, id, format_args!("client left before its replies")),
             Ok(ReplyStop::Released) => self.release(now, id),
             Ok(ReplyStop::NeedsInput) => self.wake_client(now, id),
             Ok(ReplyStop::ForbiddenTransaction) => {
@@ -296,9 +294,8 @@ impl Worker {
                 server.is_unfit |= tainted;
                 self.tend(now, id);
             }
-            Remains::Busy { outstanding_batches, replies } => {
-                let exit = Exit::Abandoned { outstanding_batches, replies };
-                self.retire(now, id, &"its client left in the middle of a request", exit);
+            Remains::Busy(backlog) => {
+                self.retire(now, id, &"its client left in the middle of a request", Exit::Busy(backlog));
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::ids::{ConnId, PoolId};
 use crate::mail::ToNode;
 use crate::marks::Mark;
 use crate::mutant::planted;
-use crate::relay::{Pipe, Relay, RequestStop};
+use crate::relay::{Backlog, Pipe, Relay, RequestStop};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, WireError, sqlstate};
 
@@ -24,8 +24,6 @@ const PIPELINE_TURN: Duration = Duration::from_millis(5);
 /// How long a dismissed client has to close its end, and how long in all if it is slow to read.
 pub(super) const LINGER: Duration = Duration::from_secs(1);
 const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);
-/// Replies that are thrown away for a client that said goodbye before its requests are given up.
-const MAX_UNHEARD_BYTES: u32 = 1 << 20;
 
 pub(super) struct Client {
     pub(super) pool: PoolId,
@@ -35,8 +33,8 @@ pub(super) struct Client {
     pub(super) ungreeted: Option<Box<Ungreeted>>,
     /// A server was lost under its settings once already for this request.
     pub(super) is_retrying: bool,
-    /// Its socket has failed, with Terminate among its unread bytes: how much it has not heard since.
-    unheard_bytes: Option<u32>,
+    /// Its socket has failed behind a Terminate. As on PostgreSQL, it lasts until its next reply.
+    pub(super) is_deaf: bool,
     peer: Peer,
     user: Box<str>,
 }
@@ -68,26 +66,7 @@ impl Client {
         login: Ungreeted,
     ) -> Self {
         let (ungreeted, user) = (Some(Box::new(login)), user.into());
-        Self {
-            pool,
-            key,
-            relay,
-            link: Link::Free,
-            ungreeted,
-            is_retrying: false,
-            unheard_bytes: None,
-            peer,
-            user,
-        }
-    }
-
-    /// Counts replies that go nowhere. Returns false when they have become too many.
-    #[inline]
-    pub(super) fn is_worth_serving(&mut self, reply_bytes: usize) -> bool {
-        self.unheard_bytes.as_mut().is_none_or(|unheard| {
-            *unheard = unheard.saturating_add(u32::try_from(reply_bytes).unwrap_or(u32::MAX));
-            *unheard <= MAX_UNHEARD_BYTES
-        })
+        Self { pool, key, relay, link: Link::Free, ungreeted, is_retrying: false, is_deaf: false, peer, user }
     }
 }
 
@@ -124,6 +103,12 @@ impl Worker {
             }
             Ok(RequestStop::NeedsServer) => consumed,
             Ok(RequestStop::Terminate) => self.see_off(now, id, input),
+            Ok(RequestStop::LostBegin) => {
+                let message =
+                    "a BEGIN was canceled, and the requests pipelined behind it cannot run without it";
+                self.dismiss(now, id, &ErrorResponse::new(sqlstate::QUERY_CANCELED, message));
+                input.bytes.len()
+            }
             Err(error) => self.reject(now, id, error, input),
         }
     }
@@ -134,12 +119,16 @@ impl Worker {
             unreachable!("only a client with a server relays");
         };
         let yielding = now - since > PIPELINE_TURN && self.pool(pool).has_others_waiting();
-        let relay = &mut self.conns.client(id).relay;
+        let Client { relay, is_deaf, .. } = self.conns.client(id);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(server, input));
         let stop = relay.send_requests(&mut pipe, yielding, &mut self.marks);
         let consumed = pipe.finish();
         match stop {
             Err(error) => return self.reject(now, id, error, input),
+            Ok(_) if *is_deaf && relay.backlog() == Backlog::Pipeline => {
+                self.drop_client(now, id, format_args!("client left before its replies"));
+                return input.bytes.len();
+            }
             // As on PostgreSQL, requests that came before Terminate still run.
             Ok(RequestStop::Terminate) if relay.awaits_ready() => {
                 self.marks.hit(Mark::TerminateBehindRequests)
@@ -148,7 +137,7 @@ impl Worker {
             Ok(RequestStop::NeedsServer) => self.marks.hit(Mark::PipelineYielded),
             // The last reply came while a message was half sent.
             Ok(RequestStop::NeedsInput) if relay.can_release() => self.release(now, id),
-            Ok(RequestStop::NeedsInput) => {}
+            Ok(RequestStop::NeedsInput | RequestStop::LostBegin) => {}
         }
         consumed
     }
@@ -172,7 +161,7 @@ impl Worker {
         if !client.relay.has_terminate(&conn.unread) {
             self.drop_client(now, id, format_args!("client vanished"));
         } else if is_reset {
-            client.unheard_bytes.get_or_insert(0);
+            client.is_deaf = true;
             // Its unwritten replies went with the socket.
             self.unblock(now, id);
         }

@@ -10,12 +10,14 @@ use crate::ids::{ConnId, Permit, PoolId};
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::pool::Event;
-use crate::relay::Stream;
+use crate::relay::Backlog;
 use crate::time::Instant;
 use crate::wire::encode;
 
 /// How often an abandoned query is cancelled: a cancel that overtakes its query is ignored.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long an abandoned pipeline may take to end by itself, which lets us see its backend go.
+const PIPELINE_GRACE: Duration = Duration::from_millis(5);
 
 pub(super) struct Closing {
     pool: PoolId,
@@ -23,22 +25,19 @@ pub(super) struct Closing {
     give_up: Instant,
     pub(super) courier: Option<ConnId>,
     pub(super) target: Option<CancelTarget>,
-    /// Queries or batches that the backend may still be running, at most.
-    outstanding_batches: usize,
-    /// `None` when its replies make no sense any more.
-    replies: Option<Stream>,
+    backlog: Backlog,
 }
 
 /// The state in which a server is closed.
 pub(super) enum Exit {
     Quiet,
-    Abandoned {
-        outstanding_batches: usize,
-        replies: Stream,
-    },
-    /// It broke the protocol or did not answer, so anything may be running.
-    Confused,
+    Busy(Backlog),
     Gone,
+}
+
+impl Exit {
+    /// It broke the protocol or did not answer, so anything may be running.
+    pub(super) const CONFUSED: Self = Self::Busy(Backlog::Pipeline);
 }
 
 impl Worker {
@@ -54,91 +53,62 @@ impl Worker {
         let Role::Server(server) = self.begin_closing(now, id, pool, permit) else { unreachable!() };
         let closing = self.conns.closing(id);
         (closing.courier, closing.target) = (server.courier, Some(server.backend.target));
-        (closing.outstanding_batches, closing.replies) = match exit {
+        match exit {
             Exit::Gone => return,
-            Exit::Quiet => {
-                self.outbox.send(id, encode::terminate);
-                (0, None)
-            }
-            Exit::Abandoned { outstanding_batches, replies } => {
+            Exit::Quiet => self.outbox.send(id, encode::terminate),
+            Exit::Busy(backlog) => {
+                closing.backlog = backlog;
                 if planted!(SyncAbandonedBatch) {
                     self.outbox.send(id, encode::sync);
                 }
-                (outstanding_batches, Some(replies))
             }
-            Exit::Confused => (usize::MAX, None),
-        };
+        }
         if planted!(FreePermitBeforeEof) {
             return self.finish_closing(id);
         }
         self.outbox.push(Output::Finish(id));
-        self.cancel_abandoned(now, id);
+        self.keep_pressing(now, id);
     }
 
     pub(super) fn begin_closing(&mut self, now: Instant, id: ConnId, pool: PoolId, permit: Permit) -> Role {
         let give_up = now + self.config.server_close_timeout;
-        let closing = Closing {
-            pool,
-            permit,
-            give_up,
-            courier: None,
-            target: None,
-            outstanding_batches: 0,
-            replies: None,
-        };
+        let closing =
+            Closing { pool, permit, give_up, courier: None, target: None, backlog: Backlog::Nothing };
         let before = self.conns.replace_role(id, Role::Closing(Box::new(closing)));
         self.update_flow(now, id);
-        self.press_again(now, id, give_up);
+        self.arm(id, give_up);
         before
     }
 
-    pub(super) fn read_closing(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
-        let closing = self.conns.closing(id);
-        let mut finished = 0;
-        let consumed = (closing.replies.as_mut())
-            .and_then(|replies| replies.skip(input, |tag| finished += usize::from(tag == b'Z')));
-        match consumed {
-            None => closing.replies = None,
-            Some(_) if finished > 0 => {
-                closing.outstanding_batches = closing.outstanding_batches.saturating_sub(finished);
-                self.cancel_abandoned(now, id);
-            }
-            Some(_) => {}
-        }
-        consumed.unwrap_or(input.len())
-    }
-
-    /// Only the last request may be cancelled. Were an earlier one a BEGIN, those behind it would commit.
-    fn cancel_abandoned(&mut self, now: Instant, id: ConnId) {
-        let closing = self.conns.closing(id);
-        if closing.outstanding_batches == 1 && closing.courier.is_none() {
+    /// A pipeline is never cancelled. If that hit a BEGIN, the requests behind it would commit.
+    fn keep_pressing(&mut self, now: Instant, id: ConnId) {
+        let &mut Closing { give_up, backlog, courier, .. } = self.conns.closing(id);
+        let pause = match backlog {
+            Backlog::Nothing => return,
+            Backlog::Pipeline => PIPELINE_GRACE,
+            Backlog::OneRequest => CANCEL_INTERVAL,
+        };
+        if backlog == Backlog::OneRequest && courier.is_none() {
             self.marks.hit(Mark::AbandonedQueryCancelled);
             self.send_courier(now, id, Vec::new());
         }
+        self.arm(id, give_up.min(now + pause));
     }
 
     pub(super) fn press_closing(&mut self, now: Instant, id: ConnId) {
         let closing = self.conns.closing(id);
-        let give_up = closing.give_up;
-        if give_up <= now {
+        if closing.give_up <= now {
             self.marks.hit(Mark::ServerCloseTimedOut);
             return self.finish_closing(id);
         }
-        // A backend that cannot write its reply exits before it starts the next request, which makes a cancel
-        // safe. The price is that we cannot see it go, and so count it until the timeout.
-        if closing.outstanding_batches > 1 {
-            closing.outstanding_batches = 1;
+        // A backend that cannot write a reply exits before it starts the next request, as it would have if the
+        // client had been its own. The price is that we cannot see it go, and so count it until the timeout.
+        if closing.backlog == Backlog::Pipeline && !planted!(DrainAbandonedPipeline) {
+            closing.backlog = Backlog::OneRequest;
             self.marks.hit(Mark::AbandonedPipelineSevered);
             self.outbox.push(Output::Reset(id));
         }
-        self.cancel_abandoned(now, id);
-        self.press_again(now, id, give_up);
-    }
-
-    fn press_again(&mut self, now: Instant, id: ConnId, give_up: Instant) {
-        let interval =
-            CANCEL_INTERVAL.min(self.config.server_close_timeout / 4).max(Duration::from_millis(1));
-        self.arm(id, give_up.min(now + interval));
+        self.keep_pressing(now, id);
     }
 
     pub(super) fn finish_closing(&mut self, id: ConnId) {

@@ -17,6 +17,7 @@ mod server;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use admission::overload_error;
 use checkout::Pool;
 pub use connecting::ConnectError;
 pub use conns::Peer;
@@ -265,8 +266,8 @@ impl Worker {
                 Some(Role::Login(_)) => self.read_login(now, id, rest.bytes),
                 Some(Role::Admission(_)) => 0,
                 Some(Role::Connecting(_)) => self.read_server_login(now, id, rest.bytes),
-                Some(Role::Closing(_)) => self.read_closing(now, id, rest.bytes),
-                Some(Role::Requester | Role::Lingering { .. } | Role::Courier(_)) | None => rest.bytes.len(),
+                Some(Role::Requester | Role::Lingering { .. } | Role::Closing(_) | Role::Courier(_))
+                | None => rest.bytes.len(),
             };
             if step == 0 {
                 break;

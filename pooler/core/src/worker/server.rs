@@ -64,6 +64,7 @@ pub(super) enum Chore {
     /// `client` is `None` if it has left or cancelled meanwhile.
     Replay {
         wanted: Settings,
+        resets: usize,
         client: Option<ConnId>,
     },
     Rollback,
@@ -108,7 +109,7 @@ impl Worker {
                 Err(reason) => reason,
             },
         };
-        let exit = if matches!(server.usage, Use::Errand(..)) { Exit::Confused } else { Exit::Quiet };
+        let exit = if matches!(server.usage, Use::Errand(..)) { Exit::CONFUSED } else { Exit::Quiet };
         self.lose_server(now, id, &failure, exit);
         input.bytes.len()
     }
@@ -167,14 +168,19 @@ impl Worker {
     fn finish_errand(&mut self, now: Instant, id: ConnId, outcome: Result<(), ErrorResponse>) {
         self.arm(id, None);
         let server = self.conns.server(id);
-        let Use::Errand(_, chore) = &server.usage else { unreachable!() };
+        let Use::Errand(errand, chore) = &server.usage else { unreachable!() };
         match (chore, outcome) {
-            (&Chore::Replay { ref wanted, client }, Ok(())) => {
+            (&Chore::Replay { ref wanted, client, .. }, Ok(())) => {
                 server.backend.settings.replayed(wanted);
                 match client {
                     Some(client) => self.replay_succeeded(now, client, id),
                     None => self.tend(now, id),
                 }
+            }
+            // An earlier client's setting cannot be undone. That is no strike against this one.
+            (&Chore::Replay { client, resets, .. }, Err(error)) if errand.completed_statements() < resets => {
+                client.into_iter().for_each(|client| self.conns.client(client).is_retrying = false);
+                self.lose_server(now, id, &error, Exit::Quiet);
             }
             // The client's own value was refused. The replay was rolled back, so the server is as it was.
             (&Chore::Replay { client, .. }, Err(error)) if !error.has_code(sqlstate::QUERY_CANCELED) => {
@@ -192,7 +198,7 @@ impl Worker {
     }
 
     pub(super) fn time_out_errand(&mut self, now: Instant, id: ConnId) {
-        self.lose_server(now, id, &"no answer within server_connect_timeout", Exit::Confused);
+        self.lose_server(now, id, &"no answer within server_connect_timeout", Exit::CONFUSED);
     }
 
     pub(super) fn hang_up_server(&mut self, now: Instant, id: ConnId) {

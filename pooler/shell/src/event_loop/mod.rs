@@ -247,6 +247,11 @@ impl<P: Platform> EventLoop<P> {
 
     fn take_client(&mut self, stream: P::Stream, peer: Peer) {
         let now = self.platform.now();
+        if self.core.is_overrun() {
+            let reason = "no more connections allowed (too many unfinished logins)";
+            tracing::warn!(client = %peer, "login refused: {reason}");
+            return stream.part_with(&pgshoal_core::overload_error(reason));
+        }
         let id = self.core.handle_accept(now, peer);
         self.slots.insert(&self.ready, id, Io::Open(Socket::new(stream, Vec::new())));
         self.carry_out(now);

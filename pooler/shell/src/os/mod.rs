@@ -1,5 +1,6 @@
 //! The platform that production runs on.
 
+mod descriptors;
 mod listeners;
 mod pidfile;
 mod stream;
@@ -9,11 +10,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+pub(crate) use descriptors::Reserve;
 pub(crate) use listeners::{Listeners, UnixDoor};
 use pgshoal_core::config::Address;
 use pgshoal_core::{Instant, Peer};
 pub(crate) use pidfile::Pidfile;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub(crate) use stream::{DetachedStream, Stream};
 use tokio::net::TcpListener;
 
@@ -46,6 +47,7 @@ impl Clock for SystemClock {
 pub(crate) struct Os {
     pub(crate) clock: SystemClock,
     pub(crate) listeners: Vec<TcpListener>,
+    pub(crate) reserve: Reserve,
     pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
     pub(crate) mailbox: Mailbox<DetachedStream>,
 }
@@ -69,7 +71,10 @@ impl Platform for Os {
             if let Poll::Ready(accepted) = self.listeners[index].poll_accept(cx) {
                 // A storm on one address must not starve the others.
                 self.listeners.rotate_left(index + 1);
-                return Poll::Ready(accepted.map(|(stream, peer)| (Stream::Tcp(stream), Peer::Tcp(peer))));
+                return Poll::Ready(accepted.and_then(|(stream, peer)| {
+                    let stream = self.reserve.admit(stream).ok_or(io::ErrorKind::ConnectionAborted)?;
+                    Ok((Stream::Tcp(stream), Peer::Tcp(peer)))
+                }));
             }
         }
         Poll::Pending
@@ -90,11 +95,4 @@ impl Platform for Os {
     fn poll_mail(&mut self, cx: &mut Context<'_>) -> Poll<Parcel<DetachedStream>> {
         self.mailbox.poll_recv(cx).map(|parcel| parcel.expect("we hold the switchboard, and it the sender"))
     }
-}
-
-/// Raises the soft limit on descriptors to the hard one. Returns the limit in force, if there is one.
-pub(crate) fn raise_descriptor_limit() -> Option<u64> {
-    let limit = getrlimit(Resource::Nofile);
-    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    raised.map_or(limit.current, |()| limit.maximum)
 }

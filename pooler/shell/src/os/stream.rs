@@ -90,6 +90,10 @@ impl Transport for Stream {
         poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
+    fn part_with(self, last_words: &[u8]) {
+        drop(SockRef::from(&self).send(last_words));
+    }
+
     fn reset(self) {
         // A Unix socket needs no help: writing to a closed one fails at once.
         if let Self::Tcp(stream) = &self

@@ -49,6 +49,7 @@ impl Judge {
             (_, "client_login_timeout") => has_passed(config.client_login_timeout) && !client.is_greeted,
             ("53300", _) => self.may_be_full(net, id),
             ("28P01" | "28000", _) => !client.is_proved,
+            ("57014", _) => client.has_begun_block && client.cancels.any,
             ("3D000", _) => client.pool.is_none(),
             ("22023", _) => client.state.startup.is_none(),
             ("0A000", _) => {

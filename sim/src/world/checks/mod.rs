@@ -18,7 +18,7 @@ use pgshoal_core::config::{PoolMode, Route};
 
 use super::script::{Planned, Request};
 use crate::database::{Database, Sight};
-use crate::network::{Network, WireId};
+use crate::network::{Network, Side, WireId};
 use crate::postgres::{Event, Outcome, SessionId, Settings, Tag};
 use crate::scenario::{Fault, Scenario};
 use crate::trace::{Party, Trace};
@@ -86,6 +86,8 @@ struct Client {
     has_left: bool,
     /// It sent Terminate behind requests that were still to run.
     has_left_work: bool,
+    /// When it vanished, if the pooler could see that at once.
+    vanished_at: Option<Duration>,
     is_babbling: bool,
     was_told_why: bool,
     was_served: bool,
@@ -201,6 +203,7 @@ impl Judge {
             is_greeted: false,
             has_left: false,
             has_left_work: false,
+            vanished_at: None,
             is_babbling: false,
             was_told_why: false,
             was_served: false,
@@ -252,9 +255,12 @@ impl Judge {
         self.client(id).has_left = true;
     }
 
-    pub(super) fn client_vanishes(&mut self, now: Duration, id: u32) {
+    pub(super) fn client_vanishes(&mut self, net: &Network, now: Duration, id: u32) {
         self.note_sent(now, id, || "closes its socket".into());
-        self.client(id).has_left = true;
+        let client = self.client(id);
+        let has_held_back = client.awaited.iter().any(|awaited| awaited.request.is_flood);
+        let is_plain_to_see = !client.has_left && !has_held_back && net.is_drained(client.wire, Side::Far);
+        (client.has_left, client.vanished_at) = (true, is_plain_to_see.then_some(now));
     }
 
     pub(super) fn client_heard(&mut self, net: &Network, now: Duration, id: u32, message: Message<'_>) {
@@ -305,6 +311,7 @@ impl Judge {
                 self.judge_identity(now, session, tag);
                 self.judge_isolation(now, session, tag, transaction, &settings);
                 self.judge_start(now, session, tag, resumed);
+                self.judge_afterlife(net, now, session, tag);
                 self.end_wait(now, tag.client, true);
             }
             Event::Finished { session, tag: Some(tag), outcome } => {

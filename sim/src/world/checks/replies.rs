@@ -4,12 +4,15 @@
 use std::time::Duration;
 
 use super::{Judge, Promise};
+use crate::network::Network;
 use crate::postgres::{Outcome, SessionId, Statement, Tag};
 use crate::trace::Party;
 use crate::wire::Message;
 use crate::world::script::Request;
 
 const QUERY_CANCELED: &str = "57014";
+/// How long the requests of a client that has vanished may go on starting.
+const AFTERLIFE: Duration = Duration::from_millis(10);
 const DEFERRED_CONSTRAINT: &str = "23503";
 
 /// How far the replies to one request have come.
@@ -206,6 +209,30 @@ impl Judge {
                 Promise::Replies,
                 &involved,
                 format_args!("the database ran {tag} after a later request"),
+            );
+        }
+    }
+
+    /// PostgreSQL would have failed to write a reply, and exited without starting the next request.
+    pub(super) fn judge_afterlife(&mut self, net: &Network, now: Duration, session: SessionId, tag: Tag) {
+        let client = &self.clients[tag.client as usize];
+        let is_late =
+            client.vanished_at.is_some_and(|vanished| now > vanished + AFTERLIFE + self.scenario.slack());
+        let is_next_request =
+            || client.awaited.iter().any(|awaited| awaited.request.statements[0].1 == tag.request);
+        // A client is not read while its server is not, and so is seen to be gone only later.
+        let was_read = || {
+            self.backends
+                .get(&session)
+                .is_some_and(|backend| net.facts(backend.wire).last_blocked_at.is_none())
+        };
+        if is_late && !self.is_disturbed && is_next_request() && was_read() {
+            let involved = [Party::Client(tag.client), Party::Backend(session.0)];
+            self.accuse(
+                now,
+                Promise::Replies,
+                &involved,
+                format_args!("{tag} was started long after its client had vanished"),
             );
         }
     }

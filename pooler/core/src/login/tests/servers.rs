@@ -45,12 +45,14 @@ fn a_server_need_not_send_a_key() {
 #[test]
 fn a_servers_error_keeps_its_fields_in_every_state() {
     let script = recorded(AuthType::ScramSha256, &verifier_of(PASSWORD)).to_visitor;
-    for body in [&b"SFATAL\0VFATAL\0C53300\0Mfull\0Ddetail\0Hhint\0\0"[..], b"SFATAL\0VFATAL\0\0"] {
+    let whole = &b"SFATAL\0VFATAL\0C53300\0Mfull\0Ddetail\0Hhint\0\0"[..];
+    let filled_in = b"SFATAL\0VFATAL\0C08P01\0Mthe server sent an error without a message\0\0";
+    for (body, expected) in [(whole, whole), (b"SFATAL\0VFATAL\0\0", filled_in)] {
         for turn in 0..script.len() {
             let error = visitor().feed(&[script[..turn].concat(), message(b'E', body)].concat()).unwrap_err();
             let mut forwarded = vec![];
             error.encode_fatal(&mut forwarded);
-            assert_eq!(take_message(&mut forwarded, b'E'), body);
+            assert_eq!(take_message(&mut forwarded, b'E'), expected);
         }
     }
 }

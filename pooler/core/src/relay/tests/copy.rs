@@ -67,7 +67,7 @@ fn a_request_ahead_of_the_fence_keeps_the_server_from_everyone_else() {
     for script in [">PBES <12GE >QS <ZCZZ", ">PBES <12G >dcPBES <EZ", ">Q <G >dS <EZZ"] {
         let talk = play(script).play(">PBESQ <12CZCZ");
         assert!(talk.relay.is_owed(), "a cancel must still go through after {script:?}");
-        assert_eq!(talk.abandon(), usize::MAX, "after {script:?}");
+        assert_eq!(talk.abandon(), crate::relay::Backlog::Pipeline, "after {script:?}");
     }
 }
 

@@ -154,9 +154,9 @@ impl Talk {
 
     /// The batches that the server may still run, if the client leaves now.
     #[track_caller]
-    fn abandon(mut self) -> usize {
+    fn abandon(mut self) -> super::Backlog {
         match self.relay.finish_checkout() {
-            Remains::Busy { outstanding_batches, .. } => outstanding_batches,
+            Remains::Busy(backlog) => backlog,
             quiet => panic!("the server is left {quiet:?}"),
         }
     }

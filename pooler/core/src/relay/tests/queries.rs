@@ -2,7 +2,8 @@
 
 use super::{Talk, message, play, replies, requests, tags};
 use crate::config::PoolMode;
-use crate::relay::{MAX_OWED_REPLIES, Remains, ReplyStop, RequestStop};
+use crate::relay::ledger::MAX_ENTRIES;
+use crate::relay::{Remains, ReplyStop, RequestStop};
 use crate::wire::WireError;
 
 #[test]
@@ -69,21 +70,21 @@ fn a_query_behind_an_unsynced_execute_makes_the_server_unfit() {
 
 #[test]
 fn notices_parameters_and_notifications_settle_nothing() {
-    play(">PBES <NS[A]1NS[A]2NS[A]CNS[A]Z free");
+    play(">PBES <NS[A]1NS[A]2NS[A]CNS[A]Z unfit");
 }
 
 #[test]
 fn notifications_reach_only_a_client_that_listened_on_this_server() {
     let mut talk = play(">Q");
     talk.server_sends(&message(b'C', b"LISTEN\0")).0.unwrap();
-    talk.play("<AZ unfit >Q <C[A]Z free");
+    talk.play("<AZ unfit >Q <C[A]Z unfit");
     Talk::new(PoolMode::Session).play(">Q <CAZA");
 }
 
 #[test]
-fn an_error_that_nobody_asked_for_makes_the_server_unfit() {
+fn after_an_error_that_nobody_asked_for_the_server_is_never_released() {
     let mut talk = play(">Q <Cz <E");
-    assert!(matches!(talk.relay.finish_checkout(), Remains::Quiet { in_transaction: true, tainted: true }));
+    assert!(matches!(talk.relay.finish_checkout(), Remains::Busy(_)));
 }
 
 #[test]
@@ -153,16 +154,25 @@ fn terminate_is_never_passed_on() {
 }
 
 #[test]
-fn a_client_that_leaves_tells_how_many_batches_may_still_run() {
-    for (script, batches) in [(">PBEH <12C", 0), (">Q", 1), (">PBE", 1), (">QPBES", 2), (">QQP <CZ", 2)] {
-        assert_eq!(play(script).abandon(), batches, "after {script:?}");
+fn a_client_that_leaves_tells_what_may_still_run() {
+    use crate::relay::Backlog::{Nothing, OneRequest, Pipeline};
+    for (script, backlog) in [
+        (">PBEH <12C", Nothing),
+        (">Q", OneRequest),
+        (">PBE", OneRequest),
+        (">PBEPBES", OneRequest),
+        (">QQP <CZ", OneRequest),
+        (">QQ", Pipeline),
+        (">QPBE", Pipeline),
+    ] {
+        assert_eq!(play(script).abandon(), backlog, "after {script:?}");
     }
 }
 
 #[test]
 fn owed_replies_are_bounded() {
     let mut talk = play("");
-    talk.client_sends(&requests("S").repeat(MAX_OWED_REPLIES), false).0.unwrap();
+    talk.client_sends(&requests("S").repeat(MAX_ENTRIES), false).0.unwrap();
     assert!(!talk.relay.is_full());
     let talk = talk.play(">S");
     assert!(talk.relay.is_full());

@@ -36,10 +36,24 @@ fn a_cancelled_batch_is_skipped_until_its_sync_arrives() {
 
 #[test]
 fn requests_behind_a_cancelled_begin_do_not_run_without_it() {
-    for begin in [&b"begin;\0"[..], b"START TRANSACTION\0"] {
+    for begin in [&b"begin;\0"[..], b"START TRANSACTION\0", b"select 1; /* now */ Begin\0"] {
         let queued = [message(b'Q', begin), requests("QPBES")].concat();
-        assert_eq!(skim(&mut play(""), &queued, true), (NeedsInput, "EZEZEZ".into()));
+        assert_eq!(skim(&mut play(""), &queued, true), (RequestStop::LostBegin, "EZ".into()));
     }
+    let queued = [message(b'Q', b"select start, begin_at from t\0"), requests("Q")].concat();
+    assert_eq!(skim(&mut play(""), &queued, true), (NeedsServer, "EZ".into()));
+}
+
+#[test]
+fn a_cancelled_begin_is_remembered_until_its_request_has_ended_with_nothing_behind() {
+    let begin = message(b'P', b"\0BEGIN\0\0\0");
+    let mut talk = play("");
+    assert_eq!(skim(&mut talk, &begin, true), (NeedsInput, "E".into()));
+    assert_eq!(skim(&mut talk, &requests("BESQ"), false), (RequestStop::LostBegin, "Z".into()));
+
+    let mut talk = play("");
+    assert_eq!(skim(&mut talk, &[begin, requests("BES")].concat(), true), (NeedsInput, "EZ".into()));
+    assert_eq!(skim(&mut talk, &requests("Q"), false), (NeedsServer, String::new()));
 }
 
 #[test]
