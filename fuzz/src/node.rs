@@ -46,6 +46,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         vec![step(Client(Throttle), 0, 7), select, log_in, step(Client(Throttle), 0, 0), ask(0, "QX", "SET")],
         vec![select, log_in, Step::of(Accept), step(ShutDown, 0, 1), serve],
         vec![step(Join, 0, identity(2, 1, 3)), step(Join, 1, identity(1, 2, 0)), log_in, Step::of(ShutDown)],
+        vec![Step::of(Client(StopReading)), select, serve, ask(0, "QX", "SELECT"), step(Client(Reset), 0, 1)],
     ];
     let opening =
         [step(Join, 0, 0), step(Join, 1, identity(0, 0, 2)), step(Join, 2, identity(0, 0, 1)), serve];

@@ -45,6 +45,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         vec![log_in, ask("Q", "SET"), Step::server(Message, b'S', b"role\0r\0"), answer, ask("Q", "SET")],
         vec![log_in, ask("PBESdcS", "COPY"), answer, answer, answer, Step::server(Stock, 2, b""), answer],
         vec![log_in, ask("Q", "LISTEN"), Step::server(Flood, 0, b""), answer],
+        vec![log_in, ask("Q", "SELECT"), Step::server(Raw, 0, b"D\0\0\x01\0"), Step::server(Eof, 0, b"")],
     ];
     for reply in (0..STOCK_REPLIES).map(|choice| Step::server(Stock, choice, b"")) {
         scripts.push(vec![reply, log_in]);

@@ -106,7 +106,11 @@ impl Client {
         Some(vec![message(b'p', body)])
     }
 
-    pub(super) fn hear(&mut self, Message { tag, body }: Message) {
+    /// Once the relay has lost track of a COPY, it passes on whatever a server says.
+    pub(super) fn hear(&mut self, Message { tag, body }: Message, has_server_strayed: bool) {
+        if self.is_greeted && has_server_strayed && !b"EK".contains(&tag) {
+            return;
+        }
         let expected: &[u8] = if self.is_greeted { b"123ACDEGHIKNSTVZcdnst" } else { b"ERv" };
         assert!(expected.contains(&tag), "a client was sent '{}'", tag.escape_ascii());
         match (tag, &body[..]) {
@@ -115,7 +119,7 @@ impl Client {
                 (self.is_greeted, self.challenge) = (true, None);
             }
             (b'R', _) => self.challenge = Some(body),
-            (b'K', _) => assert!(self.cancel_key.replace(body).is_none(), "a client was sent a second key"),
+            (b'K', _) => drop(self.cancel_key.get_or_insert(body)),
             (b'E', _) => assert!(!contains(&body, PASSWORD.as_bytes()), "an error quotes the password"),
             _ => {}
         }

@@ -62,6 +62,8 @@ pub(crate) struct Rig {
     split: Option<Side>,
     floods: usize,
     is_shutting_down: bool,
+    /// A server has said something out of turn.
+    has_server_strayed: bool,
     /// It mattered where a read ended: one led to a pause, or went on past a server's ReadyForQuery.
     pub(crate) depends_on_reads: bool,
 }
@@ -84,6 +86,7 @@ impl Rig {
             split,
             floods: 0,
             is_shutting_down: false,
+            has_server_strayed: false,
             depends_on_reads: false,
         }
     }
@@ -223,7 +226,7 @@ impl Rig {
             let mut post = |to: usize, letter| self.lanes[lane(worker, to)].push_back(letter);
             let mut write = |id, bytes| {
                 let socket = &mut self.sockets[index(id)];
-                socket.write(bytes);
+                socket.write(bytes, self.has_server_strayed);
                 socket.is_blocked.then_some(id)
             };
             let mut blocked = None;

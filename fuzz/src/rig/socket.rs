@@ -65,6 +65,8 @@ pub(super) struct Socket {
     pub(super) allowance: usize,
     pub(super) is_peer_reading: bool,
     pub(super) is_blocked: bool,
+    /// A read, if there is one, meets the reset before the blocked write does.
+    pub(super) fails_on_read: bool,
     /// Reads of other sockets that have added to the backlog.
     pub(super) reads_into_backlog: usize,
     pub(super) is_finished: bool,
@@ -88,6 +90,7 @@ impl Socket {
             allowance: usize::MAX,
             is_peer_reading: true,
             is_blocked: false,
+            fails_on_read: false,
             reads_into_backlog: 0,
             is_finished: false,
             has_write_failed: false,
@@ -147,7 +150,8 @@ impl Socket {
         if self.state != State::Open || self.seat.is_none() {
             return None;
         }
-        if self.is_blocked && (self.is_peer_reading || self.presence == Presence::Gone) {
+        let is_read_first = self.fails_on_read && matches!(self.reading, Reading::On | Reading::ToTheEnd);
+        if self.is_blocked && (self.is_peer_reading || (self.presence == Presence::Gone && !is_read_first)) {
             (self.is_blocked, self.reads_into_backlog) = (false, 0);
             self.fail_write_if_gone();
             return Some(Event::Unblocked);
@@ -182,13 +186,13 @@ impl Socket {
     }
 
     /// Whatever becomes of the bytes, they must be whole messages that this peer may be sent.
-    pub(super) fn write(&mut self, bytes: &[u8]) {
+    pub(super) fn write(&mut self, bytes: &[u8], has_server_strayed: bool) {
         assert!(!matches!(self.state, State::Connecting(_)), "a write before the socket is open");
         assert!(!self.is_finished, "a write after Finish: {}", bytes.escape_ascii());
         self.written.extend_from_slice(bytes);
         while let Some(message) = self.next_message() {
             match &mut self.peer {
-                Peer::Client(client) => client.hear(message),
+                Peer::Client(client) => client.hear(message, has_server_strayed),
                 Peer::Server(server) => server.hear(message),
             }
         }

@@ -80,6 +80,7 @@ impl Rig {
         };
         let socket = &mut self.sockets[index];
         let is_client = socket.is_client();
+        self.has_server_strayed |= !is_client && matches!(act, Act::Stock | Act::Message | Act::Raw);
         let speech = match act {
             Act::Answer => encode(&socket.answer().unwrap_or_default()),
             Act::Garble => encode(&garble(socket.answer().unwrap_or_default(), who, arg, text)),
@@ -94,7 +95,10 @@ impl Rig {
             Act::Throttle => return socket.allowance = if arg == 0 { usize::MAX } else { arg.into() },
             Act::StopReading | Act::ReadAgain => return socket.is_peer_reading = act == Act::ReadAgain,
             Act::Eof => return socket.hang_up(Presence::SentEof),
-            Act::Reset => return socket.hang_up(Presence::Gone),
+            Act::Reset => {
+                socket.fails_on_read = arg % 2 == 1;
+                return socket.hang_up(Presence::Gone);
+            }
         };
         if act == Act::Flood || !demands_many_iterations(&speech) {
             socket.say(&speech);
