@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use pgshoal_core::Shutdown;
 use pgshoal_core::config::{AuthType, Config, Secret};
 
@@ -17,7 +18,7 @@ const MAX_NAMES: usize = 4;
 /// Larger pools than this are not filled.
 const MAX_FILLED_POOL: u32 = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Tier {
     /// The cores on an event queue
     Cores,
@@ -88,7 +89,7 @@ pub(crate) struct Fault {
     pub(crate) seed: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum FaultKind {
     Delay,
     Partition,
@@ -99,26 +100,11 @@ pub(crate) enum FaultKind {
     TerminateBackend,
     RefusedConnects,
     SlowConnects,
+    /// Others have taken nearly all of `max_connections`.
+    FullServer,
     StalledWorker,
     DelayedMail,
 }
-
-const FAULT_KINDS: [FaultKind; 11] = {
-    use FaultKind::*;
-    [
-        Delay,
-        Partition,
-        Reset,
-        HalfOpen,
-        Restart,
-        PowerLoss,
-        TerminateBackend,
-        RefusedConnects,
-        SlowConnects,
-        StalledWorker,
-        DelayedMail,
-    ]
-};
 
 pub(crate) fn micros(range: Range<u64>) -> Range<Duration> {
     Duration::from_micros(range.start)..Duration::from_micros(range.end)
@@ -286,11 +272,7 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logi
     Options {
         users: logins.iter().map(user).collect(),
         seed: rng.u64(),
-        max_connections: if climate == Climate::Faulty && rng.chance(0.08) {
-            2 * logins.len() * databases.len()
-        } else {
-            usize::MAX
-        },
+        max_connections: usize::MAX,
         databases: databases.to_vec(),
         login_delay,
         cancel_delay,
@@ -301,7 +283,7 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logi
 
 /// Each run has a few kinds only, and several of each.
 fn generate_faults(rng: &mut Rng, &Settings { tier, duration, .. }: &Settings) -> Vec<Fault> {
-    let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(&FAULT_KINDS)).collect();
+    let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(FaultKind::value_variants())).collect();
     let count = rng.range(1..7) * duration.as_millis().div_ceil(tier.default_duration().as_millis()) as u64;
     let fault = |_| {
         let (at, longest) =

@@ -27,12 +27,12 @@ marks! {
     CancelDroppedUnsent,
     /// The checkout ended after the cancel was sent and before the server confirmed it.
     ServerHeldForCancel,
-    /// Another worker was waiting for a server that was held for a cancel.
+    /// It would have moved to another worker, were its cancel not in flight.
     ServerWantedDuringCancel,
     CancelUnconfirmed,
     ServerMoved,
     ServerLostWhileOffered,
-    /// A server arrived for a waiter who had timed out or left in the meantime.
+    /// A server arrived for a waiter who had left or been served in the meantime.
     ServerArrivedForNobody,
     ServerEvicted,
     ServerExpired,
@@ -41,6 +41,8 @@ marks! {
     ConnectFailed,
     ConnectTimedOut,
     WaiterTimedOut,
+    /// The server that was meant for it came just afterwards.
+    WaiterTimedOutAsServed,
     WaiterFailed,
     ClientLimitReached,
     SettingsReplayed,

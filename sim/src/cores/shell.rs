@@ -252,6 +252,7 @@ impl Shell {
             && self.rng.chance(0.5)
         {
             // A reset may show on a read before it shows on a write.
+            net.wake(wire, Side::Pooler);
         } else if !socket.backlog.is_empty() {
             socket.has_failed |= !socket.backlog.flush(net, now, (wire, Side::Pooler));
             if socket.backlog.is_empty() {

@@ -149,6 +149,10 @@ impl Postgres {
         self.world.starting_up = starting_up;
     }
 
+    pub fn set_max_connections(&mut self, max_connections: usize) {
+        self.world.options.max_connections = max_connections;
+    }
+
     pub fn handle_timeout(&mut self, now: Duration) {
         self.world.now = now;
         while let Some(&(_, id)) = self.timers.first().filter(|(deadline, _)| *deadline <= now) {

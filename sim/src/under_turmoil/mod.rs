@@ -118,7 +118,8 @@ pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
     });
     let state = &mut *shared.state.borrow_mut();
     // After a panic the node's lock may be poisoned.
-    let marks = panic.is_none().then(|| census(&switchboard, &state.censuses).marks).unwrap_or_default();
+    let marks =
+        if panic.is_none() { census(&switchboard, &state.censuses).marks } else { Default::default() };
     state.world.finish(&state.net, state.now, panic, marks)
 }
 

@@ -37,6 +37,7 @@ impl World {
             }
             FaultKind::RefusedConnects => net.conditions.server_refuses = true,
             FaultKind::SlowConnects => net.conditions.server_silent_until = until,
+            FaultKind::FullServer => self.database.model.set_max_connections(rng.below(3) as usize),
             FaultKind::StalledWorker => {
                 let stalled_until =
                     &mut self.weather.stalled_until[rng.below(self.scenario.workers.into()) as usize];
@@ -53,6 +54,7 @@ impl World {
             FaultKind::Restart => self.database.model.set_starting_up(false),
             FaultKind::RefusedConnects => net.conditions.server_refuses = false,
             FaultKind::DelayedMail => self.weather.mail_delay.end -= fault.lasts / 8,
+            FaultKind::FullServer => self.database.model.set_max_connections(usize::MAX),
             // The others end by the clock.
             _ => {}
         }

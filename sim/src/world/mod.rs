@@ -412,7 +412,7 @@ impl World {
                 self.begin(now, Act::Over);
             }
             Act::Settling | Act::ShuttingDown if now > self.act_began + patience => {
-                self.judge.leak(now, census, open_wires(), servers);
+                self.judge.leak(net, now, census, open_wires(), servers);
             }
             _ => {}
         }

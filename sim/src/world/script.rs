@@ -291,7 +291,9 @@ impl Author {
             4 if self.block.is_some() => Statement::SetLocal { name, value },
             5 => Statement::Reset { name },
             6 => rng.pick(&[Statement::ResetAll, Statement::DiscardAll]).clone(),
-            7 if !self.is_orderly => Statement::Listen { channel: CHANNEL.into() },
+            7 if !self.is_orderly && (self.owns_its_session || self.mode != PoolMode::Session) => {
+                Statement::Listen { channel: CHANNEL.into() }
+            }
             8..11 if self.owns_its_session => {
                 Statement::Set { name: "search_path".into(), value: format!("c{}", self.client) }
             }

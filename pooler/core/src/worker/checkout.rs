@@ -30,6 +30,7 @@ pub(super) struct Pool {
     pub(super) trouble: Option<ErrorResponse>,
     /// As a client spelled them and as the server did, without `application_name`.
     checked: VecDeque<(Settings, Settings)>,
+    pub(super) last_timeout: Option<Instant>,
     pub(super) armed: Option<Instant>,
 }
 
@@ -86,6 +87,7 @@ impl Worker {
                 greeting: None,
                 trouble: None,
                 checked: VecDeque::new(),
+                last_timeout: None,
                 armed: None,
             })
         });
@@ -319,6 +321,7 @@ impl Worker {
                 self.pool(id).queue.first_waiter().filter(|&(_, since)| since + timeout <= now)
             {
                 self.marks.hit(Mark::WaiterTimedOut);
+                self.pool(id).last_timeout = Some(now);
                 let error = self.pool(id).explain(error());
                 self.dismiss(now, client, &error);
             }

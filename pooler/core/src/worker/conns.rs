@@ -43,7 +43,6 @@ pub(super) struct Conn {
 }
 
 /// Only `Client` is stored inline: it is the one that there are very many of.
-#[expect(clippy::large_enum_variant)]
 pub(super) enum Role {
     Login(Box<Login>),
     /// Authenticated, and waiting for the node's answer.

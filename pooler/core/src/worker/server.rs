@@ -1,6 +1,7 @@
 //! A logged-in server between checkouts: cleaning it, putting it in the pool, and coping with its loss.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::checkout::pool_in;
 use super::client::Link;
@@ -15,6 +16,8 @@ use crate::pool::Event;
 use crate::relay::{Errand, ServerSettings, Settings};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, encode, sqlstate};
+
+const JUST_AFTER: Duration = Duration::from_millis(2);
 
 /// All that is known of a logged-in server connection. It holds nothing that belongs to one worker.
 pub(crate) struct Backend {
@@ -73,18 +76,23 @@ pub(super) enum Chore {
 
 impl Worker {
     pub(super) fn adopt(&mut self, now: Instant, MovingServer { backend, unread }: MovingServer) -> ConnId {
-        let (pool, permit) = (backend.pool, backend.permit);
+        let permit = backend.permit;
         let id = self.conns.insert(idle_role(backend));
         self.conns.live(id).unread = unread;
-        if self.pool(pool).queue.first_waiter().is_none() {
-            self.marks.hit(Mark::ServerArrivedForNobody);
-        }
         self.take_in(now, id, Event::Adopted(permit));
         id
     }
 
     pub(super) fn take_in(&mut self, now: Instant, id: ConnId, event: Event) {
         let pool = self.conns.server(id).backend.pool;
+        if self.pool(pool).queue.first_waiter().is_none() {
+            let was_too_late = self.pool(pool).last_timeout.is_some_and(|timeout| now - timeout < JUST_AFTER);
+            self.marks.hit(if was_too_late {
+                Mark::WaiterTimedOutAsServed
+            } else {
+                Mark::ServerArrivedForNobody
+            });
+        }
         self.pool(pool).trouble = None;
         let report = self.pool(pool).queue.add_server(event);
         self.tell_node(ToNode::Report(pool, report));

@@ -41,7 +41,8 @@ impl Judge {
             );
         }
         let (client, config) = (&self.clients[id as usize], &self.scenario.config);
-        let waited = now - client.awaited.front().map_or(client.connected_at, |awaited| awaited.asked_at);
+        let oldest = client.awaited.front().map_or(client.connected_at, |awaited| awaited.asked_at);
+        let waited = now - if client.spare_readies > 0 { client.spare_since } else { oldest };
         let has_passed =
             |timeout: Option<Duration>| timeout.is_some_and(|timeout| waited >= self.at_least(timeout));
         let is_deserved = match (code, text) {

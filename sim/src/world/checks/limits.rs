@@ -5,7 +5,7 @@ use std::time::Duration;
 use pgshoal_core::config::Route;
 
 use super::{Judge, Promise};
-use crate::network::{Network, WireId};
+use crate::network::{Network, Side, WireId};
 use crate::pooler::Census;
 use crate::postgres::SessionId;
 use crate::trace::Party;
@@ -91,10 +91,19 @@ impl Judge {
         inside.count() > self.scenario.config.max_client_conn as usize
     }
 
-    pub(in crate::world) fn leak(&mut self, now: Duration, census: &Census, sockets: usize, backends: usize) {
+    pub(in crate::world) fn leak(
+        &mut self,
+        net: &Network,
+        now: Duration,
+        census: &Census,
+        sockets: usize,
+        backends: usize,
+    ) {
         let Census { clients, permits, connections, is_finished, .. } = census;
         let state = if self.is_signalled && !is_finished { "has not shut down, and " } else { "" };
-        let involved: Vec<_> = self.backends.keys().map(|session| Party::Backend(session.0)).collect();
+        let kept = (0..).zip(&self.clients).filter(|(_, client)| !net.is_closed(client.wire, Side::Pooler));
+        let backends_left = self.backends.keys().map(|session| Party::Backend(session.0));
+        let involved: Vec<_> = kept.map(|(id, _)| Party::Client(id)).chain(backends_left).collect();
         let what = format_args!(
             "with all clients gone the pooler {state}holds {clients} clients, {permits} permits, {connections} connections \
              and {sockets} sockets for {backends} backends"

@@ -98,6 +98,8 @@ struct Client {
     awaited: VecDeque<replies::Awaited>,
     /// ReadyForQuery messages that a failed COPY may still be owed.
     spare_readies: u32,
+    /// When that COPY was asked for. Its closing Sync may be waiting for a server.
+    spare_since: Duration,
     has_copy_begun: bool,
     state: isolation::OwnState,
     cancels: cancels::Cancels,
@@ -152,7 +154,7 @@ impl Judge {
             clients: Vec::new(),
             backends: BTreeMap::new(),
             keys: BTreeMap::new(),
-            is_disturbed: scenario.postgres.max_connections < usize::MAX,
+            is_disturbed: false,
             is_signalled: false,
             tally: Tally::default(),
             trace: Trace::new(record),
@@ -213,6 +215,7 @@ impl Judge {
             last_started: None,
             awaited: VecDeque::new(),
             spare_readies: 0,
+            spare_since: Duration::ZERO,
             has_copy_begun: false,
             state: isolation::OwnState::new(settings),
             cancels: cancels::Cancels::default(),

@@ -176,7 +176,7 @@ impl Judge {
 
     fn follow_ready(&mut self, id: u32, message: Message<'_>) -> Result<(), &'static str> {
         let client = self.client(id);
-        let Awaited { request, completed, acknowledgements, has_failed, .. } =
+        let Awaited { request, asked_at, completed, acknowledgements, has_failed, .. } =
             client.awaited.pop_front().expect("the caller has looked");
         let statements = request.statements.len();
         if !has_failed
@@ -184,7 +184,8 @@ impl Judge {
         {
             return Err("before all its replies");
         }
-        client.spare_readies = u32::from(has_failed && request.has_two_syncs);
+        (client.spare_readies, client.spare_since) =
+            (u32::from(has_failed && request.has_two_syncs), asked_at);
         client.in_transaction = message.transaction_status() != Some(b'I');
         client.was_served |= !has_failed;
         self.tally.transactions += u64::from(!client.in_transaction);
