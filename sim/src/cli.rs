@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::{ArgGroup, Parser};
-use pgshoal_core::config::Config;
+use pgshoal_core::config::{Config, Loaded};
 
 use crate::report::{Story, Verdict};
-use crate::scenario::{Scenario, Settings, Tier};
+use crate::scenario::{Scenario, Settings, Tier, resets_everything};
 use crate::sweep::{self, Summary, Sweep};
 
 /// A run keeps a record of every statement, so its length is bounded.
@@ -173,8 +173,14 @@ fn run_one(seed: u64, settings: &Settings) -> Verdict {
 
 /// The simulator brings its own users, so it does without an `auth_file` that it cannot read.
 fn load_config(path: &str) -> Result<Config, String> {
-    let config =
+    let Loaded { config, warnings } =
         Config::load_without_users(path, &mut pgshoal::read_file).map_err(|error| error.to_string())?;
+    warnings.iter().for_each(|warning| eprintln!("pgshoal-sim: warning: {warning}"));
+    if !resets_everything(&config) {
+        eprintln!(
+            "pgshoal-sim: warning: server_reset_query is not DISCARD ALL, so state may cross between sessions; that is not checked"
+        );
+    }
     match config.databases.is_empty() || config.max_client_conn == 0 {
         true => Err(format!("{path} has no database, or admits no client")),
         false => Ok(config),

@@ -89,8 +89,24 @@ struct End {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Facts {
     pub(crate) shut_at: Option<Duration>,
-    pub(crate) last_blocked_at: Option<Duration>,
+    /// The start of the last time that its writes did not go through, and its end.
+    blocked: Option<(Duration, Option<Duration>)>,
     pub(crate) was_reset: bool,
+}
+
+impl Facts {
+    /// Since when it had been blocked, if that lasted until `time`.
+    pub(crate) fn blocked_until(self, time: Duration) -> Option<Duration> {
+        self.blocked.filter(|(_, end)| end.is_none_or(|end| end >= time)).map(|(start, _)| start)
+    }
+
+    fn wrote(&mut self, now: Duration, is_blocked: bool) {
+        match (&mut self.blocked, is_blocked) {
+            (Some((_, end @ None)), false) => *end = Some(now),
+            (None | Some((_, Some(_))), true) => self.blocked = Some((now, None)),
+            _ => {}
+        }
+    }
 }
 
 struct Wire {
@@ -170,8 +186,8 @@ impl Network {
         let taken = bytes.len().min(window.saturating_sub(end.unread));
         end.unread += taken;
         end.is_blocked = taken < bytes.len();
-        if end.is_blocked && side == Side::Pooler {
-            self.wires[id.0 as usize].facts.last_blocked_at = Some(now);
+        if side == Side::Pooler {
+            self.wires[id.0 as usize].facts.wrote(now, taken < bytes.len());
         }
         let mut rest = &bytes[..taken];
         while !rest.is_empty() {

@@ -110,6 +110,10 @@ pub(crate) fn micros(range: Range<u64>) -> Range<Duration> {
     Duration::from_micros(range.start)..Duration::from_micros(range.end)
 }
 
+pub(crate) fn resets_everything(config: &Config) -> bool {
+    config.server_reset_query.trim_end_matches(';').eq_ignore_ascii_case("DISCARD ALL")
+}
+
 pub(crate) fn password_of(user: &str) -> String {
     format!("{user}-secret")
 }

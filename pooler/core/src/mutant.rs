@@ -62,6 +62,7 @@ mod switch {
         ReleaseAtFirstReady breaks 4,
         SyncAbandonedBatch breaks 4,
         DrainAbandonedPipeline breaks 4,
+        RunBehindCancelledBegin breaks 4,
         ForwardFenceReplies breaks 4,
         SkipReset breaks 5,
         SkipReplay breaks 5,

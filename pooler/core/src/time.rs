@@ -62,7 +62,7 @@ impl<K: Ord + Copy> Timers<K> {
         self.0.extend(deadline.map(|deadline| (deadline, owner)));
     }
 
-    /// Only ever moves a deadline forward, so that a busy owner costs one comparison. It must put up with
+    /// Only ever makes a deadline earlier, so that a busy owner costs one comparison. It must put up with
     /// being woken early.
     #[inline]
     pub(crate) fn wake_by(&mut self, owner: K, armed: &mut Option<Instant>, deadline: Option<Instant>) {

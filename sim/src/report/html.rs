@@ -15,7 +15,7 @@ const OVERHANG: usize = 330;
 
 const STYLE: &str = "body{font:15px/1.5 system-ui,sans-serif;margin:2em;color:#1b1f24;background:#fff}\
     h1{font-size:1.3em}.broken{color:#b3261e}pre{background:#f3f4f6;padding:.8em;overflow-x:auto}\
-    svg text{font:12px ui-monospace,monospace;fill:#1b1f24;paint-order:stroke;stroke:#fff;stroke-width:4px}\
+    svg{overflow:visible}svg text{font:12px ui-monospace,monospace;fill:#1b1f24;paint-order:stroke;stroke:#fff;stroke-width:4px}\
     .lane{stroke:#c9ced6}.arrow{stroke:#1f5fbf;stroke-width:1.5;marker-end:url(#tip)}\
     svg .name{font-weight:bold;text-anchor:middle}svg .time{fill:#6b7280;text-anchor:end}\
     .fault{fill:#fff1d6}svg .fault-text{fill:#8a5300;stroke:none}circle{fill:#1f5fbf}";
@@ -40,7 +40,7 @@ impl Story {
         match &self.violation {
             Some(broken) => writeln!(
                 page,
-                "<h1 class=\"broken\">Broken: {}</h1><p>{}</p>",
+                "<h1 class=\"broken\">Broken {}</h1><p>{}</p>",
                 broken.promise,
                 escape(&broken.what)
             )?,

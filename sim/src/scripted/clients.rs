@@ -6,8 +6,8 @@ use pgshoal_core::Mark;
 
 use super::pair::{HOUR, MS, Pair};
 use crate::network::Side;
-use crate::postgres::Event;
 use crate::postgres::Statement::{Begin, Commit, CopyIn, Echo, Rollback, Rows, Sleep, Write};
+use crate::postgres::{Event, Options};
 use crate::wire;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -68,6 +68,20 @@ fn a_client_that_has_heard_a_fatal_error_gets_no_other_server() {
     }
     pair.database.model.terminate(pair.now, pair.logins()[0]);
     pair.database.drain(&mut pair.net, pair.now);
+    pair.run_for(SECOND);
+    assert_eq!(pair.heard(client), "E(57P01).");
+}
+
+#[test]
+fn no_error_of_ours_follows_a_servers_last_word() {
+    let postgres = Options { exit_delay: 50 * MS..50 * MS, ..Options::default() };
+    let mut pair = Pair::with_postgres(1, "pool_mode = session", postgres);
+    let client = pair.log_in(0);
+    pair.ask(client, &[Echo]);
+    pair.database.model.terminate(pair.now, pair.logins()[0]);
+    pair.database.drain(&mut pair.net, pair.now);
+    pair.run_for(MS);
+    pair.send(client, |out| out.extend(b"garbage"));
     pair.run_for(SECOND);
     assert_eq!(pair.heard(client), "E(57P01).");
 }

@@ -10,7 +10,7 @@ use super::script::{Author, Habits, Step};
 use crate::network::{Backlog, Network, Read, Side, WireId};
 use crate::postgres::Settings;
 use crate::rng::Rng;
-use crate::scenario::{Climate, Scenario, micros, password_of};
+use crate::scenario::{Climate, Scenario, micros, password_of, resets_everything};
 use crate::wire::{self, Splitter};
 
 /// As clients spell them, which is not always as the server does.
@@ -102,13 +102,20 @@ impl Client {
             .try_fold(Settings::defaults(user), |settings, (name, value)| settings.with(name, value));
         let has_password = config.auth_type == AuthType::Trust || password == password_of(user);
         let wire = stage.net.dial_pooler(stage.now, rng.below(scenario.workers.into()) as u16, rng.fork());
-        let login = Login { wire, database, user, is_proved: has_password && user != "mallory", settings };
+        let login = Login {
+            wire,
+            database,
+            user,
+            is_proved: has_password && user != "mallory",
+            parameters: &parameters,
+            settings,
+        };
         let mode = stage.judge.client_connected(stage.net, stage.now, login);
 
         let mut startup = Vec::new();
         parameters.extend([("user", user), ("database", database)]);
         wire::startup(&mut startup, wire::PROTOCOL_3_0, &parameters);
-        let is_reset = config.server_reset_query.eq_ignore_ascii_case("DISCARD ALL");
+        let is_reset = resets_everything(config);
         let mut client = Self {
             id,
             wire,

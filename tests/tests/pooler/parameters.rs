@@ -257,3 +257,20 @@ fn a_setting_that_cannot_be_undone_costs_its_server_and_not_the_next_client() {
     login.connect(&rig.pooler.address()).run("do $$ begin end $$");
     assert_eq!(next.value("select 1"), "1");
 }
+
+#[test]
+fn a_replay_that_can_never_succeed_fails_its_client_and_keeps_the_server() {
+    let mut rig = Rig::pool_of_one();
+    rig.observer.run("create role app login; revoke execute on function set_config from public");
+    rig.reconfigure(|pooler| pooler.user("app", ""));
+    let mut plain = rig.connect_as("app", "postgres");
+    let backend = plain.value("select pg_backend_pid()");
+    let login = pgshoal_tests::Login::new("app", "postgres").parameter("DateStyle", "German");
+    // The refusal comes at login, or at the first request if the server was slow.
+    let (mut client, mut reply) = login.attempt(&rig.pooler.address());
+    if reply.status().is_some() {
+        reply = client.query("select 1");
+    }
+    assert_fatal(&reply, "42501");
+    assert_eq!(plain.value("select pg_backend_pid()"), backend);
+}

@@ -28,8 +28,8 @@ impl Config {
     }
 
     /// For the simulator, which brings its own users and may run where `auth_file` is not.
-    pub fn load_without_users(path: &str, read: ReadFile<'_>) -> Result<Self, ConfigError> {
-        Ok(Self::load_from(path, read, false)?.config)
+    pub fn load_without_users(path: &str, read: ReadFile<'_>) -> Result<Loaded, ConfigError> {
+        Self::load_from(path, read, false)
     }
 
     fn load_from(path: &str, read: ReadFile<'_>, with_users: bool) -> Result<Loaded, ConfigError> {
@@ -64,7 +64,7 @@ impl Config {
             let bytes =
                 read_file(read, location("auth_file").unwrap_or(&file), "auth_file", &config.auth_file)?;
             config.users = parse_auth_file(&config.auth_file, &bytes)?;
-        } else if config.auth_type != AuthType::Any {
+        } else if with_users && config.auth_type != AuthType::Any {
             warnings.push(file.remark("auth_file is not set, so no client can log in"));
         }
         Ok(loaded)

@@ -78,9 +78,9 @@ section! {
         auth_type: AuthType = AuthType::Md5, AUTH_TYPE;
         /// The file of users and their passwords.
         auth_file: String = String::new(), TEXT;
-        /// Users who may administer the pooler. Reserved for the console.
+        /// Users who may administer the pooler. It has no effect, as there is no console.
         admin_users: Vec<String> = Vec::new(), ListOf(NAME);
-        /// Startup parameters to drop, where a client would otherwise be refused for sending them.
+        /// Startup parameters to drop. All others are applied for their client.
         ignore_startup_parameters: Vec<String> = Vec::new(), ListOf(LowerCase(TEXT));
 
         /// When a server goes back to its pool: after the client leaves, after each transaction, or after
@@ -101,7 +101,7 @@ section! {
         server_reset_query_always: bool = false, Switch;
         /// Hands out the server that has been idle longest, not the one used last.
         server_round_robin: bool = false, Switch;
-        /// A server older than this is closed once it is unused. 0: each server is used once.
+        /// A server this old, or up to a tenth younger, is closed once unused. 0: each server is used once.
         server_lifetime: Duration = seconds(3600), Seconds;
         /// An upper bound on the pause between failed connects. The pause starts at 50 ms, doubles, and never
         /// passes 1 s.
@@ -111,7 +111,7 @@ section! {
         server_close_timeout: Duration = seconds(5), PositiveSeconds;
         /// A server idle for this long is closed.
         server_idle_timeout: Option<Duration> = Some(seconds(600)), Timeout;
-        /// How long connecting and logging in to a server may take.
+        /// How long a login to a server, or a statement of pgshoal's own, may take.
         server_connect_timeout: Option<Duration> = Some(seconds(15)), Timeout;
         /// How long a client may wait for a server before it is disconnected.
         query_wait_timeout: Option<Duration> = Some(seconds(120)), Timeout;

@@ -34,6 +34,8 @@ pub(crate) struct Relay {
     replies: Stream,
     /// The client ran LISTEN in this checkout, so notifications are its own.
     listening: bool,
+    /// The server's last message was an error, which may have been its last word.
+    ends_in_error: bool,
     /// The request that is being refused may have been a BEGIN.
     has_lost_begin: bool,
     pub(crate) settings: Settings,
@@ -57,6 +59,7 @@ impl Relay {
             requests,
             replies,
             listening: false,
+            ends_in_error: false,
             has_lost_begin: false,
             settings,
         }
@@ -108,8 +111,8 @@ impl Relay {
         self.ledger.is_full()
     }
 
-    /// An error of our own would not land inside another message.
+    /// An error of our own would land neither inside another message nor behind the server's own.
     pub(crate) fn can_interject(&self) -> bool {
-        !self.replies.is_half_sent()
+        !self.replies.is_half_sent() && !self.ends_in_error
     }
 }

@@ -17,13 +17,12 @@ pub(crate) enum ReplyStop {
 }
 
 impl Relay {
-    /// Relays replies to the client. `last_tag` follows the messages that it has been sent.
+    /// Relays replies to the client.
     #[inline]
     pub(crate) fn send_replies(
         &mut self,
         to_client: &mut Pipe<'_, impl Sink>,
         server: &mut ServerSettings,
-        last_tag: &mut u8,
     ) -> Result<ReplyStop, WireError> {
         let mut input = to_client.advance(&mut self.replies);
         while let Some(header) = Header::parse(input)? {
@@ -48,7 +47,7 @@ impl Relay {
                 to_client.take(&mut self.replies, header, Fate::Drop);
                 return Ok(ReplyStop::ForbiddenTransaction);
             }
-            *last_tag = header.tag;
+            self.ends_in_error = header.tag == b'E';
             input = to_client.take(&mut self.replies, header, fate);
             if is_ready && !self.ledger.in_transaction() && planted!(ReleaseAtFirstReady) {
                 self.ledger = Default::default();

@@ -4,6 +4,7 @@ use super::ledger::{Fate, FollowUp, Request};
 use super::{Pipe, Relay, Sink};
 use crate::config::PoolMode;
 use crate::marks::{Mark, Marks};
+use crate::mutant::planted;
 use crate::wire::{ErrorResponse, HEADER_BYTES, Header, WireError, encode, sqlstate};
 
 // PostgreSQL's own limits: PQ_LARGE_MESSAGE_LIMIT and PQ_SMALL_MESSAGE_LIMIT, less the length word.
@@ -117,7 +118,9 @@ impl Relay {
                     to_client.inject(encode::ready_and_idle);
                 }
                 Kind::Request(_) if self.ledger.is_skipping() => refused = true,
-                Kind::Request(_) if self.has_lost_begin => return Ok(RequestStop::LostBegin),
+                Kind::Request(_) if self.has_lost_begin && !planted!(RunBehindCancelledBegin) => {
+                    return Ok(RequestStop::LostBegin);
+                }
                 Kind::Request(_) if !cancelling => return Ok(RequestStop::NeedsServer),
                 Kind::Request(request) => {
                     (cancelling, refused) = (false, true);

@@ -176,9 +176,13 @@ impl ServerSettings {
     /// Returns how many of its statements, the first ones, undo what earlier clients have set.
     pub(crate) fn encode_replay(&self, wanted: &Settings, out: &mut Vec<u8>) -> usize {
         encode::parse(out, "SELECT pg_catalog.set_config($1, $2, false)");
-        let mut resets = 0;
+        let (mut statements, mut resets) = (0, 0);
         let mut set = |name: &[u8], value: Option<&[u8]>| {
-            resets += usize::from(value.is_none());
+            statements += 1;
+            // DateStyle is reset even on a server that nobody has used.
+            if value.is_none() && name != b"datestyle" {
+                resets = statements;
+            }
             encode::bind_and_execute(out, &[Some(name), value]);
         };
         let differs = |name: &[u8]| {

@@ -148,7 +148,7 @@ impl Worker {
         if let Some(Role::Server(server)) = self.conns.role(server_id) {
             server.is_unfit |= may_yet_land;
             match server.usage {
-                Use::Serving { client: id, .. } => client = Some(id),
+                Use::Serving { client: id } => client = Some(id),
                 Use::Held => self.tend(now, server_id),
                 _ => {
                     assert!(planted!(ReleaseDuringCancel), "a server is held while its cancel is on its way")

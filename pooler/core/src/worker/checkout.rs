@@ -196,7 +196,7 @@ impl Worker {
             return false;
         }
         client.link = Link::Serving { server: server_id, since: now };
-        server.usage = Use::Serving { client: id, last_tag: 0 };
+        server.usage = Use::Serving { client: id };
         true
     }
 
@@ -209,9 +209,8 @@ impl Worker {
         input: Input<'_>,
     ) -> usize {
         let (client, server) = self.conns.pair(id, server_id);
-        let Use::Serving { last_tag, .. } = &mut server.usage else { unreachable!() };
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
-        let stop = client.relay.send_replies(&mut pipe, &mut server.backend.settings, last_tag);
+        let stop = client.relay.send_replies(&mut pipe, &mut server.backend.settings);
         let consumed = pipe.finish();
         let is_deaf = client.is_deaf;
         match stop {

@@ -177,11 +177,6 @@ impl Worker {
         if self.conns.client(id).relay.can_interject() {
             self.outbox.send(id, |out| error.encode_fatal(out));
         }
-        self.dismiss_silently(now, id, error);
-    }
-
-    /// For a client that has been told already.
-    pub(super) fn dismiss_silently(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
         let (pool, client) = self.pool_and_client(id);
         let (database, user) = (&*pool.route.database, &*client.user);
         tracing::warn!(client = %client.peer, database, user, "client closed: {error}");
@@ -262,7 +257,7 @@ fn partner(role: &Role) -> Option<ConnId> {
     match role {
         Role::Client(Client { link: Link::Serving { server, .. }, .. }) => Some(*server),
         Role::Server(server) => match **server {
-            Server { usage: Use::Serving { client, .. }, .. } => Some(client),
+            Server { usage: Use::Serving { client }, .. } => Some(client),
             _ => None,
         },
         _ => None,

@@ -56,7 +56,6 @@ pub(super) enum Use {
     Offered,
     Serving {
         client: ConnId,
-        last_tag: u8,
     },
     Errand(Errand, Chore),
     /// Released, and waiting for its cancel to be confirmed.
@@ -104,7 +103,7 @@ impl Worker {
         let server = self.conns.server(id);
         let settings = &mut server.backend.settings;
         let failure = match &mut server.usage {
-            &mut Use::Serving { client, .. } => return self.relay_replies(now, id, client, input),
+            &mut Use::Serving { client } => return self.relay_replies(now, id, client, input),
             Use::Errand(errand, _) => match errand.read(input.bytes, settings) {
                 Ok((consumed, outcome)) => {
                     outcome.into_iter().for_each(|outcome| self.finish_errand(now, id, outcome));
@@ -230,14 +229,10 @@ impl Worker {
         self.retire(now, id, reason, exit);
         let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, reason);
         match usage {
-            Use::Serving { client, last_tag } => {
+            Use::Serving { client } => {
                 self.marks.hit(Mark::ServerLostInUse);
                 self.conns.client(client).link = Link::Free;
-                // A server's own last word is the true error, and one is enough.
-                match last_tag {
-                    b'E' => self.dismiss_silently(now, client, &error),
-                    _ => self.dismiss(now, client, &error),
-                }
+                self.dismiss(now, client, &error);
             }
             // None of the client's bytes were sent, so another server can take its place.
             Use::Errand(errand, Chore::Replay { client: Some(id), .. }) => {

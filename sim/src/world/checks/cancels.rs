@@ -18,8 +18,8 @@ pub(super) struct Cancels {
     open: u32,
     last_opened: Duration,
     last_closed: Option<Duration>,
-    /// One of them did not wait, or may have been given up, so it could land at any later time.
-    is_astray: bool,
+    /// Those that did not wait, or may have been given up. Each can hit once, at any later time.
+    astray: u32,
     /// A request that had reached the pooler when its cancel was sent, and when that was.
     target: Option<(u32, Duration)>,
 }
@@ -52,7 +52,14 @@ impl Judge {
             cancels.last_opened = now;
         }
         (cancels.any, cancels.open) = (true, cancels.open + u32::from(!hangs_up));
-        cancels.is_astray |= hangs_up;
+        let is_only_one = cancels.open + cancels.astray == u32::from(!hangs_up);
+        cancels.astray += u32::from(hangs_up);
+        if is_only_one && net.is_drained(client.wire, Side::Far) {
+            // The last request may be written only in part, so it proves nothing about the one before.
+            for awaited in client.awaited.iter().rev().skip(2) {
+                client.statements[awaited.request.statements[0].1 as usize].was_followed = true;
+            }
+        }
         if let (1, Some(awaited)) = (client.awaited.len(), client.awaited.front())
             && let [(Statement::Sleep(LONG_SLEEP), number)] = awaited.request.statements[..]
             && !awaited.request.is_batch
@@ -73,15 +80,30 @@ impl Judge {
         let timeout = self.scenario.config.cancel_wait_timeout.map(|timeout| self.at_least(timeout));
         let is_in_doubt = self.is_disturbed || self.is_signalled;
         let cancels = &mut self.client(owner).cancels;
-        cancels.is_astray |=
-            is_in_doubt || timeout.is_some_and(|timeout| now - cancels.last_opened >= timeout);
+        cancels.astray +=
+            u32::from(is_in_doubt || timeout.is_some_and(|timeout| now - cancels.last_opened >= timeout));
         (cancels.open, cancels.last_closed) = (cancels.open - 1, Some(now));
     }
 
     /// A client that waits for its cancel's connection to close must be safe from that cancel afterwards.
-    pub(super) fn may_be_cancelled(&mut self, id: u32, asked_at: Duration) -> bool {
+    fn is_awaited_cancel(&mut self, id: u32, asked_at: Duration) -> bool {
         let cancels = &self.client(id).cancels;
-        cancels.open > 0 || cancels.is_astray || cancels.last_closed.is_some_and(|closed| closed >= asked_at)
+        cancels.open > 0 || cancels.last_closed.is_some_and(|closed| closed >= asked_at)
+    }
+
+    pub(super) fn judge_cancelled(&mut self, now: Duration, id: u32, asked_at: Duration) {
+        if self.is_awaited_cancel(id, asked_at) {
+            return;
+        }
+        match self.client(id).cancels.astray.checked_sub(1) {
+            Some(left) => self.client(id).cancels.astray = left,
+            None => {
+                let what = format_args!(
+                    "client {id} was told that its request was cancelled, and had sent no cancel for it"
+                );
+                self.accuse(now, Promise::Cancel, &[Party::Client(id)], what);
+            }
+        }
     }
 
     pub(super) fn judge_hit(&mut self, net: &Network, now: Duration, session: SessionId, tag: Option<Tag>) {
@@ -105,8 +127,12 @@ impl Judge {
         let asked_at = self.statement(tag).and_then(|statement| statement.asked_at).unwrap_or_default();
         // Its server's socket may not be shut yet, behind bytes that the server is not reading.
         let wire = self.client(tag.client).wire;
-        let has_gone = is_given_up(wire) && net.facts(self.backends[&session].wire).last_blocked_at.is_some();
-        if !has_gone && !self.may_be_cancelled(tag.client, asked_at) {
+        let has_gone =
+            is_given_up(wire) && net.facts(self.backends[&session].wire).blocked_until(now).is_some();
+        if !has_gone
+            && !self.is_awaited_cancel(tag.client, asked_at)
+            && self.client(tag.client).cancels.astray == 0
+        {
             let involved = [backend, Party::Client(tag.client)];
             self.accuse(
                 now,

@@ -27,7 +27,7 @@ impl Judge {
     fn is_excused(&self, net: &Network, now: Duration, wire: WireId) -> bool {
         let facts = net.facts(wire);
         // The pooler may have begun to close while its last bytes could not be written.
-        let closing_since = facts.shut_at.map(|shut| facts.last_blocked_at.unwrap_or(shut));
+        let closing_since = facts.shut_at.map(|shut| facts.blocked_until(shut).unwrap_or(shut));
         let timeout = self.at_least(self.scenario.config.server_close_timeout);
         facts.was_reset || closing_since.is_some_and(|since| now.saturating_sub(since) >= timeout)
     }
@@ -63,7 +63,7 @@ impl Judge {
             client.is_greeted
                 && !client.has_left
                 && facts.shut_at.is_none()
-                && facts.last_blocked_at.is_none()
+                && facts.blocked_until(now).is_none()
         };
         let inside = self.clients.iter().filter(|client| is_inside(client)).count();
         if inside > max {

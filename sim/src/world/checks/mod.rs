@@ -71,6 +71,7 @@ pub(super) struct Login<'a> {
     pub(super) database: &'a str,
     pub(super) user: &'a str,
     pub(super) is_proved: bool,
+    pub(super) parameters: &'a [(&'a str, &'a str)],
     /// `None` if it asks for an invalid one.
     pub(super) settings: Option<Settings>,
 }
@@ -110,6 +111,8 @@ struct Statement {
     begin: Option<u32>,
     asked_at: Option<Duration>,
     has_started: bool,
+    /// A later request had reached the pooler before any cancel that could hit this one.
+    was_followed: bool,
     outcome: Option<Outcome>,
     finished_at: Option<Duration>,
     may_commit: bool,
@@ -190,11 +193,12 @@ impl Judge {
     }
 
     pub(super) fn client_connected(&mut self, net: &Network, now: Duration, login: Login<'_>) -> PoolMode {
-        let Login { wire, database, user, is_proved, settings } = login;
+        let Login { wire, database, user, is_proved, parameters, settings } = login;
         let worker = net.worker(wire).unwrap_or_default();
         self.note_sent(now, self.next_client(), || {
             let proof = if is_proved { "" } else { " without the password" };
-            format!("connects to worker {worker} as {user} to {database}{proof}, with {settings:?}")
+            let asked: String = parameters.iter().map(|(name, value)| format!(", {name}={value}")).collect();
+            format!("connects to worker {worker} as {user} to {database}{proof}{asked}")
         });
         let pool = self.pool_for(database, user);
         self.clients.push(Client {

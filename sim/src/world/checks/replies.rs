@@ -165,12 +165,7 @@ impl Judge {
         } else if code != QUERY_CANCELED {
             return Err("with an error that the database had not raised");
         }
-        if !self.may_be_cancelled(id, asked_at) {
-            let what = format_args!(
-                "client {id} was told that its request was cancelled, and had sent no cancel for it"
-            );
-            self.accuse(now, Promise::Cancel, &[Party::Client(id)], what);
-        }
+        self.judge_cancelled(now, id, asked_at);
         Ok(())
     }
 
@@ -223,9 +218,12 @@ impl Judge {
             || client.awaited.iter().any(|awaited| awaited.request.statements[0].1 == tag.request);
         // A client is not read while its server is not, and so is seen to be gone only later.
         let was_read = || {
-            self.backends
-                .get(&session)
-                .is_some_and(|backend| net.facts(backend.wire).last_blocked_at.is_none())
+            self.backends.get(&session).is_some_and(|backend| {
+                client
+                    .vanished_at
+                    .and_then(|vanished| net.facts(backend.wire).blocked_until(vanished))
+                    .is_none()
+            })
         };
         if is_late && !self.is_disturbed && is_next_request() && was_read() {
             let involved = [Party::Client(tag.client), Party::Backend(session.0)];
@@ -248,9 +246,12 @@ impl Judge {
             (std::mem::replace(&mut write.is_committed, true), write.may_commit, write.begin);
         let client = self.client(tag.client);
         // A client that cancels its own BEGIN is in autocommit afterwards, as it would be on PostgreSQL.
-        let lost_its_begin = client.cancels.any
-            && begin
-                .is_some_and(|begin| client.statements[begin as usize].outcome != Some(Outcome::Completed));
+        // The pooler, when it refuses a BEGIN itself, must not run what it knows to be behind.
+        let lost_its_begin = begin.map(|begin| &client.statements[begin as usize]).is_some_and(|begin| {
+            client.cancels.any
+                && begin.outcome != Some(Outcome::Completed)
+                && (begin.has_started || !begin.was_followed)
+        });
         if is_repeat || !(may_commit || lost_its_begin) {
             let involved = [Party::Client(tag.client), Party::Backend(session.0)];
             let why =

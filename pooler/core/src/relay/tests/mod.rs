@@ -112,7 +112,7 @@ impl Talk {
     }
 
     fn server_sends(&mut self, input: &[u8]) -> (Result<ReplyStop, WireError>, Vec<u8>) {
-        piped(input, |pipe| self.relay.send_replies(pipe, &mut self.server, &mut 0))
+        piped(input, |pipe| self.relay.send_replies(pipe, &mut self.server))
     }
 
     /// `>` starts the tags of the client's messages and `<` the server's. All must be passed on, but for those
