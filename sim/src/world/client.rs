@@ -173,6 +173,10 @@ impl Client {
                     return self.close(stage, false);
                 }
             }
+            // A long reply is work for as long as it is flowing.
+            if self.is_ready && !self.is_probe {
+                stage.judge.clients_busy_until(stage.now);
+            }
             if let Some(answer) = self.hear(stage) {
                 self.send(stage, &answer);
             }

@@ -20,6 +20,7 @@ pub(super) struct Waits {
     /// By pool: since when it could have opened a server and was opening none.
     permit_free_since: Vec<Option<Duration>>,
     last_progress: Duration,
+    pub(super) last_input: Duration,
 }
 
 struct Waiter {
@@ -31,7 +32,12 @@ struct Waiter {
 
 impl Waits {
     pub(super) fn new(pools: usize) -> Self {
-        Self { waiters: Vec::new(), permit_free_since: vec![None; pools], last_progress: Duration::ZERO }
+        Self {
+            waiters: Vec::new(),
+            permit_free_since: vec![None; pools],
+            last_progress: Duration::ZERO,
+            last_input: Duration::ZERO,
+        }
     }
 }
 
@@ -138,6 +144,12 @@ impl Judge {
     }
 
     pub(in crate::world) fn expect_progress(&mut self, now: Duration, waiting: impl Iterator<Item = u32>) {
+        // A long request is work for as long as it is flowing to its server.
+        if self.clients.iter().any(|client| {
+            client.awaited.iter().any(|awaited| awaited.request.is_flood && !awaited.has_replies)
+        }) {
+            self.clients_busy_until(self.waits.last_input);
+        }
         let config = &self.scenario.config;
         // A permit that a closing server holds is needed before the connect can start.
         let connect = config.server_connect_timeout.unwrap_or_default().max(config.server_close_timeout);

@@ -295,7 +295,10 @@ impl Judge {
     pub(super) fn database_saw(&mut self, net: &Network, now: Duration, database: &Database, sight: Sight) {
         let event = match sight {
             Sight::Model(event) => event,
-            Sight::Input(session) => return self.set_idle(session, None),
+            Sight::Input(session) => {
+                self.waits.last_input = now;
+                return self.set_idle(session, None);
+            }
             Sight::Idle(session) => return self.set_idle(session, Some(now)),
         };
         self.note_event(now, &event);

@@ -23,7 +23,7 @@ pub(super) struct Awaited {
     rows: u32,
     /// ParseComplete and BindComplete.
     acknowledgements: usize,
-    has_replies: bool,
+    pub(super) has_replies: bool,
     has_failed: bool,
 }
 
