@@ -59,8 +59,8 @@ pub(super) struct Request {
     pub(super) is_flood: bool,
 }
 
-/// A statement's number, and the BEGIN that it was planned under.
-pub(super) type Planned = (u32, Option<u32>);
+/// The BEGIN that a statement was planned under.
+pub(super) type Planned = Option<u32>;
 
 /// Which kinds of work an application does. Most are off in any one run, which makes the rest dense.
 #[derive(Clone, Debug)]
@@ -162,7 +162,7 @@ impl Author {
     }
 
     fn number(&mut self) -> u32 {
-        self.planned.push((self.next_statement, self.block));
+        self.planned.push(self.block);
         self.next_statement += 1;
         self.next_statement - 1
     }

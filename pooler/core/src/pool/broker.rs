@@ -91,9 +91,7 @@ impl Broker {
         route: Route,
         scram_keys: Option<ScramKeys>,
     ) -> Membership {
-        let name = name_of(&route);
-        let id = self.by_name.get(&name).copied().unwrap_or_else(|| self.create(route));
-        self.by_name.insert(name, id);
+        let id = self.by_name.get(&name_of(&route)).copied().unwrap_or_else(|| self.create(route));
         let pool = &mut self.pools[id.index()];
         pool.clients += 1;
         pool.roster.share(worker);
@@ -109,6 +107,7 @@ impl Broker {
             (Scope::Database(route.database.clone()), route.max_db_connections),
             (Scope::User(route.user.clone()), route.max_user_connections),
         ];
+        self.by_name.insert(name_of(&route), id);
         self.pools.insert(Pool {
             id,
             clients: 0,

@@ -42,7 +42,7 @@ pub(super) struct Ungreeted {
 }
 
 impl Worker {
-    pub(super) fn accept(&mut self, now: Instant, peer: Peer) -> ConnId {
+    pub fn handle_accept(&mut self, now: Instant, peer: Peer) -> ConnId {
         let deadline = self.config.client_login_timeout.map(|timeout| now + timeout);
         let id =
             self.conns.insert(Role::Login(Box::new(Login { machine: ClientLogin::new(), peer, deadline })));

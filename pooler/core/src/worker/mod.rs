@@ -89,10 +89,6 @@ impl Worker {
         }
     }
 
-    pub fn handle_accept(&mut self, now: Instant, peer: Peer) -> ConnId {
-        self.accept(now, peer)
-    }
-
     /// Bytes are always taken, even from a paused connection.
     pub fn handle_bytes(&mut self, now: Instant, id: ConnId, bytes: &[u8]) {
         let Some(conn) = self.conns.get(id) else { return };

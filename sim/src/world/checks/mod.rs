@@ -228,9 +228,7 @@ impl Judge {
     }
 
     pub(super) fn client_planned(&mut self, id: u32, planned: impl Iterator<Item = Planned>) {
-        self.client(id)
-            .statements
-            .extend(planned.map(|(_, begin)| Statement { begin, ..Statement::default() }));
+        self.client(id).statements.extend(planned.map(|begin| Statement { begin, ..Statement::default() }));
     }
 
     pub(super) fn client_asks(&mut self, now: Duration, id: u32, request: Request) {
