@@ -21,6 +21,7 @@ mod mutant;
 mod node;
 mod pool;
 mod relay;
+mod sql;
 mod time;
 mod wire;
 mod worker;

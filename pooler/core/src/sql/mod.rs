@@ -1,0 +1,149 @@
+//! What a client's SQL does to its session, as far as the first words of each statement tell.
+//!
+//! PostgreSQL parses a whole text before it runs any of it, so only valid texts need to be read rightly, and a
+//! text is read in one dialect even if it changes the settings that make one.
+
+#![allow(dead_code)]
+
+mod dialect;
+mod head;
+mod lexer;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use dialect::Dialect;
+use head::Head;
+use lexer::{Lexer, Token};
+
+/// Effects past this many in one text are left out.
+const MAX_STEPS: usize = 1024;
+
+/// A setting goes by its name in lower case, whichever form of SET or RESET named it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// RESET, or SET to the default.
+    Reset {
+        name: Box<[u8]>,
+        is_local: bool,
+    },
+    /// A SET without LOCAL. It is listed only behind a `Reset`, `ResetAll` or `DiscardAll` of the same text.
+    Set(Box<[u8]>),
+    ResetAll,
+    DiscardAll,
+    Deallocate(Box<[u8]>),
+    DeallocateAll,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Step {
+    /// How many earlier statements of the text have a tag that [`is_counted`]. Steps share one only when they
+    /// come from a SET SESSION CHARACTERISTICS with several modes.
+    pub(crate) ordinal: u32,
+    pub(crate) effect: Effect,
+}
+
+/// Whether a CommandComplete tag, without its NUL, is one of those that [`Step::ordinal`] counts.
+pub(crate) fn is_counted(tag: &[u8]) -> bool {
+    matches!(tag, b"SET" | b"RESET" | b"DEALLOCATE" | b"DEALLOCATE ALL" | b"DISCARD ALL")
+}
+
+/// The steps of a whole text, given without its NUL. It allocates only for steps.
+pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
+    let mut sql = sql.trim_ascii();
+    sql = sql.strip_suffix(b";").unwrap_or(sql).trim_ascii_end();
+    let last_statement = memchr::memrchr(b';', sql).map_or(sql, |at| &sql[at + 1..]).len();
+    if last_statement == sql.len() && head::is_plainly_inert(sql) {
+        return Vec::new();
+    }
+    let mut scanner = Scanner::new(dialect);
+    while let Some(token) = scanner.lexer.next(&mut sql) {
+        scanner.take(token);
+        if sql.len() <= last_statement && scanner.head.is_settled() {
+            break;
+        }
+    }
+    scanner.finish()
+}
+
+/// Whether this is a query whose meaning depends on the settings under which it is parsed.
+pub(crate) fn has_literals(sql: &[u8], dialect: Dialect) -> bool {
+    const QUERIES: [&[u8]; 8] =
+        [b"select", b"insert", b"update", b"delete", b"merge", b"with", b"values", b"table"];
+    let (mut lexer, mut rest) = (Lexer::new(dialect), sql);
+    let first = std::iter::from_fn(|| lexer.next(&mut rest))
+        .find(|token| !matches!(token, Token::Symbol(b'(' | b';')));
+    first == Some(Token::Word)
+        && QUERIES.iter().any(|query| lexer.name().eq_ignore_ascii_case(query))
+        && (!sql.is_ascii()
+            || std::iter::from_fn(|| lexer.next(&mut rest)).any(|token| token == Token::Literal))
+}
+
+/// [`scan`] for a text that comes in pieces. Apart from its steps, it has a fixed size.
+#[derive(Debug)]
+pub(crate) struct Scanner {
+    dialect: Dialect,
+    lexer: Lexer,
+    head: Head,
+    ordinal: u32,
+    is_behind_reset: bool,
+    has_ended: bool,
+    steps: Vec<Step>,
+}
+
+impl Scanner {
+    pub(crate) fn new(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            lexer: Lexer::new(dialect),
+            head: Head::new(),
+            ordinal: 0,
+            is_behind_reset: false,
+            has_ended: false,
+            steps: Vec::new(),
+        }
+    }
+
+    /// A NUL ends the text, and whatever follows it is ignored.
+    pub(crate) fn feed(&mut self, mut bytes: &[u8]) {
+        if self.has_ended {
+            return;
+        }
+        if let Some(end) = memchr::memchr(0, bytes) {
+            bytes = &bytes[..end];
+            self.has_ended = true;
+        }
+        while let Some(token) = self.lexer.next(&mut bytes) {
+            self.take(token);
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Vec<Step> {
+        if let Some(token) = self.lexer.finish() {
+            self.take(token);
+        }
+        self.end_statement();
+        self.steps
+    }
+
+    /// The semicolons inside CREATE RULE and BEGIN ATOMIC end no statement, but may be taken to: PostgreSQL
+    /// allows none of the counted statements there.
+    fn take(&mut self, token: Token) {
+        if token == Token::Symbol(b';') {
+            self.end_statement();
+        } else if !self.head.is_settled() {
+            self.head.push(token, self.lexer.name(), self.dialect);
+        }
+    }
+
+    fn end_statement(&mut self) {
+        let is_counted = self.head.read(self.dialect, self.is_behind_reset, &mut |effect| {
+            self.is_behind_reset |=
+                matches!(effect, Effect::Reset { .. } | Effect::ResetAll | Effect::DiscardAll);
+            if self.steps.len() < MAX_STEPS {
+                self.steps.push(Step { ordinal: self.ordinal, effect });
+            }
+        });
+        self.ordinal = self.ordinal.saturating_add(is_counted.into());
+        self.head.clear();
+    }
+}
