@@ -276,6 +276,7 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logi
     Options {
         users: logins.iter().map(user).collect(),
         seed: rng.u64(),
+        speaks_3_2: false,
         max_connections: usize::MAX,
         databases: databases.to_vec(),
         login_delay,

@@ -6,6 +6,7 @@
 use md5::{Digest, Md5};
 
 pub const PROTOCOL_3_0: u32 = 3 << 16;
+pub const PROTOCOL_3_2: u32 = PROTOCOL_3_0 + 2;
 pub const CANCEL_CODE: u32 = 80_877_102;
 pub const SSL_CODE: u32 = 80_877_103;
 pub const GSS_CODE: u32 = 80_877_104;
@@ -55,7 +56,16 @@ pub fn query(out: &mut Vec<u8>, sql: &str) {
 }
 
 pub fn parse(out: &mut Vec<u8>, statement: &str, sql: &str) {
-    message(out, b'P', |body| body.string(statement).string(sql).u16(0));
+    parse_typed(out, statement, sql, &[]);
+}
+
+/// A type of 0 is left to the server.
+pub fn parse_typed(out: &mut Vec<u8>, statement: &str, sql: &str, types: &[u32]) {
+    message(out, b'P', |body| {
+        types
+            .iter()
+            .fold(body.string(statement).string(sql).u16(types.len() as u16), |body, oid| body.u32(*oid))
+    });
 }
 
 pub fn bind(out: &mut Vec<u8>, portal: &str, statement: &str, parameters: &[Option<&str>]) {

@@ -9,11 +9,17 @@ pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 pub(super) struct Error {
     pub(super) sqlstate: &'static str,
     pub(super) text: Cow<'static, str>,
+    /// Only where drivers or poolers go by it.
+    pub(super) routine: Option<&'static str>,
 }
 
 impl Error {
     pub(super) fn new(sqlstate: &'static str, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { sqlstate, text: text.into() }
+        Self { sqlstate, text: text.into(), routine: None }
+    }
+
+    pub(super) fn raised_in(self, routine: &'static str) -> Self {
+        Self { routine: Some(routine), ..self }
     }
 
     pub(super) fn protocol(text: impl Into<Cow<'static, str>>) -> Self {

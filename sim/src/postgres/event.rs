@@ -46,6 +46,15 @@ pub enum Event {
         session: SessionId,
         user: Rc<str>,
         database: Rc<str>,
+        is_replication: bool,
+    },
+    /// A named statement was stored. The backend now has this many in all, and this many that are a
+    /// [`Template`](super::Template), with this much text.
+    Prepared {
+        session: SessionId,
+        named: usize,
+        templates: usize,
+        bytes: usize,
     },
     /// Comes once for every accepted connection, cancels and failed logins included.
     Gone {

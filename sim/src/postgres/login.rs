@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::backend::Backend;
+use super::backend::{Backend, Role};
 use super::error::{Error, Result, decode};
 use super::session::{Context, Step};
-use super::{Auth, Event, Settings};
+use super::{Auth, Event, Settings, settings};
 use crate::wire::{self, Reader, Splitter};
 
 const MAX_STARTUP_BYTES: usize = 10_004;
@@ -17,6 +17,8 @@ pub(super) struct Login {
     user: String,
     database: String,
     settings: Vec<(String, String)>,
+    has_long_key: bool,
+    role: Role,
 }
 
 #[derive(Default)]
@@ -53,7 +55,7 @@ impl Login {
         let mut reader = Reader(packet);
         match reader.u32() {
             None => return Ok(Step::Exit),
-            Some(wire::CANCEL_CODE) => return Ok(Step::Cancel(reader.0.try_into().ok())),
+            Some(wire::CANCEL_CODE) => return Ok(Step::Cancel(reader.0.to_vec())),
             Some(wire::SSL_CODE | wire::GSS_CODE) => context.outbox.refuse_encryption(),
             Some(version) if version >> 16 == 3 => self.startup(version, reader.0, context)?,
             Some(_) => return Err(Error::new("0A000", "unsupported frontend protocol")),
@@ -62,21 +64,30 @@ impl Login {
     }
 
     fn startup(&mut self, version: u32, body: &[u8], context: &mut Context<'_>) -> Result<()> {
-        let mut extensions = Vec::new();
+        let (mut extensions, mut replication) = (Vec::new(), "off");
         decode(body, |reader| {
             loop {
                 match reader.string()? {
                     "" => return Some(()),
                     "user" => self.user = reader.string()?.to_owned(),
                     "database" => self.database = reader.string()?.to_owned(),
+                    "replication" => replication = reader.string()?,
                     name if name.starts_with("_pq_.") => extensions.push(reader.string().map(|_| name)?),
                     name => self.settings.push((name.to_owned(), reader.string()?.to_owned())),
                 }
             }
         })?;
-        if version != wire::PROTOCOL_3_0 || !extensions.is_empty() {
+        self.role = match (replication, settings::boolean(replication, "").as_deref()) {
+            ("database", _) => Role::LogicalSender,
+            (_, Some("on")) => Role::PhysicalSender,
+            (_, Some(_)) => Role::Ordinary,
+            (_, None) => return Err(Error::new("22023", "invalid value for parameter \"replication\"")),
+        };
+        let newest = if context.world.options.speaks_3_2 { wire::PROTOCOL_3_2 } else { wire::PROTOCOL_3_0 };
+        self.has_long_key = version.min(newest) == wire::PROTOCOL_3_2;
+        if version > newest || !extensions.is_empty() {
             context.outbox.message(b'v', |body| {
-                body.u32(wire::PROTOCOL_3_0).u32(extensions.len() as u32);
+                body.u32(version.min(newest)).u32(extensions.len() as u32);
                 extensions.iter().fold(body, |body, name| body.string(name))
             });
         }
@@ -143,17 +154,23 @@ impl Login {
         if !options.users.iter().any(|user| user.name == self.user) {
             return Err(Error::new("28000", format!("role \"{}\" does not exist", self.user)));
         }
-        if !options.databases.contains(&self.database) {
+        if self.role != Role::PhysicalSender && !options.databases.contains(&self.database) {
             return Err(Error::new("3D000", format!("database \"{}\" does not exist", self.database)));
         }
         let mut settings = Settings::defaults(&self.user);
+        if self.role == Role::PhysicalSender {
+            settings = settings.without_database();
+        }
         for (name, value) in &self.settings {
             settings = settings.assign(name, value)?;
         }
-        let backend =
-            Backend::greet(self.user.as_str().into(), self.database.as_str().into(), settings, context);
+        let mut key = context.session.0.to_be_bytes().to_vec();
+        key.extend((0..if self.has_long_key { 32 } else { 4 }).map(|_| context.world.rng.u64() as u8));
+        let (user, database) = (self.user.as_str().into(), self.database.as_str().into());
+        let backend = Backend::greet(user, database, self.role, key, settings, context);
         let (user, database) = (backend.user.clone(), backend.database.clone());
-        context.emit(Event::LoggedIn { session: context.session, user, database });
+        let is_replication = self.role != Role::Ordinary;
+        context.emit(Event::LoggedIn { session: context.session, user, database, is_replication });
         Ok(Step::Serve(Box::new(backend)))
     }
 }

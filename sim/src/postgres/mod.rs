@@ -5,8 +5,8 @@
 //! [`Postgres::next_deadline`]. The order matters, because a long reply is produced as it is polled.
 //! Calls that name a session which is gone do nothing.
 //!
-//! `tests/fidelity` holds the model to the behaviour of real servers. It has no locks, savepoints, roles,
-//! binary results or conversion between encodings.
+//! `tests/fidelity` holds the model to the behaviour of real servers. It has no savepoints, roles, binary
+//! results or conversion between encodings, and its one lock is the one that a migration needs.
 
 mod backend;
 mod error;
@@ -18,6 +18,7 @@ mod session;
 mod settings;
 mod sql;
 mod statement;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +31,7 @@ pub use options::{Auth, Options, User};
 use session::{CancelKey, Pause, Peer, Session, World};
 pub use settings::Settings;
 pub use statement::{ECHO_FUNCTION_OID, SETUP_SQL, Statement};
+pub use template::{INT4_OID, INT8_OID, TEXT_OID, Template, Width, new_year};
 
 use crate::rng::Rng;
 
@@ -79,6 +81,7 @@ impl Postgres {
             rng: Rng::new(options.seed),
             options,
             starting_up: false,
+            table: Width::default(),
             slots: BTreeSet::new(),
             notifications: Vec::new(),
             events: VecDeque::new(),
@@ -153,6 +156,15 @@ impl Postgres {
         self.world.options.max_connections = max_connections;
     }
 
+    /// Gives `public.shapes` its other width and returns that, unless a transaction holds a lock on it.
+    pub fn migrate(&mut self) -> Option<Width> {
+        if self.sessions.values().filter_map(|session| session.backend()).any(Backend::locks_table) {
+            return None;
+        }
+        self.world.table = self.world.table.other();
+        Some(self.world.table)
+    }
+
     pub fn handle_timeout(&mut self, now: Duration) {
         self.world.now = now;
         while let Some(&(_, id)) = self.timers.first().filter(|(deadline, _)| *deadline <= now) {
@@ -218,8 +230,8 @@ impl Postgres {
         }
     }
 
-    fn receive_cancel(&mut self, connection: SessionId, key: Option<CancelKey>) {
-        let holds_key = |session: &Session| session.backend().is_some_and(|backend| Some(backend.key) == key);
+    fn receive_cancel(&mut self, connection: SessionId, key: CancelKey) {
+        let holds_key = |session: &Session| session.backend().is_some_and(|backend| backend.key == key);
         let target = self.sessions.iter().find(|(_, session)| holds_key(session)).map(|(id, _)| *id);
         self.world.events.push_back(Event::CancelReceived { connection, target });
         self.update(self.world.now, connection, |session, world| session.schedule_cancel(target, world));

@@ -9,6 +9,8 @@ pub struct Options {
     pub max_connections: usize,
     pub users: Vec<User>,
     pub databases: Vec<String>,
+    /// As from version 18 on. Otherwise it negotiates down to 3.0.
+    pub speaks_3_2: bool,
     /// From the startup packet to its first answer.
     pub login_delay: Range<Duration>,
     /// From a cancel packet to its signal.
@@ -27,6 +29,7 @@ impl Default for Options {
             max_connections: 100,
             users: vec![User::new("postgres", Auth::Trust)],
             databases: vec!["postgres".to_owned()],
+            speaks_3_2: false,
             login_delay: Range::default(),
             cancel_delay: Range::default(),
             exit_delay: Range::default(),

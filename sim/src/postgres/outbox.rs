@@ -45,7 +45,8 @@ impl Outbox {
     fn report(&mut self, kind: u8, severity: &str, error: &Error) {
         let fields = [(b'S', severity), (b'V', severity), (b'C', error.sqlstate), (b'M', &error.text)];
         self.message(kind, |body| {
-            fields.iter().fold(body, |body, (code, text)| body.u8(*code).string(text)).u8(0)
+            let fields = fields.into_iter().chain(error.routine.map(|routine| (b'R', routine)));
+            fields.fold(body, |body, (code, text)| body.u8(code).string(text)).u8(0)
         });
         self.flush();
     }

@@ -8,12 +8,12 @@ use super::backend::{Backend, Notification};
 use super::error::Error;
 use super::login::Login;
 use super::outbox::{BUFFER_BYTES, Outbox};
-use super::{Event, Options, Output, SessionId};
+use super::{Event, Options, Output, SessionId, Width};
 use crate::rng::Rng;
 use crate::wire::Splitter;
 
 /// A process id and a secret.
-pub(super) type CancelKey = [u8; 8];
+pub(super) type CancelKey = Vec<u8>;
 
 /// What all sessions share.
 pub(super) struct World {
@@ -21,6 +21,8 @@ pub(super) struct World {
     pub(super) options: Options,
     pub(super) rng: Rng,
     pub(super) starting_up: bool,
+    /// `public.shapes`, in every database.
+    pub(super) table: Width,
     /// The sessions that count against `max_connections`.
     pub(super) slots: BTreeSet<SessionId>,
     /// Committed, and not yet offered to the other sessions.
@@ -59,8 +61,7 @@ pub(super) enum Step {
     AwaitInput,
     Sleep(Duration),
     Serve(Box<Backend>),
-    /// There is no key if the packet has the wrong length.
-    Cancel(Option<CancelKey>),
+    Cancel(CancelKey),
     Exit,
 }
 
@@ -71,7 +72,7 @@ pub(super) enum Pause {
     Until(Duration),
     /// It has sent a buffer's worth, and lets the driver apply back-pressure before it sends more.
     Drain,
-    CancelReceived(Option<CancelKey>),
+    CancelReceived(CancelKey),
     CancelDue(Option<SessionId>),
     Gone,
 }

@@ -1,5 +1,6 @@
 //! Run-time settings: their canonical forms, and how they follow transactions.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
@@ -29,12 +30,14 @@ const fn unreported(name: &'static str, default: &'static str, canonicalise: Can
     Definition { reported: false, ..reported(name, default, canonicalise) }
 }
 
+const ENCODINGS: [usize; 2] = [1, 10];
 const READ_ONLY: usize = 3;
 const SESSION_AUTHORIZATION: usize = 12;
+const CONNECT_ONLY: usize = 15;
 const INTERVAL_STYLES: &[&str] = &["postgres", "postgres_verbose", "sql_standard", "iso_8601"];
 const TIME_ZONES: &[&str] = &["UTC", "GMT", "Etc/UTC", "Europe/Berlin", "America/New_York", "Asia/Tokyo"];
 
-const DEFINITIONS: [Definition; 15] = [
+const DEFINITIONS: [Definition; 16] = [
     reported("application_name", "", application_name),
     reported("client_encoding", "UTF8", encoding),
     reported("DateStyle", "ISO, MDY", date_style),
@@ -50,6 +53,7 @@ const DEFINITIONS: [Definition; 15] = [
     fixed("session_authorization", ""),
     reported("standard_conforming_strings", "on", boolean),
     reported("TimeZone", "UTC", |value, _| one_of(TIME_ZONES, value)),
+    unreported("ignore_system_indexes", "off", boolean),
 ];
 
 /// The value of every setting at one moment. Cloning it copies a pointer.
@@ -62,6 +66,13 @@ impl Settings {
         let mut values = DEFINITIONS.each_ref().map(|definition| Rc::from(definition.default));
         values[SESSION_AUTHORIZATION] = user.into();
         Self(Rc::new(values))
+    }
+
+    /// A physical replication connection has no database, and so no encoding.
+    pub fn without_database(&self) -> Self {
+        ENCODINGS
+            .into_iter()
+            .fold(self.clone(), |settings, index| settings.replace(index, "SQL_ASCII".into()))
     }
 
     /// The name may have any case.
@@ -107,32 +118,41 @@ impl fmt::Debug for Settings {
 }
 
 /// The settings of one session.
-pub(super) struct SessionSettings {
+pub(crate) struct SessionSettings {
     current: Settings,
     after_commit: Settings,
     after_rollback: Settings,
     at_login: Settings,
     reported: Option<Settings>,
+    /// Settings with a dot in their name, which the model can set only locally. Afterwards they read as empty.
+    custom: BTreeMap<String, Rc<str>>,
 }
 
 impl SessionSettings {
-    pub(super) fn new(at_login: Settings) -> Self {
+    pub(crate) fn new(at_login: Settings) -> Self {
         Self {
             current: at_login.clone(),
             after_commit: at_login.clone(),
             after_rollback: at_login.clone(),
             at_login,
             reported: None,
+            custom: BTreeMap::new(),
         }
     }
 
-    pub(super) fn current(&self) -> &Settings {
+    pub(crate) fn current(&self) -> &Settings {
         &self.current
     }
 
     /// Without a value, goes back to the one that the session logged in with.
     pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
         let (index, _) = changeable(name)?;
+        if index == CONNECT_ONLY {
+            return Err(Error::new(
+                "55P02",
+                format!("parameter \"{name}\" cannot be set after connection start"),
+            ));
+        }
         self.current = match value {
             Some(value) => self.current.assign(name, value)?,
             None => self.current.replace(index, self.at_login.0[index].clone()),
@@ -143,19 +163,33 @@ impl SessionSettings {
         Ok(())
     }
 
-    pub(super) fn reset_all(&mut self) {
+    pub(crate) fn reset_all(&mut self) {
         self.current = self.at_login.clone();
         self.after_commit = self.at_login.clone();
     }
 
-    pub(super) fn commit(&mut self) {
+    pub(crate) fn commit(&mut self) {
+        self.forget_custom();
         self.current = self.after_commit.clone();
         self.after_rollback = self.after_commit.clone();
     }
 
-    pub(super) fn roll_back(&mut self) {
+    pub(crate) fn roll_back(&mut self) {
+        self.forget_custom();
         self.current = self.after_rollback.clone();
         self.after_commit = self.after_rollback.clone();
+    }
+
+    pub(super) fn set_custom(&mut self, name: &str, value: Rc<str>) {
+        self.custom.insert(name.to_ascii_lowercase(), value);
+    }
+
+    pub(super) fn read_custom(&self, name: &str) -> Result<Rc<str>> {
+        self.custom.get(&name.to_ascii_lowercase()).cloned().ok_or_else(|| unrecognised(name))
+    }
+
+    fn forget_custom(&mut self) {
+        self.custom.values_mut().filter(|value| !value.is_empty()).for_each(|value| *value = "".into());
     }
 
     /// Sends ParameterStatus for each reported setting that the client does not know yet.
@@ -174,7 +208,11 @@ impl SessionSettings {
 
 fn index(name: &str) -> Result<usize> {
     let found = DEFINITIONS.iter().position(|definition| definition.name.eq_ignore_ascii_case(name));
-    found.ok_or_else(|| Error::new("42704", format!("unrecognized configuration parameter \"{name}\"")))
+    found.ok_or_else(|| unrecognised(name))
+}
+
+fn unrecognised(name: &str) -> Error {
+    Error::new("42704", format!("unrecognized configuration parameter \"{name}\""))
 }
 
 fn changeable(name: &str) -> Result<(usize, Canonicalise)> {
@@ -223,7 +261,7 @@ fn date_style(value: &str, current: &str) -> Option<String> {
     ))
 }
 
-fn boolean(value: &str, _: &str) -> Option<String> {
+pub(super) fn boolean(value: &str, _: &str) -> Option<String> {
     match value.to_ascii_lowercase().as_str() {
         "on" | "true" | "yes" | "1" => Some("on".to_owned()),
         "off" | "false" | "no" | "0" => Some("off".to_owned()),

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Tag;
+use super::{Tag, Template, Width};
 
 /// The longest row that `rpad` makes: far above what a simulation sends, and safe to allocate.
 const MAX_ROW_BYTES: usize = 64 << 20;
@@ -20,6 +20,7 @@ pub(super) enum Command {
     Insert {
         row: Rc<str>,
     },
+    InsertParameter,
     InsertOrphan,
     Begin,
     Commit {
@@ -34,6 +35,9 @@ pub(super) enum Command {
     },
     ResetAll,
     DiscardAll,
+    Deallocate {
+        name: Rc<str>,
+    },
     DeallocateAll,
     Listen {
         channel: Rc<str>,
@@ -47,22 +51,38 @@ pub(super) enum Command {
         into_view: bool,
     },
     CopyOut(Rows),
+    StartReplication,
     Empty,
     /// Text that is not in the dialect.
     Invalid(Rc<str>),
 }
 
-/// A statement that returns one column.
+/// A statement that returns rows.
 #[derive(Clone, Debug)]
 pub(super) enum Select {
-    Constant { text: Rc<str>, after: Duration },
+    Constant {
+        text: Rc<str>,
+        after: Duration,
+    },
     Integer(Rc<str>),
     Parameter,
     Padded(Rows),
     Fail(Rc<str>),
     Notice(Rc<str>),
     Setting(Rc<str>),
-    SetConfig,
+    /// With a scope, the third parameter says whether it is local.
+    SetConfig {
+        has_scope: bool,
+    },
+    /// Sets a setting locally, and keeps its value in a custom one.
+    SwapSetting,
+    RestoreSetting,
+    /// Its analysis fills in the number and its type.
+    Numbered {
+        template: Template,
+        number: u32,
+        width: Width,
+    },
     CurrentUser,
 }
 
@@ -70,16 +90,22 @@ pub(super) enum Select {
 #[derive(Clone, Debug)]
 pub(super) struct Rows {
     pub(super) value: Option<Rc<str>>,
+    pub(super) second_column: Option<Rc<str>>,
     pub(super) count: u32,
 }
 
 impl Command {
     pub(super) fn parameter_count(&self) -> usize {
         match self {
-            Self::Select(Select::Parameter) => 1,
-            Self::Select(Select::SetConfig) => 2,
+            Self::Select(Select::Parameter | Select::RestoreSetting) => 1,
+            Self::Select(Select::SetConfig { has_scope }) => 2 + usize::from(*has_scope),
+            Self::Select(Select::SwapSetting | Select::Numbered { .. }) | Self::InsertParameter => 2,
             _ => 0,
         }
+    }
+
+    pub(super) fn is_template(&self) -> bool {
+        matches!(self, Self::Select(Select::Numbered { .. }) | Self::InsertParameter)
     }
 
     pub(super) fn ends_transaction(&self) -> bool {
@@ -146,6 +172,7 @@ const COMMANDS: &[(&str, Build<Command>)] = &[
     ("COMMIT AND CHAIN", |_| Some(Command::Commit { chain: true })),
     ("ROLLBACK", |_| Some(Command::Rollback)),
     ("INSERT INTO public.writes VALUES (?)", |[row, ..]| Some(Command::Insert { row: string(row)? })),
+    ("INSERT INTO public.writes SELECT $1::text WHERE $2 = 1", |_| Some(Command::InsertParameter)),
     ("INSERT INTO public.orphans VALUES (?)", |[row, ..]| string(row).map(|_| Command::InsertOrphan)),
     ("SET ? = ?", |holes| set(holes, false)),
     ("SET ? TO ?", |holes| set(holes, false)),
@@ -154,6 +181,7 @@ const COMMANDS: &[(&str, Build<Command>)] = &[
     ("RESET ?", |[setting, ..]| Some(Command::Set { name: name(setting)?, value: None, local: false })),
     ("DISCARD ALL", |_| Some(Command::DiscardAll)),
     ("DEALLOCATE ALL", |_| Some(Command::DeallocateAll)),
+    ("DEALLOCATE ?", |[statement, ..]| Some(Command::Deallocate { name: identifier(statement)? })),
     ("LISTEN ?", |[channel, ..]| Some(Command::Listen { channel: name(channel)? })),
     ("UNLISTEN *", |_| Some(Command::UnlistenAll)),
     ("NOTIFY ?, ?", |[channel, text, _]| {
@@ -179,9 +207,37 @@ const SELECTS: &[(&str, Build<Select>)] = &[
     ("public.fail(?)", |[text, ..]| string(text).map(Select::Fail)),
     ("public.notice(?)", |[text, ..]| string(text).map(Select::Notice)),
     ("current_setting(?)", |[setting, ..]| string(setting).map(Select::Setting)),
-    ("pg_catalog.set_config($1, $2, false)", |_| Some(Select::SetConfig)),
+    ("pg_catalog.set_config($1, $2, false)", |_| Some(Select::SetConfig { has_scope: false })),
+    ("pg_catalog.set_config($1, $2, $3)", |_| Some(Select::SetConfig { has_scope: true })),
+    (
+        "pg_catalog.set_config('pgshoal.' OPERATOR(pg_catalog.||) $1, pg_catalog.current_setting($1), true), \
+         pg_catalog.set_config($1, $2, true)",
+        |_| Some(Select::SwapSetting),
+    ),
+    (
+        "pg_catalog.set_config($1, pg_catalog.current_setting('pgshoal.' OPERATOR(pg_catalog.||) $1), true)",
+        |_| Some(Select::RestoreSetting),
+    ),
+    ("$1::text, pg_column_size(nullif($2, 0)) + ?", |[label, ..]| {
+        numbered(Template::Sum { label: label.parse().ok()? })
+    }),
+    ("$1::text, $2::int4 + extract(epoch FROM timestamptz '2000-01-01')::int4", |_| {
+        numbered(Template::Instant)
+    }),
+    ("$1::text, $2::int4 + id FROM public.shapes", |_| numbered(Template::Shaped)),
+    ("$1::text, pg_column_size(nullif($2, id)) FROM public.shapes", |_| numbered(Template::Keyed)),
     ("current_user", |_| Some(Select::CurrentUser)),
 ];
+
+fn numbered(template: Template) -> Option<Select> {
+    Some(Select::Numbered { template, number: 0, width: Width::Int4 })
+}
+
+/// The replication grammar has no comments, so the slot's name is the tag.
+pub(super) fn replication_command(sql: &str) -> Option<Parsed> {
+    let [slot, ..] = fill("START_REPLICATION SLOT ? PHYSICAL 0/0", sql)?;
+    Some(Parsed { tag: Tag::parse(&slot.replace('_', " ")), command: Command::StartReplication })
+}
 
 fn command(text: &str) -> Option<Command> {
     match text.split_at_checked("SELECT ".len()) {
@@ -225,6 +281,15 @@ fn name(token: &str) -> Option<Rc<str>> {
     plain.then(|| token.to_ascii_lowercase().into())
 }
 
+fn identifier(token: &str) -> Option<Rc<str>> {
+    match token.strip_prefix('"') {
+        Some(rest) => {
+            rest.strip_suffix('"').filter(|inside| !inside.is_empty() && !inside.contains('"')).map(Rc::from)
+        }
+        None => name(token),
+    }
+}
+
 fn set([setting, value, _]: Holes<'_>, local: bool) -> Option<Command> {
     let setting = name(setting)?;
     let mut value = string(value).or_else(|| name(value))?;
@@ -245,5 +310,5 @@ fn padded([text, length, count]: Holes<'_>) -> Option<Rows> {
     let text = string(text)?;
     let text = text.get(..length.min(text.len()))?;
     let value = [text, &".".repeat(length - text.len())].concat();
-    Some(Rows { value: Some(value.into()), count: count.parse().ok()? })
+    Some(Rows { value: Some(value.into()), second_column: None, count: count.parse().ok()? })
 }

@@ -14,7 +14,8 @@ pub const SETUP_SQL: &str = "
         AS $$ BEGIN RAISE EXCEPTION '%', $1; END $$;
     CREATE FUNCTION notice(text) RETURNS text LANGUAGE plpgsql
         AS $$ BEGIN RAISE NOTICE '%', $1; RETURN $1; END $$;
-    GRANT ALL ON writes, writes_view, orphans TO PUBLIC;
+    CREATE TABLE shapes AS SELECT 4 AS id;
+    GRANT ALL ON shapes, writes, writes_view, orphans TO PUBLIC;
 ";
 
 /// `btrim(text)`, the one function that FunctionCall can reach. Given a tag, it returns the tag.
@@ -60,6 +61,9 @@ pub enum Statement {
     },
     ResetAll,
     DiscardAll,
+    Deallocate {
+        name: &'static str,
+    },
     DeallocateAll,
     /// One row that holds the setting's value.
     ReadSetting {
@@ -83,6 +87,9 @@ pub enum Statement {
         count: u32,
         bytes: u32,
     },
+    /// For a replication connection, and alone in its Query. It sends the tag and then echoes each CopyData, where
+    /// a real server would send its log.
+    StartReplication,
     /// Only the comment.
     Empty,
 }
@@ -116,6 +123,7 @@ impl Statement {
             Self::Reset { name } => &format!("RESET {name}"),
             Self::ResetAll => "RESET ALL",
             Self::DiscardAll => "DISCARD ALL",
+            Self::Deallocate { name } => &format!("DEALLOCATE {name}"),
             Self::DeallocateAll => "DEALLOCATE ALL",
             Self::ReadSetting { name } => &format!("SELECT current_setting('{name}')"),
             Self::CurrentUser => "SELECT current_user",
@@ -125,6 +133,9 @@ impl Statement {
             Self::CopyIn => "COPY public.writes FROM STDIN",
             Self::CopyInFailingEarly => "COPY public.writes_view FROM STDIN",
             Self::CopyOut { count, bytes } => &format!("COPY ({}) TO STDOUT", rows(count, bytes)),
+            Self::StartReplication => {
+                return format!("START_REPLICATION SLOT {} PHYSICAL 0/0", tag.replace(' ', "_"));
+            }
             Self::Empty => "",
         };
         ["/*", &tag, "*/ ", sql].concat()

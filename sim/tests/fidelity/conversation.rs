@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pgshoal_sim::postgres::{ECHO_FUNCTION_OID, Statement, Tag};
+use pgshoal_sim::postgres::{ECHO_FUNCTION_OID, INT8_OID, Statement, Tag, Template};
 use pgshoal_sim::rng::Rng;
 use pgshoal_sim::wire::{self, Target};
 
@@ -18,10 +18,16 @@ const SETTINGS: &[(&str, &[&str])] = &[
     ("IntervalStyle", &["ISO_8601", "postgres", "sql_standard", "postgres_verbose", "odd"]),
     ("standard_conforming_strings", &["off", "true", "0", "YES", "maybe"]),
     ("default_transaction_read_only", &["off", "on", "false", "2"]),
+    ("ignore_system_indexes", &["off", "0", "2"]),
     ("extra_float_digits", &["3", "-15", "+2", "4"]),
 ];
 const FREE_TEXT_SETTINGS: &[&str] = &["application_name", "search_path"];
 const FREE_TEXTS: &[&str] = &["", "app", "a, b", "a,", "\"a\"\"b\" ,c", "It's; \"so\"", "\"$user\", public"];
+
+const SWAP_SETTING: &str = "SELECT pg_catalog.set_config('pgshoal.' OPERATOR(pg_catalog.||) $1, \
+    pg_catalog.current_setting($1), true), pg_catalog.set_config($1, $2, true)";
+const RESTORE_SETTING: &str = "SELECT pg_catalog.set_config($1, \
+    pg_catalog.current_setting('pgshoal.' OPERATOR(pg_catalog.||) $1), true)";
 
 pub(crate) struct Conversation {
     rng: Rng,
@@ -50,6 +56,8 @@ impl Conversation {
             0..4 => this.bytes.truncate(this.rng.below(this.bytes.len() as u64) as usize),
             4 => this.garbage(),
             5 => wire::terminate(&mut this.bytes),
+            // Never flushed, so that the replies end where the send buffer overflowed.
+            6 => this.extended(&Statement::Rows { count: 4, bytes: 3_000 }),
             _ => {}
         }
         this.bytes
@@ -75,7 +83,9 @@ impl Conversation {
                 let end = self.rng.pick(&[Statement::Commit, Statement::Rollback]).clone();
                 self.query(&[end]);
             }
-            44..72 => self.batch(),
+            44..62 => self.batch(),
+            62..70 => self.templates(),
+            70..72 => self.borrow_setting(),
             72..80 => self.copy_in(),
             80..85 => self.replay_settings(),
             85..88 => self.function_call(),
@@ -150,6 +160,56 @@ impl Conversation {
         for _ in 0..*self.rng.pick(&[0, 1, 1, 1, 1, 1, 1, 2, 3]) {
             self.execute(portal);
         }
+    }
+
+    /// Statements are used long after their Parse, and under other settings.
+    fn templates(&mut self) {
+        use Template::{Instant, Keyed, Shaped, Sum, Write};
+        let name = *self.rng.pick(&["t", "t", "u"]);
+        if self.rng.chance(0.6) {
+            let template =
+                *self.rng.pick(&[Sum { label: 100 }, Instant, Instant, Instant, Shaped, Keyed, Write]);
+            let types = *self.rng.pick::<&[u32]>(&[&[], &[], &[0], &[0, INT8_OID]]);
+            wire::close(&mut self.bytes, Target::Statement, name);
+            wire::parse_typed(&mut self.bytes, name, &template.to_sql(), types);
+        }
+        if self.rng.chance(0.5) {
+            let (name, value) = *self.rng.pick(&[
+                ("TimeZone", "Asia/Tokyo"),
+                ("TimeZone", "America/New_York"),
+                ("search_path", "app"),
+            ]);
+            self.query(&[Statement::Set { name: name.into(), value: value.into() }]);
+        }
+        if self.rng.chance(0.5) {
+            wire::describe(&mut self.bytes, Target::Statement, name);
+        }
+        let tag = self.tag().to_string();
+        wire::bind(&mut self.bytes, "", name, &[Some(&tag), Some("1")]);
+        self.execute("");
+        self.sync();
+    }
+
+    /// What the pooler sends inside a client's batch: around a Parse, and after a RESET.
+    fn borrow_setting(&mut self) {
+        let (name, value) = self.setting();
+        let scope = *self.rng.pick(&["t", "f"]);
+        let steps: [(_, &[_]); 3] = [
+            (SWAP_SETTING, &[Some(name), Some(value)]),
+            (RESTORE_SETTING, &[Some(name)]),
+            ("SELECT pg_catalog.set_config($1, $2, $3)", &[Some(name), Some(value), Some(scope)]),
+        ];
+        for (sql, parameters) in steps {
+            if self.rng.chance(0.8) {
+                wire::close(&mut self.bytes, Target::Statement, "own");
+                wire::parse(&mut self.bytes, "own", sql);
+                wire::describe(&mut self.bytes, Target::Statement, "own");
+                wire::bind(&mut self.bytes, "own", "own", parameters);
+                self.execute("own");
+                wire::close(&mut self.bytes, Target::Portal, "own");
+            }
+        }
+        self.sync();
     }
 
     fn copy_in(&mut self) {
@@ -262,7 +322,7 @@ impl Conversation {
         let (name, value, channel) = (name.to_owned(), value.to_owned(), self.channel());
         // From version 17 on, a single message that overflows the send buffer is sent whole, so no row does.
         let (count, bytes) = (self.rng.below(7) as u32, *self.rng.pick(&[0, 20, 3_000]));
-        match self.rng.below(44) {
+        match self.rng.below(46) {
             0..2 => Statement::Echo,
             2 => Statement::EchoParameter,
             3..7 => Statement::Rows { count, bytes },
@@ -288,6 +348,7 @@ impl Conversation {
             38 => Statement::UnlistenAll,
             39..42 => Statement::Notify { channel },
             42 => Statement::CopyOut { count, bytes },
+            43..45 => Statement::Deallocate { name: self.rng.pick::<&str>(&["a", "B", "\"t\"", "\"T\""]) },
             _ => Statement::Empty,
         }
     }

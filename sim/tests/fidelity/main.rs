@@ -3,6 +3,7 @@
 //! Each conversation is sent at once, half-closed and read to its end, so nothing depends on timing.
 
 mod conversation;
+mod dialogues;
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -20,11 +21,14 @@ const CONVERSATIONS: u32 = 600;
 /// Reported only by versions after 15.
 const NEWLY_REPORTED: &[&str] = &["scram_iterations", "search_path"];
 
+const TELLING_ROUTINES: &[&str] =
+    &["FetchPreparedStatement", "StorePreparedStatement", "RevalidateCachedQuery"];
+
 /// The starts of lines that the conversations must provoke, or else they prove too little.
 #[rustfmt::skip]
 const EXPECTED: &[&str] = &[
     "1", "2", "3", "A", "D", "G", "H", "I", "T", "V", "c", "d", "n", "s", "t", "Z I", "Z T", "Z E",
-    "C COPY", "C DISCARD ALL", "N NOTICE 00000", "N WARNING 25001", "N WARNING 25P01", "cut short",
+    "C COPY", "C DEALLOCATE\\x00", "C DISCARD ALL", "N NOTICE 00000", "N WARNING 25001", "N WARNING 25P01", "cut short",
     "E FATAL 08P01", "E FATAL 22023", "E ERROR 08006", "E ERROR 08P01", "E ERROR 22023", "E ERROR 23503",
     "E ERROR 23514", "E ERROR 25001", "E ERROR 25006", "E ERROR 25P01", "E ERROR 25P02", "E ERROR 26000",
     "E ERROR 34000", "E ERROR 42601", "E ERROR 42704", "E ERROR 42809", "E ERROR 42883", "E ERROR 42P03",
@@ -35,14 +39,14 @@ const EXPECTED: &[&str] = &[
 fn generated_conversations_get_the_same_replies_and_writes() {
     let real = start_real();
     let mut admin = real.connect();
-    let batches_are_blocks = admin.value("SHOW server_version_num").parse::<u32>().unwrap() >= 180_000;
+    let is_18 = is_18(&real);
     let mut seen = BTreeSet::new();
     for seed in 0..CONVERSATIONS {
-        let input = Conversation::generate(seed, batches_are_blocks);
+        let input = Conversation::generate(seed, is_18);
         let mut expected = transcript(&play_real(&real, &input));
         let rows = admin.run("DELETE FROM writes RETURNING tag").rows();
         expected.extend(write_lines(rows.iter().map(|row| Tag::find(&row[0]).unwrap()).collect()));
-        assert_model_agrees(seed, &input, &expected);
+        assert_model_agrees(seed, is_18, &input, &expected);
         seen.extend(expected);
     }
     let missing: Vec<_> =
@@ -70,18 +74,35 @@ fn logins_get_the_same_replies() {
         login(version, &[database], None),
         login(version, &[("user", "nobody"), database], None),
         login(version, &[alice, database, ("_pq_.unknown", "1")], None),
+        login(wire::PROTOCOL_3_2, &[alice, database], None),
+        login(wire::PROTOCOL_3_2 + 1, &[alice, database, ("_pq_.unknown", "1")], None),
+        login(version, &[alice, database, ("ignore_system_indexes", "on")], None),
+        login(version, &[alice, database, ("replication", "database")], None),
+        login(version, &[alice, ("replication", "true")], None),
+        login(version, &[alice, database, ("replication", "no")], None),
+        login(version, &[alice, database, ("replication", "maybe")], None),
         login(4 << 16, &[alice, database], None),
         b"\0\0\0\x03".to_vec(),
     ];
+    let is_18 = is_18(&real);
     for (seed, input) in (0..).zip(inputs) {
-        assert_model_agrees(seed, &input, &transcript(&play_real(&real, &input)));
+        assert_model_agrees(seed, is_18, &input, &transcript(&play_real(&real, &input)));
     }
 }
 
 fn start_real() -> Postgres {
-    let real = Postgres::builder().hba("host all bob all password").start();
-    real.connect().run(&format!("{SETUP_SQL} CREATE USER alice; CREATE USER bob PASSWORD 'secret'"));
+    let real = Postgres::builder().hba("host all bob all password\nhost replication alice all trust").start();
+    real.connect()
+        .run(&format!("{SETUP_SQL} CREATE USER alice REPLICATION; CREATE USER bob PASSWORD 'secret'"));
     real
+}
+
+fn is_18(real: &Postgres) -> bool {
+    real.connect().value("SHOW server_version_num").parse::<u32>().unwrap() >= 180_000
+}
+
+fn users() -> Vec<User> {
+    vec![User::new("alice", Auth::Trust), User::new("bob", Auth::Plain("secret".to_owned()))]
 }
 
 fn play_real(real: &Postgres, input: &[u8]) -> Vec<u8> {
@@ -95,11 +116,12 @@ fn play_real(real: &Postgres, input: &[u8]) -> Vec<u8> {
 }
 
 /// The model gets its input in pieces, while its login delay lasts.
-fn play_model(seed: u32, mut input: &[u8]) -> Vec<String> {
+fn play_model(seed: u32, speaks_3_2: bool, mut input: &[u8]) -> Vec<String> {
     let delay = Duration::from_micros(1)..Duration::from_millis(1);
     let mut model = Model::new(Options {
         seed: seed.into(),
-        users: vec![User::new("alice", Auth::Trust), User::new("bob", Auth::Plain("secret".to_owned()))],
+        users: users(),
+        speaks_3_2,
         login_delay: delay.clone(),
         exit_delay: delay.clone(),
         running_time: delay,
@@ -129,8 +151,8 @@ fn play_model(seed: u32, mut input: &[u8]) -> Vec<String> {
     transcript(&output).into_iter().chain(write_lines(committed)).collect()
 }
 
-fn assert_model_agrees(seed: u32, input: &[u8], real: &[String]) {
-    let model = play_model(seed, input);
+fn assert_model_agrees(seed: u32, speaks_3_2: bool, input: &[u8], real: &[String]) {
+    let model = play_model(seed, speaks_3_2, input);
     let Some(at) = (0..real.len().max(model.len())).find(|at| real.get(*at) != model.get(*at)) else {
         return;
     };
@@ -170,11 +192,12 @@ fn transcript(output: &[u8]) -> Vec<String> {
 /// All of a message but process ids, keys, version numbers and the wording of errors.
 fn describe(message: Message<'_>) -> Option<String> {
     Some(match message.kind {
-        b'K' => String::new(),
+        b'K' => message.body.len().to_string(),
         b'A' => format!("{:?}", message.notification().unwrap()),
         b'E' | b'N' => {
             let tag = Tag::find(message.field(b'M').unwrap());
-            format!("{} {} {tag:?}", message.field(b'S').unwrap(), message.sqlstate().unwrap())
+            let routine = message.field(b'R').filter(|routine| TELLING_ROUTINES.contains(routine));
+            format!("{} {} {tag:?} {routine:?}", message.field(b'S').unwrap(), message.sqlstate().unwrap())
         }
         b'S' => match message.parameter_status().unwrap() {
             (name, _) if NEWLY_REPORTED.contains(&name) => return None,

@@ -1,11 +1,11 @@
 //! One statement, from its start to its CommandComplete.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::Backend;
 use super::copy::{self, CopyIn};
 use super::extended::{Portal, Progress};
+use super::replication;
 use super::transaction::Block;
 use crate::postgres::error::{Error, Result};
 use crate::postgres::session::{Context, Step};
@@ -48,6 +48,7 @@ enum Stage {
         sent: u32,
     },
     CopyingIn(CopyIn),
+    Streaming,
     Complete(Completion),
 }
 
@@ -104,6 +105,10 @@ impl Backend {
                 self.complete(completion, context)?;
             }
             _ if *is_cancelled => return Err(cancelled()),
+            Stage::Streaming => match replication::stream(inbox, context) {
+                Some(step) => return Ok(step),
+                None => *stage = Stage::Complete(Completion::Plain("START_REPLICATION")),
+            },
             Stage::Working { until, .. } if *until > context.world.now => return Ok(Step::Sleep(*until)),
             Stage::Working { portal, .. } => {
                 let several = matches!(origin, Origin::Query { several: true });
@@ -115,8 +120,11 @@ impl Backend {
             }
             Stage::Selecting { rows, sent } if rows.count > 0 && origin.row_limit() != Some(*sent) => {
                 let value = rows.value.as_deref();
-                match origin {
-                    Origin::FunctionCall => context.outbox.message(b'V', |body| body.value(value)),
+                match (origin, rows.second_column.as_deref()) {
+                    (Origin::FunctionCall, _) => context.outbox.message(b'V', |body| body.value(value)),
+                    (_, second @ Some(_)) => {
+                        context.outbox.message(b'D', |body| body.values(&[value, second]))
+                    }
                     _ => context.outbox.message(b'D', |body| body.values(&[value])),
                 }
                 (rows.count, *sent) = (rows.count - 1, *sent + 1);
@@ -167,12 +175,13 @@ impl Backend {
             Command::CopyIn { into_view } => {
                 return CopyIn::start(into_view, &self.transaction, context).map(Stage::CopyingIn);
             }
-            Command::Empty | Command::Invalid(_) => return Ok(Stage::Complete(Completion::Empty)),
-            Command::Insert { row } => {
-                self.transaction.check_writable()?;
-                self.transaction.write(&row)?;
-                "INSERT 0 1"
+            Command::StartReplication => {
+                replication::begin(portal.parsed.tag, context);
+                return Ok(Stage::Streaming);
             }
+            Command::Empty | Command::Invalid(_) => return Ok(Stage::Complete(Completion::Empty)),
+            Command::Insert { row } => self.insert(&row)?,
+            Command::InsertParameter => self.insert(portal.parameters[0].as_deref().unwrap_or_default())?,
             Command::InsertOrphan => {
                 self.transaction.check_writable()?;
                 self.transaction.violates_constraint = true;
@@ -197,6 +206,7 @@ impl Backend {
                 "RESET"
             }
             Command::DiscardAll => self.discard_all(in_block, context)?,
+            Command::Deallocate { name } => self.deallocate(&name).map(|()| "DEALLOCATE")?,
             Command::DeallocateAll => {
                 self.deallocate_all();
                 "DEALLOCATE ALL"
@@ -208,32 +218,9 @@ impl Backend {
         Ok(Stage::Complete(Completion::Plain(command_tag)))
     }
 
-    fn select(
-        &mut self,
-        select: Select,
-        parameters: &[Option<Rc<str>>],
-        context: &mut Context<'_>,
-    ) -> Result<Rows> {
-        let value = match select {
-            Select::Padded(rows) => return Ok(rows),
-            Select::Parameter => return Ok(Rows { value: parameters[0].clone(), count: 1 }),
-            Select::Fail(text) => return Err(Error::new("P0001", text.to_string())),
-            Select::Constant { text, .. } | Select::Integer(text) => text,
-            Select::Notice(text) => {
-                context.outbox.notice("NOTICE", &Error::new("00000", text.to_string()));
-                text
-            }
-            Select::Setting(name) => self.settings().read(&name)?,
-            Select::SetConfig => {
-                let name = parameters[0]
-                    .as_deref()
-                    .ok_or_else(|| Error::new("22004", "SET requires parameter name"))?;
-                self.settings.set(name, parameters[1].as_deref(), false)?;
-                self.settings().read(name)?
-            }
-            Select::CurrentUser => self.user.clone(),
-        };
-        Ok(Rows { value: Some(value), count: 1 })
+    fn insert(&mut self, row: &str) -> Result<&'static str> {
+        self.transaction.check_writable()?;
+        self.transaction.write(row).map(|()| "INSERT 0 1")
     }
 
     fn discard_all(&mut self, in_block: bool, context: &mut Context<'_>) -> Result<&'static str> {
@@ -242,6 +229,7 @@ impl Backend {
         }
         self.settings.reset_all();
         self.deallocate_all();
+        self.discard_plans();
         self.transaction.listen_changes.unlisten_all();
         self.commit_if_implicit(context)?;
         Ok("DISCARD ALL")

@@ -5,20 +5,13 @@ use std::rc::Rc;
 use super::Backend;
 use super::execute::Origin;
 use super::transaction::{Block, aborted};
-use crate::postgres::Tag;
 use crate::postgres::error::{Error, Result, decode};
 use crate::postgres::session::Context;
 use crate::postgres::sql::{Command, Parsed, Rows, Select};
+use crate::postgres::{INT4_OID, TEXT_OID, Tag, Template};
 use crate::wire::{Reader, Target};
 
 const NAME_OID: u32 = 19;
-const INT4_OID: u32 = 23;
-const TEXT_OID: u32 = 25;
-
-pub(super) struct Prepared {
-    parsed: Parsed,
-    parameter_count: usize,
-}
 
 #[derive(Clone)]
 pub(super) struct Portal {
@@ -40,7 +33,9 @@ pub(super) enum Progress {
 
 impl Portal {
     pub(super) fn new(mut parsed: Parsed, parameters: Vec<Option<Rc<str>>>) -> Self {
-        if let (Some(Select::Parameter), [Some(echoed)]) = (parsed.command.select(), parameters.as_slice()) {
+        let is_tagged_by_parameter =
+            parsed.command.is_template() || matches!(parsed.command.select(), Some(Select::Parameter));
+        if let (true, [Some(echoed), ..]) = (is_tagged_by_parameter, parameters.as_slice()) {
             parsed.tag = Tag::parse(echoed).or(parsed.tag);
         }
         Self { parsed, parameters, progress: Progress::Fresh }
@@ -50,8 +45,8 @@ impl Portal {
 impl Backend {
     pub(super) fn parse(&mut self, body: &[u8], context: &mut Context<'_>) -> Result<()> {
         let (name, sql, declared) = decode(body, |reader| {
-            let (name, sql, declared) = (reader.string()?, reader.string()?, usize::from(reader.u16()?));
-            reader.bytes(4 * declared).map(|_| (name, sql, declared))
+            let (name, sql, declared) = (reader.string()?, reader.string()?, reader.u16()?);
+            Some((name, sql, (0..declared).map(|_| reader.u32()).collect::<Option<Vec<_>>>()?))
         })?;
         self.begin_implicitly();
         if name.is_empty() {
@@ -64,11 +59,8 @@ impl Backend {
         if !matches!(parsed.command, Command::Empty) {
             self.admit(&parsed, context)?;
         }
-        if self.statements.contains_key(name) {
-            return Err(Error::new("42P05", format!("prepared statement \"{name}\" already exists")));
-        }
-        let parameter_count = declared.max(parsed.command.parameter_count());
-        self.statements.insert(name.to_owned(), Prepared { parsed, parameter_count });
+        let prepared = self.analyse(parsed, &declared, sql.len(), context);
+        self.store(name, prepared, context)?;
         context.outbox.empty(b'1');
         Ok(())
     }
@@ -78,17 +70,21 @@ impl Backend {
             Some((reader.string()?, reader.string()?, read_values(reader)?, read_formats(reader)?))
         })?;
         let prepared = self.statement(statement)?;
-        if parameters.len() != prepared.parameter_count {
+        if parameters.len() != prepared.parameter_types.len() {
             return Err(Error::protocol("bind message supplies the wrong number of parameters"));
         }
         if result_formats.iter().any(|byte| *byte != 0) {
             return Err(Error::new("0A000", "the model server sends results only as text"));
         }
-        let portal = Portal::new(prepared.parsed.clone(), parameters);
+        let mut portal = Portal::new(prepared.parsed.clone(), parameters);
         self.begin_implicitly();
         self.admit(&portal.parsed, context)?;
         if !name.is_empty() && self.portals.contains_key(name) {
             return Err(Error::new("42P03", format!("cursor \"{name}\" already exists")));
+        }
+        if portal.parsed.command.is_template() {
+            self.revalidate(statement, context)?;
+            portal.parsed.command = self.statement(statement)?.parsed.command.clone();
         }
         self.portals.insert(name.to_owned(), portal);
         context.outbox.empty(b'2');
@@ -98,22 +94,23 @@ impl Backend {
     pub(super) fn describe(&mut self, body: &[u8], context: &mut Context<'_>) -> Result<()> {
         let (target, name) = decode(body, read_target)?;
         self.begin_implicitly();
-        let (parsed, parameter_count) = match target {
+        let (parsed, parameter_types) = match target {
             Target::Statement => {
-                self.statement(name).map(|found| (&found.parsed, Some(found.parameter_count)))?
+                self.statement(name).map(|found| (&found.parsed, Some(&found.parameter_types)))?
             }
             Target::Portal => (&self.portal(name)?.parsed, None),
         };
-        let select = parsed.command.select();
+        let select = parsed.command.select().cloned();
         if select.is_some() && self.transaction.block == Block::Failed {
             return Err(aborted());
         }
-        if let Some(count) = parameter_count {
-            context
-                .outbox
-                .message(b't', |body| (0..count).fold(body.u16(count as u16), |body, _| body.u32(TEXT_OID)));
+        if let Some(types) = parameter_types {
+            context.outbox.message(b't', |body| {
+                types.iter().fold(body.u16(types.len() as u16), |body, oid| body.u32(*oid))
+            });
+            self.revalidate(name, context)?;
         }
-        describe_rows(select, context);
+        describe_rows(select.as_ref(), context);
         Ok(())
     }
 
@@ -141,16 +138,6 @@ impl Backend {
         Ok(())
     }
 
-    /// The unnamed statement survives.
-    pub(super) fn deallocate_all(&mut self) {
-        self.statements.retain(|name, _| name.is_empty());
-    }
-
-    fn statement(&self, name: &str) -> Result<&Prepared> {
-        let missing = || Error::new("26000", format!("prepared statement \"{name}\" does not exist"));
-        self.statements.get(name).ok_or_else(missing)
-    }
-
     fn portal(&self, name: &str) -> Result<&Portal> {
         self.portals.get(name).ok_or_else(|| Error::new("34000", format!("portal \"{name}\" does not exist")))
     }
@@ -160,7 +147,7 @@ impl Backend {
 pub(super) fn describe_rows(select: Option<&Select>, context: &mut Context<'_>) {
     let Some(select) = select else { return context.outbox.empty(b'n') };
     let text = |name| (name, TEXT_OID, u16::MAX);
-    let (name, type_oid, type_length) = match select {
+    let first = match select {
         Select::Constant { .. } => text("?column?"),
         Select::Integer(_) => ("?column?", INT4_OID, 4),
         Select::Parameter => text("text"),
@@ -168,12 +155,22 @@ pub(super) fn describe_rows(select: Option<&Select>, context: &mut Context<'_>) 
         Select::Fail(_) => text("fail"),
         Select::Notice(_) => text("notice"),
         Select::Setting(_) => text("current_setting"),
-        Select::SetConfig => text("set_config"),
+        Select::SetConfig { .. } | Select::SwapSetting | Select::RestoreSetting => text("set_config"),
+        Select::Numbered { .. } => text("text"),
         Select::CurrentUser => ("current_user", NAME_OID, 64),
     };
+    let second = match select {
+        Select::SwapSetting => Some(first),
+        Select::Numbered { template: Template::Keyed, .. } => Some(("pg_column_size", INT4_OID, 4)),
+        Select::Numbered { width, .. } => Some(("?column?", width.oid(), *width as u16)),
+        _ => None,
+    };
     context.outbox.message(b'T', |body| {
-        // No table or column of origin, no type modifier, and text format.
-        body.u16(1).string(name).u32(0).u16(0).u32(type_oid).u16(type_length).u32(u32::MAX).u16(0)
+        body.u16(1 + u16::from(second.is_some()));
+        [first].into_iter().chain(second).fold(body, |body, (name, type_oid, type_length)| {
+            // No table or column of origin, no type modifier, and text format.
+            body.string(name).u32(0).u16(0).u32(type_oid).u16(type_length).u32(u32::MAX).u16(0)
+        })
     });
 }
 

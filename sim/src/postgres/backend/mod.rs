@@ -5,15 +5,20 @@ mod copy;
 mod execute;
 mod extended;
 mod listen;
+mod plans;
+mod replication;
+mod select;
 mod transaction;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use execute::{Origin, Running};
-use extended::{Portal, Prepared};
+use extended::Portal;
 use listen::Listener;
 pub(super) use listen::Notification;
+use plans::Prepared;
+pub(super) use replication::Role;
 use transaction::{Block, Transaction};
 
 use super::error::{Error, Result, decode};
@@ -30,10 +35,11 @@ pub(super) struct Backend {
     pub(super) user: Rc<str>,
     pub(super) database: Rc<str>,
     pub(super) key: CancelKey,
+    role: Role,
     settings: SessionSettings,
     transaction: Transaction,
     listener: Listener,
-    statements: BTreeMap<String, Prepared>,
+    statements: BTreeMap<Rc<str>, Prepared>,
     portals: BTreeMap<String, Portal>,
     running: Option<Running>,
     /// The statements of the current Query that have not started, last first.
@@ -53,14 +59,16 @@ impl Backend {
     pub(super) fn greet(
         user: Rc<str>,
         database: Rc<str>,
+        role: Role,
+        key: CancelKey,
         settings: Settings,
         context: &mut Context<'_>,
     ) -> Self {
-        let key = (u64::from(context.session.0) << 32 | context.world.rng.u64() >> 32).to_be_bytes();
         let mut backend = Self {
             user,
             database,
             key,
+            role,
             settings: SessionSettings::new(settings),
             transaction: Transaction::default(),
             listener: Listener::default(),
@@ -71,7 +79,7 @@ impl Backend {
             mode: Mode::Simple,
         };
         backend.settings.report(context.outbox);
-        context.outbox.message(b'K', |body| body.bytes(&key));
+        context.outbox.message(b'K', |body| body.bytes(&backend.key));
         backend.ready_for_query(context);
         backend
     }
@@ -95,6 +103,10 @@ impl Backend {
 
     pub(super) fn settings(&self) -> &Settings {
         self.settings.current()
+    }
+
+    pub(super) fn locks_table(&self) -> bool {
+        self.transaction.locks_table
     }
 
     /// Returns whether there was a statement to hit.
@@ -144,6 +156,9 @@ impl Backend {
         }
         self.mode = if b"PBDECH".contains(&kind) { Mode::Extended } else { Mode::Simple };
         match kind {
+            b'F' | b'P' | b'B' | b'D' | b'E' | b'C' if self.role != Role::Ordinary => {
+                Err(Error::protocol("extended query protocol not supported in a replication connection"))
+            }
             b'Q' => self.query(decode(body, Reader::string)?, context),
             b'F' => self.function_call(body, context),
             b'P' => self.parse(body, context),
@@ -165,7 +180,10 @@ impl Backend {
 
     fn query(&mut self, sql: &str, context: &mut Context<'_>) -> Result<()> {
         self.statements.remove("");
-        self.parse_script(sql, context)?;
+        match self.role.own_command(sql)? {
+            Some(command) => self.script.push(command),
+            None => self.parse_script(sql, context)?,
+        }
         self.script.reverse();
         self.continue_query(self.script.len() > 1, context)
     }

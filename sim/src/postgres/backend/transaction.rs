@@ -25,6 +25,7 @@ pub(super) struct Transaction {
     /// An Execute has run in it.
     pub(super) pipelined: bool,
     pub(super) violates_constraint: bool,
+    pub(super) locks_table: bool,
     pub(super) listen_changes: ListenChanges,
     read_only: bool,
     has_statements: bool,

@@ -301,7 +301,7 @@ impl Judge {
         };
         self.note_event(now, &event);
         match event {
-            Event::LoggedIn { session, user, database: name } => {
+            Event::LoggedIn { session, user, database: name, .. } => {
                 let pool =
                     self.pools.iter().position(|pool| (&*pool.database, &*pool.user) == (&name, &user));
                 let Some(pool) = pool else { return self.unknown_login(now, session, &user, &name) };
@@ -352,7 +352,7 @@ impl Judge {
             self.trace.note(now, if is_message { Party::Pooler } else { backend }, backend, text);
         };
         match event {
-            Event::LoggedIn { session, user, database } => {
+            Event::LoggedIn { session, user, database, .. } => {
                 note(session, true, &|| format!("logs in as {user} to {database}"))
             }
             Event::Gone { session } if self.backends.contains_key(session) => {
