@@ -78,6 +78,12 @@ impl Contender {
         Ok(contender)
     }
 
+    /// PgBouncer has done so by default since 1.24.
+    pub(crate) fn tracks_prepared_statements(&self) -> bool {
+        !matches!(self.kind, Kind::Pgbouncer)
+            || release(&self.version).is_none_or(|release| release >= (1, 24))
+    }
+
     fn name(&self) -> &'static str {
         match self.kind {
             Kind::Pgshoal { .. } => "pgshoal",
@@ -124,6 +130,12 @@ impl Contender {
         });
         Running { process, settings }
     }
+}
+
+/// The first two numbers of a line such as `PgBouncer 1.24.1`.
+fn release(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    numbers.next().zip(numbers.next())
 }
 
 /// Killed when dropped.

@@ -17,6 +17,7 @@ use clap::Parser;
 use pgshoal_tests::Postgres;
 
 use crate::contender::{Contender, Pair, Stage};
+use crate::cpu::Protocol;
 use crate::machine::Placement;
 use crate::options::{Measure, Options};
 
@@ -38,6 +39,7 @@ fn run(options: &Options) -> Result<(), String> {
         pgshoal: Contender::pgshoal(&options.pgshoal, options.workers)?,
         pgbouncer: Contender::pgbouncer(&options.pgbouncer)?,
     };
+    let protocols = protocols(options, &contenders.pgbouncer)?;
     let max_clients = options.most_clients() + contender::POOL_SIZE;
     machine::allow_descriptors(max_clients + SPARE_DESCRIPTORS)?;
     let placement = if options.no_pin { Placement::shared() } else { Placement::apart(options.workers)? };
@@ -46,12 +48,13 @@ fn run(options: &Options) -> Result<(), String> {
     let stage = Stage { postgres, placement, max_clients };
 
     report::print_setting(&contenders, &stage, options);
-    if options.measures(Measure::Cpu) {
+    if !protocols.is_empty() {
         cpu::load_tables(&stage);
-        let runs = contenders.alternate(options.runs(), |contender| {
-            cpu::measure(contender, &stage, options.clients, options.seconds())
-        });
-        report::print_cpu(&runs, options);
+    }
+    for protocol in protocols {
+        let runs = contenders
+            .alternate(options.runs(), |contender| cpu::measure(contender, &stage, options, protocol));
+        report::print_cpu(&runs, options, protocol);
     }
     if options.measures(Measure::Memory) {
         let runs = contenders
@@ -59,4 +62,20 @@ fn run(options: &Options) -> Result<(), String> {
         report::print_memory(&runs, options);
     }
     Ok(())
+}
+
+/// The protocols under which CPU is measured.
+fn protocols(options: &Options, pgbouncer: &Contender) -> Result<Vec<Protocol>, String> {
+    let mut protocols = Vec::from_iter(options.measures(Measure::Cpu).then_some(Protocol::Simple));
+    if options.measures(Measure::Prepared) {
+        let too_old = format!("prepared statements need PgBouncer 1.24 or later, not {}", pgbouncer.version);
+        if pgbouncer.tracks_prepared_statements() {
+            protocols.push(Protocol::Prepared);
+        } else if options.only.is_some() {
+            return Err(too_old);
+        } else {
+            eprintln!("One measurement is left out: {too_old}");
+        }
+    }
+    Ok(protocols)
 }

@@ -52,12 +52,16 @@ pub(crate) struct Options {
 
     /// Take only this measurement
     #[arg(long)]
-    only: Option<Measure>,
+    pub(crate) only: Option<Measure>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Measure {
+    /// CPU per simple query
     Cpu,
+    /// CPU per execution of a prepared statement
+    Prepared,
+    /// Memory per idle client
     Memory,
 }
 

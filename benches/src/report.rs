@@ -1,7 +1,7 @@
 //! Prints the results as Markdown.
 
 use crate::contender::{Contender, POOL_SIZE, Pair, Stage};
-use crate::cpu::CpuRun;
+use crate::cpu::{CpuRun, Protocol};
 use crate::machine;
 use crate::memory::MemoryRun;
 use crate::options::{Options, TARGET_BUSY_CLIENTS, TARGET_IDLE_CLIENTS};
@@ -27,9 +27,15 @@ pub(crate) fn print_setting(contenders: &Pair<Contender>, stage: &Stage, options
     println!("- Ratio: pgshoal over PgBouncer, taken within each pair of runs");
 }
 
-pub(crate) fn print_cpu(runs: &[Pair<CpuRun>], options: &Options) {
-    print_heading(&format!("pgbench -S, {} clients, {} s", options.clients, options.seconds()));
+pub(crate) fn print_cpu(runs: &[Pair<CpuRun>], options: &Options, protocol: Protocol) {
+    print_heading(&format!(
+        "pgbench -S -M {}, {} clients, {} s",
+        protocol.name(),
+        options.clients,
+        options.seconds()
+    ));
     let ratio = print_row("CPU per transaction, µs", 2, runs, |run| run.microseconds_per_transaction);
+    print_row("Of that in user space, µs", 2, runs, |run| run.user_microseconds_per_transaction);
     print_row("Transactions a second", 0, runs, |run| run.transactions_per_second);
     let applies = options.workers == 1 && options.clients == TARGET_BUSY_CLIENTS && !options.no_pin;
     println!("\nTarget, CPU at or below PgBouncer's: {}", verdict(&ratio, CPU_TARGET, applies));
@@ -75,7 +81,7 @@ fn print_row<T>(title: &str, digits: usize, runs: &[Pair<T>], figure: fn(&T) -> 
 }
 
 fn print_cells([title, pgshoal, pgbouncer, ratio]: [&str; 4]) {
-    println!("| {title:<34} | {pgshoal:<24} | {pgbouncer:<24} | {ratio:<19} |");
+    println!("| {title:<40} | {pgshoal:<24} | {pgbouncer:<24} | {ratio:<19} |");
 }
 
 #[cfg(test)]
