@@ -1,7 +1,7 @@
 //! The messages between the workers and the node. Each sender's reach each recipient in order, after any
 //! delay. They carry plain data, never a socket.
 
-use crate::cancel::{CancelKey, Requester};
+use crate::cancel::{CancelKey, KeyId, KeyLength, Requester};
 use crate::config::Route;
 use crate::ids::{ConnId, PoolId, WorkerId};
 use crate::login::ScramKeys;
@@ -21,9 +21,10 @@ pub(crate) enum ToNode {
     Admit {
         client: ConnId,
         route: Box<Route>,
+        key_length: KeyLength,
         scram_keys: Option<ScramKeys>,
     },
-    Leave(CancelKey, PoolId),
+    Leave(KeyId, PoolId),
     Cancel(CancelKey, Requester),
     Report(PoolId, Report),
 }

@@ -40,6 +40,8 @@ marks! {
     ServerCloseTimedOut,
     ConnectFailed,
     ConnectTimedOut,
+    /// A server that was asked for protocol 3.2 refused or hung up, and is asked for 3.0.
+    ProtocolFallback,
     WaiterTimedOut,
     /// The server that was meant for it came just afterwards.
     WaiterTimedOutAsServed,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::cancel::Directory;
+use crate::cancel::{Directory, KeyLength};
 use crate::config::{Config, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Seat, WorkerId};
@@ -55,8 +55,8 @@ impl Node {
 
     pub fn handle_mail(&mut self, now: Instant, NodeMail { from, message }: NodeMail) {
         match message {
-            ToNode::Admit { client, route, scram_keys } => {
-                let answer = self.admit(Seat { worker: from, conn: client }, *route, scram_keys);
+            ToNode::Admit { client, route, key_length, scram_keys } => {
+                let answer = self.admit(Seat { worker: from, conn: client }, *route, key_length, scram_keys);
                 self.send(from, answer);
             }
             ToNode::Leave(key, pool) => {
@@ -75,7 +75,13 @@ impl Node {
         }
     }
 
-    fn admit(&mut self, seat: Seat, route: Route, scram_keys: Option<ScramKeys>) -> ToWorker {
+    fn admit(
+        &mut self,
+        seat: Seat,
+        route: Route,
+        key_length: KeyLength,
+        scram_keys: Option<ScramKeys>,
+    ) -> ToWorker {
         let refusal = if self.shutdown.is_some() {
             ErrorResponse::new(sqlstate::CANNOT_CONNECT_NOW, "the pooler is shutting down")
         } else if self.directory.len()
@@ -87,7 +93,7 @@ impl Node {
                 "no more connections allowed (max_client_conn)",
             )
         } else {
-            let key = self.directory.issue(seat, &mut self.entropy);
+            let key = self.directory.issue(seat, key_length, &mut self.entropy);
             return ToWorker::Admitted(seat.conn, key, self.broker.join(seat.worker, route, scram_keys));
         };
         ToWorker::Refused(seat.conn, refusal)

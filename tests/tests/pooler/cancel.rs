@@ -8,7 +8,7 @@ use std::thread;
 use pgshoal_tests::request::*;
 use pgshoal_tests::{CancelKey, Client};
 
-use crate::support::{AT_GATE, BACKEND_PID, Fault, INSERT, Proxy, Rig, enqueue, sockets};
+use crate::support::{AT_GATE, BACKEND_PID, Fault, INSERT, Proxy, Rig, enqueue, sockets, superuser};
 
 const CANCELED: &str = "57014";
 
@@ -101,6 +101,39 @@ fn a_key_that_a_peer_has_forwarded_still_cancels() {
     let mut key = client.key().clone();
     key.0[7] -= 1;
     key.cancel(&rig.pooler.address());
+    expect_canceled(&mut client);
+}
+
+#[test]
+fn a_cancel_works_whichever_protocol_each_side_speaks() {
+    for server_version in ["3.0", "3.2"] {
+        let mut rig = Rig::start(|pooler| pooler.set("server_max_protocol_version", server_version));
+        for minor in [0, 2] {
+            let mut client = superuser().version(3, minor).connect(&rig.pooler.address());
+            rig.block(&mut client);
+            client.cancel();
+            expect_canceled(&mut client);
+            rig.open_gate();
+        }
+    }
+}
+
+#[test]
+fn a_long_key_names_its_peer_and_layout_and_counts_in_full() {
+    let (mut rig, proxy) = Rig::proxied(|pooler| pooler.set("peer_id", 0x1234));
+    let mut client = superuser().version(3, 2).connect(&rig.pooler.address());
+    let CancelKey(mut key) = client.key().clone();
+    assert_eq!((key.len(), key[0] & 0x80, &key[1..3], key[7] & 3, key[8]), (36, 0, &[0x34, 0x12][..], 3, 1));
+    rig.block(&mut client);
+    CancelKey(key[..8].to_vec()).cancel(&rig.pooler.address());
+    for byte in 0..key.len() {
+        let mut wrong = key.clone();
+        wrong[byte] ^= 0x10;
+        CancelKey(wrong).cancel(&rig.pooler.address());
+    }
+    assert_eq!(proxy.cancels(), 0);
+    key[7] -= 1;
+    CancelKey(key).cancel(&rig.pooler.address());
     expect_canceled(&mut client);
 }
 

@@ -178,6 +178,42 @@ fn clients_wait_for_a_server_that_is_starting_up() {
 }
 
 #[test]
+fn servers_are_asked_for_protocol_3_2_unless_that_is_turned_off() {
+    let (mut rig, proxy) = Rig::proxied(|pooler| pooler);
+    rig.assert_serves();
+    rig.reconfigure(|pooler| proxy.insert(pooler).set("server_max_protocol_version", "3.0"));
+    rig.assert_serves();
+    assert_eq!(proxy.minor_versions(), [2, 0]);
+}
+
+#[test]
+fn a_server_that_refuses_protocol_3_2_is_asked_for_3_0_from_then_on() {
+    let refusals = [
+        message(b'E', b"SFATAL\0C08P01\0Mbad packet header\0\0"),
+        message(b'E', b"SFATAL\0C0A000\0Munsupported frontend protocol 3.2\0\0"),
+        b"Eunsupported frontend protocol\n\0".to_vec(),
+        Vec::new(),
+    ];
+    for refusal in refusals {
+        let (rig, proxy) = Rig::proxied(|pooler| pooler.set("default_pool_size", 3));
+        proxy.set_fault(Fault::RefuseNewProtocol(refusal));
+        let _holders = [(); 3].map(|()| rig.connect_in_transaction());
+        assert_eq!(proxy.minor_versions(), [2, 0, 0, 0]);
+    }
+}
+
+#[test]
+fn a_refusal_that_is_not_about_the_protocol_is_passed_on_and_costs_no_version() {
+    let (rig, proxy) = Rig::proxied(|pooler| pooler);
+    proxy.set_fault(Fault::Answer(message(b'E', b"SFATAL\0C28000\0Mno pg_hba.conf entry\0\0")));
+    first_error(&rig, "28000");
+    assert_eq!(proxy.minor_versions()[..2], [2, 0]);
+    proxy.set_fault(Fault::None);
+    wait_until_service_resumes(&rig);
+    assert!(proxy.minor_versions()[2..].contains(&2));
+}
+
+#[test]
 fn server_connect_timeout_gives_up_on_a_silent_server() {
     let (rig, proxy) =
         Rig::proxied(|pooler| pooler.set("server_connect_timeout", 1).set("server_close_timeout", 1));

@@ -115,24 +115,28 @@ fn plaintext_behind_a_request_for_encryption_ends_the_connection() {
 }
 
 #[test]
-fn a_newer_protocol_is_negotiated_down_once() {
+fn the_protocol_is_negotiated_once_and_as_postgres_18_does() {
     let rig = Rig::pool_of_one();
-    let option = |login: Login| login.parameter("_pq_.novelty", "1");
-    let none = &b"\0\x03\0\0\0\0\0\0"[..];
-    let one = &b"\0\x03\0\0\0\0\0\x01_pq_.novelty\0"[..];
     // The first of these has to wait for a server.
-    let cases = [
-        (superuser().version(3, 2), none),
-        (superuser().version(3, 9999), none),
-        (option(superuser()), one),
-        (option(superuser().version(3, 2)), one),
-    ];
-    for (login, negotiation) in cases {
-        let (mut client, reply) = login.attempt(&rig.pooler.address());
-        assert_eq!(reply.tags().replace('S', ""), "vRKZ");
-        assert_eq!(reply.0[0].body, negotiation);
-        assert_eq!(client.key().0.len(), 8);
-        assert_eq!(client.value("select current_setting('_pq_.novelty', true)"), "NULL");
+    for (asked, agreed, key_bytes) in [(9999, 2, 36), (3, 2, 36), (2, 2, 36), (1, 1, 8), (0, 0, 8)] {
+        let plain = superuser().version(3, asked);
+        let extended = plain.clone().parameter("_pq_.novelty", "1");
+        let negotiation = |options: &[u8]| [&[0, 3, 0, agreed], options].concat();
+        let cases = [
+            (plain, (asked > 2).then(|| negotiation(&[0; 4]))),
+            (extended, Some(negotiation(b"\0\0\0\x01_pq_.novelty\0"))),
+        ];
+        let reference =
+            (rig.observer.parameters()["server_version"].as_str() >= "18").then(|| rig.postgres.address());
+        for (login, expected) in cases {
+            for address in reference.iter().chain([&rig.pooler.address()]) {
+                let (mut client, reply) = login.attempt(address);
+                assert_eq!(reply.tags().replace('S', ""), if expected.is_some() { "vRKZ" } else { "RKZ" });
+                assert_eq!(reply.tagged(b'v').next().map(|message| &message.body), expected.as_ref());
+                assert_eq!(client.key().0.len(), key_bytes);
+                assert_eq!(client.value("select current_setting('_pq_.novelty', true)"), "NULL");
+            }
+        }
     }
 }
 

@@ -15,41 +15,80 @@ use crate::mutant::planted;
 use crate::time::Instant;
 
 const HOP_MASK: u8 = 0b11;
+const SHORT_BYTES: usize = 8;
+/// A process id and a secret of 32 bytes, as PostgreSQL 18 gives.
+const LONG_BYTES: usize = 36;
+const LONG_LAYOUT: u8 = 1;
 
-/// The process id and secret that a client gets under protocol 3.0, in PgBouncer's layout.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeyLength {
+    Short,
+    /// Only for a client that speaks protocol 3.2.
+    Long,
+}
+
+/// The process id and secret that a client gets.
 ///
-/// The top bit of byte 0 is clear, as process ids are positive. Bytes 1 and 2 hold the peer id, low byte
-/// first, if there is one. The low two bits of byte 7 count the hops that are left. The rest is random.
+/// A short key has PgBouncer's layout. The top bit of byte 0 is clear, as process ids are positive. Bytes 1
+/// and 2 hold the peer id, low byte first, if there is one. The low two bits of byte 7 count the hops that are
+/// left. A long key begins in the same way, and has the number of its layout in byte 8. The rest is random.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct CancelKey([u8; 8]);
+pub(crate) struct CancelKey {
+    bytes: [u8; LONG_BYTES],
+    length: KeyLength,
+}
+
+/// What a client keeps of its key: enough to revoke it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KeyId([u8; 8]);
 
 impl CancelKey {
-    fn generate(peer_id: u16, entropy: &mut Entropy) -> Self {
-        let mut key: [u8; 8] = entropy.bytes();
-        key[0] &= 0x7f;
+    fn generate(length: KeyLength, peer_id: u16, entropy: &mut Entropy) -> Self {
+        let mut bytes: [u8; LONG_BYTES] = entropy.bytes();
+        bytes[0] &= 0x7f;
         if peer_id != 0 {
-            key[1..3].copy_from_slice(&peer_id.to_le_bytes());
+            bytes[1..3].copy_from_slice(&peer_id.to_le_bytes());
         }
-        key[7] |= HOP_MASK;
-        Self(key)
+        bytes[7] |= HOP_MASK;
+        match length {
+            KeyLength::Short => bytes[SHORT_BYTES..].fill(0),
+            KeyLength::Long => bytes[SHORT_BYTES] = LONG_LAYOUT,
+        }
+        Self { bytes, length }
     }
 
-    /// `None` for a length that we never issue.
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
-        bytes.try_into().ok().map(Self)
+    /// `None` for a length or a layout that we never issue.
+    pub(crate) fn parse(given: &[u8]) -> Option<Self> {
+        let length = match given.len() {
+            SHORT_BYTES => KeyLength::Short,
+            LONG_BYTES if given[SHORT_BYTES] == LONG_LAYOUT => KeyLength::Long,
+            _ => return None,
+        };
+        let mut bytes = [0; LONG_BYTES];
+        bytes[..given.len()].copy_from_slice(given);
+        Some(Self { bytes, length })
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.0
+        match self.length {
+            KeyLength::Short => &self.bytes[..SHORT_BYTES],
+            KeyLength::Long => &self.bytes,
+        }
+    }
+
+    pub(crate) fn id(self) -> KeyId {
+        self.digest().0
     }
 
     /// The directory compares digests, so the time that a look-up takes tells nothing about any key.
-    fn digest(mut self) -> [u8; 16] {
-        self.0[7] |= HOP_MASK;
+    fn digest(mut self) -> (KeyId, [u8; 8]) {
+        self.bytes[7] |= HOP_MASK;
         if planted!(IgnoreCancelSecret) {
-            self.0[4..].fill(0);
+            self.bytes[4..].fill(0);
         }
-        *Sha256::digest(self.0).first_chunk().expect("SHA-256 has 32 bytes")
+        let digest = Sha256::digest(self.as_bytes());
+        let (id, check) = digest.first_chunk().zip(digest.last_chunk()).expect("SHA-256 has 32 bytes");
+        (KeyId(*id), *check)
     }
 }
 
@@ -71,7 +110,8 @@ pub(crate) struct Requester {
 /// Every client of the node, by cancel key.
 pub(crate) struct Directory {
     peer_id: u16,
-    owners: BTreeMap<[u8; 16], Seat>,
+    /// With more of the digest than the id holds.
+    owners: BTreeMap<KeyId, ([u8; 8], Seat)>,
 }
 
 impl Directory {
@@ -79,22 +119,24 @@ impl Directory {
         Self { peer_id, owners: BTreeMap::new() }
     }
 
-    pub(crate) fn issue(&mut self, owner: Seat, entropy: &mut Entropy) -> CancelKey {
+    pub(crate) fn issue(&mut self, owner: Seat, length: KeyLength, entropy: &mut Entropy) -> CancelKey {
         loop {
-            let key = CancelKey::generate(self.peer_id, entropy);
-            if let Entry::Vacant(entry) = self.owners.entry(key.digest()) {
-                entry.insert(owner);
+            let key = CancelKey::generate(length, self.peer_id, entropy);
+            let (id, check) = key.digest();
+            if let Entry::Vacant(entry) = self.owners.entry(id) {
+                entry.insert((check, owner));
                 return key;
             }
         }
     }
 
-    pub(crate) fn revoke(&mut self, key: CancelKey) {
-        self.owners.remove(&key.digest()).expect("a client leaves once");
+    pub(crate) fn revoke(&mut self, key: KeyId) {
+        self.owners.remove(&key).expect("a client leaves once");
     }
 
     pub(crate) fn owner(&self, key: CancelKey) -> Option<Seat> {
-        self.owners.get(&key.digest()).copied()
+        let (id, given) = key.digest();
+        self.owners.get(&id).filter(|(check, _)| *check == given).map(|&(_, owner)| owner)
     }
 
     pub(crate) fn len(&self) -> usize {

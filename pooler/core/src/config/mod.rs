@@ -25,7 +25,7 @@ pub use error::ConfigError;
 pub use load::Loaded;
 pub use route::{Address, Route};
 pub use secret::{AuthType, ScramVerifier, Secret, Users};
-pub use settings::{Config, Database, PoolMode, SettingRow, UserSettings};
+pub use settings::{Config, Database, PoolMode, ProtocolVersion, SettingRow, UserSettings};
 
 /// PostgreSQL cuts longer names short, which could make two users or databases into one.
 const NAME_BYTES_MAX: usize = 63;

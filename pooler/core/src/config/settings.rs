@@ -28,6 +28,16 @@ const POOL_MODE: Choice<PoolMode> = Choice {
     unsupported: &[],
 };
 
+/// The versions of the wire protocol that differ. They do so only in the length of the cancel key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProtocolVersion {
+    V3_0,
+    V3_2,
+}
+
+const PROTOCOL_VERSION: Choice<ProtocolVersion> =
+    Choice { options: &[("3.0", ProtocolVersion::V3_0), ("3.2", ProtocolVersion::V3_2)], unsupported: &[] };
+
 const AUTH_TYPE: Choice<AuthType> = Choice {
     options: &[
         ("any", AuthType::Any),
@@ -109,6 +119,9 @@ section! {
         /// How long a server that is being closed counts against the limits if PostgreSQL does not end the
         /// connection. Not in PgBouncer.
         server_close_timeout: Duration = seconds(5), PositiveSeconds;
+        /// The protocol version that servers are asked for. One that refuses 3.2 is asked again for 3.0, so
+        /// this is needed only for a proxy that takes 3.2 and then drops long cancel keys. Not in PgBouncer.
+        server_max_protocol_version: ProtocolVersion = ProtocolVersion::V3_2, PROTOCOL_VERSION;
         /// A server idle for this long is closed.
         server_idle_timeout: Option<Duration> = Some(seconds(600)), Timeout;
         /// How long a login to a server, or a statement of pgshoal's own, may take.

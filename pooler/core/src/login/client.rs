@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::account::{Account, Admitted};
 use super::authenticator::{Authenticator, Demand};
 use super::scram::{self, Challenger, ScramKeys};
-use super::settings::Settings;
 use super::startup::{Claim, Packet, Startup};
 use super::{Progress, drive, request, violation};
+use crate::config::ProtocolVersion;
 use crate::entropy::Entropy;
 use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, sqlstate};
 
@@ -36,6 +36,7 @@ pub(crate) enum ClientOutcome {
 pub(crate) struct Identity {
     pub(crate) user: String,
     pub(crate) database: String,
+    pub(crate) version: ProtocolVersion,
     /// Settings only, with lower-case names, each once.
     pub(crate) parameters: Vec<(String, Vec<u8>)>,
     pub(crate) scram_keys: Option<ScramKeys>,
@@ -153,10 +154,10 @@ impl ClientLogin {
         entropy: &mut Entropy,
         out: &mut Vec<u8>,
     ) -> Result<Option<Identity>, ErrorResponse> {
+        startup.negotiate(out);
         let claim = self.claim.insert(Box::new(startup.claim()?));
         startup.refuse_replication()?;
-        let identity = Identity::unproven(claim, startup.settings()?);
-        startup.negotiate(out);
+        let identity = Identity::unproven(claim, startup)?;
 
         let (account, awaits) = match auth.demand(&identity.user) {
             Demand::Nothing => return Ok(Some(identity)),
@@ -217,8 +218,14 @@ impl ClientLogin {
 }
 
 impl Identity {
-    fn unproven(claim: &Claim, parameters: Settings) -> Self {
-        Self { user: claim.user.clone(), database: claim.database.clone(), parameters, scram_keys: None }
+    fn unproven(claim: &Claim, startup: &Startup<'_>) -> Result<Self, ErrorResponse> {
+        Ok(Self {
+            user: claim.user.clone(),
+            database: claim.database.clone(),
+            version: startup.version(),
+            parameters: startup.settings()?,
+            scram_keys: None,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use super::credentials::Credentials;
 use super::scram::{self, ExpectedSignature, Prover, ScramKeys};
 use super::startup::{CANCEL_KEY_BYTES, encode_startup};
 use super::{Progress, drive, md5, request, violation};
-use crate::config::Secret;
+use crate::config::{ProtocolVersion, Route};
 use crate::entropy::Entropy;
 use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, sqlstate};
 
@@ -21,6 +21,7 @@ pub(crate) struct ServerLogin {
     state: State,
     notices: u32,
     parameter_messages: u32,
+    has_taken_version: bool,
 }
 
 #[derive(Debug, Default)]
@@ -44,18 +45,28 @@ enum State {
 impl ServerLogin {
     /// Appends the StartupMessage.
     pub(crate) fn start(
-        user: &str,
-        dbname: &str,
-        parameters: &[(String, String)],
-        secret: Option<Secret>,
+        route: &Route,
+        version: ProtocolVersion,
         scram_keys: Option<ScramKeys>,
         out: &mut Vec<u8>,
     ) -> Self {
+        let parameters = route.startup_parameters.iter().map(|(name, value)| (&**name, value.as_bytes()));
         // The names come last, where no parameter can override them.
-        let parameters = parameters.iter().map(|(name, value)| (&**name, &**value));
-        encode_startup(parameters.chain([("user", user), ("database", dbname)]), out);
-        let credentials = Credentials { user: user.to_owned(), secret, scram_keys };
-        Self { credentials, state: State::Request, notices: 0, parameter_messages: 0 }
+        let names = [("user", route.user.as_bytes()), ("database", route.dbname.as_bytes())];
+        encode_startup(version, parameters.chain(names), out);
+        let credentials = Credentials { user: route.user.clone(), secret: route.secret.clone(), scram_keys };
+        Self {
+            credentials,
+            state: State::Request,
+            notices: 0,
+            parameter_messages: 0,
+            has_taken_version: false,
+        }
+    }
+
+    /// The server has negotiated or gone on to authentication, so no failure is due to the version.
+    pub(crate) fn has_taken_version(&self) -> bool {
+        self.has_taken_version
     }
 
     /// An error is the server's own, with all its fields, or ours, and then says what is missing.
@@ -84,10 +95,16 @@ impl ServerLogin {
         let Some(message) = Message::parse(input, MAX_BODY_BYTES).map_err(from_server)? else {
             return Ok(Progress::INCOMPLETE);
         };
+        self.has_taken_version |= matches!(message.tag, b'v' | b'R');
         let mut outcome = None;
         self.state = match (mem::replace(&mut self.state, State::Over), message.tag) {
             (_, b'E') => return Err(ErrorResponse::parse(message.body)),
             (state, b'N') => count(&mut self.notices, MAX_NOTICES, "notices").map(|()| state)?,
+            // We ask for no extension and take a key of any length, so whatever it offers will do. PgBouncer
+            // 1.24 may say it twice.
+            (State::Request, b'v') => {
+                count(&mut self.notices, MAX_NOTICES, "notices").map(|()| State::Request)?
+            }
             (state, b'R') => self.authenticate(state, message.body, entropy, out)?,
             (State::Welcome(mut welcome), b'S') => {
                 count(&mut self.parameter_messages, MAX_PARAMETER_MESSAGES, "parameters")?;

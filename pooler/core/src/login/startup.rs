@@ -4,9 +4,11 @@ use std::ops::RangeInclusive;
 
 use super::settings::{self, INVALID_PARAMETER_VALUE, PROTOCOL_OPTION_PREFIX, Settings};
 use super::{unsupported, violation};
+use crate::config::ProtocolVersion;
 use crate::wire::{ErrorResponse, Reader, WireError, encode, sqlstate};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
+const PROTOCOL_3_2: u32 = 3 << 16 | 2;
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
 const SSL_REQUEST: u32 = 1234 << 16 | 5679;
 const GSSENC_REQUEST: u32 = 1234 << 16 | 5680;
@@ -49,7 +51,8 @@ impl<'a> Packet<'a> {
             ),
             version => {
                 let (major, minor) = (version >> 16, version & 0xffff);
-                let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0");
+                let message =
+                    format!("unsupported frontend protocol {major}.{minor}: server supports 3.0 to 3.2");
                 return Err(unsupported(message));
             }
         };
@@ -126,13 +129,18 @@ impl<'a> Startup<'a> {
         }
     }
 
-    /// Appends NegotiateProtocolVersion, if the client asked for more than plain 3.0.
+    /// What we will speak. Version 3.1 was never used, and adds nothing to 3.0.
+    pub(super) fn version(&self) -> ProtocolVersion {
+        if self.version < PROTOCOL_3_2 { ProtocolVersion::V3_0 } else { ProtocolVersion::V3_2 }
+    }
+
+    /// Appends NegotiateProtocolVersion, if the client asked for more than plain 3.2.
     pub(super) fn negotiate(&self, out: &mut Vec<u8>) {
-        if self.version == PROTOCOL_3_0 && self.protocol_options.is_empty() {
+        if self.version <= PROTOCOL_3_2 && self.protocol_options.is_empty() {
             return;
         }
         encode::message(out, b'v', |out| {
-            out.extend(PROTOCOL_3_0.to_be_bytes());
+            out.extend(self.version.min(PROTOCOL_3_2).to_be_bytes());
             out.extend((self.protocol_options.len() as u32).to_be_bytes());
             self.protocol_options.iter().for_each(|name| encode::c_string(out, name));
         });
@@ -154,12 +162,20 @@ fn parse_bool(value: &[u8]) -> Option<bool> {
     }
 }
 
-pub(super) fn encode_startup<'a>(fields: impl Iterator<Item = (&'a str, &'a str)>, out: &mut Vec<u8>) {
+pub(super) fn encode_startup<'a>(
+    version: ProtocolVersion,
+    fields: impl Iterator<Item = (&'a str, &'a [u8])>,
+    out: &mut Vec<u8>,
+) {
+    let version = match version {
+        ProtocolVersion::V3_0 => PROTOCOL_3_0,
+        ProtocolVersion::V3_2 => PROTOCOL_3_2,
+    };
     encode::length_prefixed(out, |out| {
-        out.extend(PROTOCOL_3_0.to_be_bytes());
+        out.extend(version.to_be_bytes());
         for (name, value) in fields {
             encode::c_string(out, name.as_bytes());
-            encode::c_string(out, value.as_bytes());
+            encode::c_string(out, value);
         }
         out.push(0);
     });

@@ -9,7 +9,7 @@ use slab::Slab;
 use super::roster::{MARGIN, Need, Roster, Share, Stage};
 use super::{Event, Failure, Order, Report, Verdict};
 use crate::budget::{Account, Budget, Scope};
-use crate::config::Route;
+use crate::config::{ProtocolVersion, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::login::ScramKeys;
@@ -43,6 +43,8 @@ struct Pool {
     account: Account,
     greeting: Option<Arc<Greeting>>,
     scram_keys: Option<ScramKeys>,
+    /// What the next server is asked for.
+    version: ProtocolVersion,
     /// Its key in `Broker::blocked`.
     blocked_since: Option<Instant>,
     earmarked_until: Option<Instant>,
@@ -116,6 +118,7 @@ impl Broker {
             route: Arc::new(route),
             greeting: None,
             scram_keys: None,
+            version: ProtocolVersion::V3_2,
             blocked_since: None,
             earmarked_until: None,
             protected_until: None,
@@ -194,7 +197,15 @@ impl Broker {
         else {
             unreachable!("only a connect fails");
         };
-        pool.roster.connect_failed(now, self.login_retry, self.entropy.fraction());
+        match failure.suspect {
+            Some(ProtocolVersion::V3_2) => pool.version = ProtocolVersion::V3_0,
+            // It fares no better, so the version was not the cause.
+            Some(ProtocolVersion::V3_0) => pool.version = ProtocolVersion::V3_2,
+            None => {}
+        }
+        if !failure.calls_for_fallback() {
+            pool.roster.connect_failed(now, self.login_retry, self.entropy.fraction());
+        }
         // Whoever came after this attempt began gets an attempt of their own: the server may be back.
         let is_hopeless = !failure.is_transient && !pool.roster.has_server() && pool.roster.opening() == 0;
         if is_hopeless {
@@ -342,7 +353,7 @@ impl Broker {
         let pool = &mut self.pools[id.index()];
         pool.earmarked_until = None;
         pool.roster.place(now, permit, Some((worker, Stage::Opening { since: now })));
-        let order = Order::Open(permit, pool.scram_keys.clone());
+        let order = Order::Open(permit, pool.version, pool.scram_keys.clone());
         self.send_horizons(now, id);
         self.orders.push_back((worker, id, order));
     }

@@ -16,6 +16,7 @@ use std::sync::Arc;
 pub(crate) use broker::{Broker, Membership};
 pub(crate) use queue::{Queue, Step};
 
+use crate::config::ProtocolVersion;
 use crate::ids::{Permit, WorkerId};
 use crate::login::ScramKeys;
 use crate::relay::Greeting;
@@ -58,12 +59,21 @@ pub(crate) struct Failure {
     pub(crate) error: ErrorResponse,
     /// Waiters should sit it out: the server is starting up, or the fault is our own.
     pub(crate) is_transient: bool,
+    /// The version that was asked for, if that may have been the cause.
+    pub(crate) suspect: Option<ProtocolVersion>,
+}
+
+impl Failure {
+    /// The server may only have refused 3.2, and is to be asked for 3.0 at once.
+    pub(crate) fn calls_for_fallback(&self) -> bool {
+        self.is_transient && self.suspect == Some(ProtocolVersion::V3_2)
+    }
 }
 
 /// From the broker to a worker.
 #[derive(Debug)]
 pub(crate) enum Order {
-    Open(Permit, Option<ScramKeys>),
+    Open(Permit, ProtocolVersion, Option<ScramKeys>),
     Horizon(Instant),
     /// The answer to an offer, with the horizon from now on.
     Verdict(Permit, Verdict, Option<Instant>),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::client::{Client, Link};
 use super::{Peer, Role, Worker};
-use crate::cancel::CancelKey;
+use crate::cancel::{CancelKey, KeyLength};
+use crate::config::ProtocolVersion;
 use crate::ids::ConnId;
 use crate::login::{ClientLogin, ClientOutcome, Identity};
 use crate::mail::ToNode;
@@ -31,13 +32,15 @@ pub(super) struct Admission {
     peer: Peer,
     user: String,
     database: String,
-    ungreeted: Ungreeted,
+    startup: Settings,
+    deadline: Option<Instant>,
     has_hung_up: bool,
 }
 
 /// An admitted client that has not had AuthenticationOk yet.
 pub(super) struct Ungreeted {
     pub(super) startup: Settings,
+    key: CancelKey,
     deadline: Option<Instant>,
 }
 
@@ -78,7 +81,7 @@ impl Worker {
     }
 
     fn request_admission(&mut self, now: Instant, id: ConnId, identity: Identity) {
-        let Identity { user, database, parameters, scram_keys } = identity;
+        let Identity { user, database, version, parameters, scram_keys } = identity;
         let &mut Login { peer, deadline, .. } = self.conns.login(id);
         let route = self.config.route(&database, &user);
         // The keys are those of the client's own password, which is no use if the server login is another's.
@@ -86,11 +89,13 @@ impl Worker {
         let unknown = || format!("no such database: {database}");
         let route = route.ok_or_else(|| ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, unknown()));
         let startup = Settings::from_startup(&parameters, &self.config.ignore_startup_parameters);
-        let ungreeted = Ungreeted { startup, deadline };
-        let admission = Admission { peer, user, database, ungreeted, has_hung_up: false };
+        let key_length = if version < ProtocolVersion::V3_2 { KeyLength::Short } else { KeyLength::Long };
+        let admission = Admission { peer, user, database, startup, deadline, has_hung_up: false };
         self.conns.replace_role(id, Role::Admission(Box::new(admission)));
         match route {
-            Ok(route) => self.tell_node(ToNode::Admit { client: id, route: Box::new(route), scram_keys }),
+            Ok(route) => {
+                self.tell_node(ToNode::Admit { client: id, route: Box::new(route), key_length, scram_keys })
+            }
             Err(error) => self.refuse(now, id, &error),
         }
     }
@@ -128,14 +133,14 @@ impl Worker {
         self.enter_pool(membership);
         if !matches!(self.conns.role(id), Some(Role::Admission(_))) {
             if !planted!(LeakClientSlot) {
-                self.tell_node(ToNode::Leave(key, pool));
+                self.tell_node(ToNode::Leave(key.id(), pool));
             }
             return;
         }
         let Role::Admission(admission) = self.conns.replace_role(id, Role::Requester) else { unreachable!() };
-        let Admission { peer, user, ungreeted, has_hung_up, .. } = *admission;
+        let Admission { peer, user, startup, deadline, has_hung_up, .. } = *admission;
         let relay = Relay::new(mode, Settings::default());
-        let client = Client::new(pool, key, peer, user, relay, ungreeted);
+        let client = Client::new(pool, key.id(), peer, user, relay, Ungreeted { startup, key, deadline });
         self.conns.replace_role(id, Role::Client(client));
         if !(has_server && self.try_greet(now, id, false)) {
             self.enqueue(id, now);
@@ -185,11 +190,11 @@ impl Worker {
     pub(super) fn greet(&mut self, id: ConnId, greeting: &Greeting) {
         self.arm(id, None);
         let client = self.conns.client(id);
-        client.ungreeted = None;
+        let Ungreeted { key, .. } = *client.ungreeted.take().expect("a client is greeted once");
         self.outbox.send(id, |out| {
             encode::authentication_ok(out);
             greeting.encode(&client.relay.settings, out);
-            encode::backend_key_data(out, client.key.as_bytes());
+            encode::backend_key_data(out, key.as_bytes());
             encode::ready_and_idle(out);
         });
         self.to_reread.push_back(id);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::admission::Ungreeted;
 use super::server::{Server, Use};
 use super::{Input, Output, Peer, Role, Timer, Worker};
-use crate::cancel::CancelKey;
+use crate::cancel::KeyId;
 use crate::ids::{ConnId, PoolId};
 use crate::mail::ToNode;
 use crate::marks::Mark;
@@ -27,7 +27,7 @@ const LINGER_WHILE_BLOCKED: Duration = Duration::from_secs(30);
 
 pub(super) struct Client {
     pub(super) pool: PoolId,
-    pub(super) key: CancelKey,
+    pub(super) key: KeyId,
     pub(super) relay: Relay,
     pub(super) link: Link,
     pub(super) ungreeted: Option<Box<Ungreeted>>,
@@ -59,7 +59,7 @@ pub(super) enum Link {
 impl Client {
     pub(super) fn new(
         pool: PoolId,
-        key: CancelKey,
+        key: KeyId,
         peer: Peer,
         user: String,
         relay: Relay,

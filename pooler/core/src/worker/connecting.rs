@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::checkout::pool_in;
 use super::server::{Backend, CancelTarget, idle_role};
 use super::{Output, Role, Worker};
-use crate::config::Address;
+use crate::config::{Address, ProtocolVersion};
 use crate::ids::{ConnId, Permit, PoolId};
 use crate::login::{ScramKeys, ServerLogin, ServerWelcome};
 use crate::marks::Mark;
@@ -28,9 +28,24 @@ pub struct ConnectError {
 pub(super) struct Connecting {
     pool: PoolId,
     permit: Permit,
+    version: ProtocolVersion,
     scram_keys: Option<ScramKeys>,
     /// Once the socket is open.
     login: Option<(Address, ServerLogin)>,
+}
+
+impl Connecting {
+    /// Old poolers and some proxies answer 3.2 with any error, or with none, where they should negotiate.
+    fn suspect(&self) -> Option<ProtocolVersion> {
+        self.login.as_ref().filter(|(_, login)| !login.has_taken_version()).map(|_| self.version)
+    }
+
+    fn failure(&self, error: ErrorResponse) -> Failure {
+        let is_starting = error.has_code(sqlstate::CANNOT_CONNECT_NOW);
+        let suspect =
+            self.suspect().filter(|_| !is_starting && !error.has_code(sqlstate::TOO_MANY_CONNECTIONS));
+        Failure { error, is_transient: is_starting || suspect == Some(ProtocolVersion::V3_2), suspect }
+    }
 }
 
 impl Worker {
@@ -39,11 +54,13 @@ impl Worker {
         now: Instant,
         pool: PoolId,
         permit: Permit,
+        version: ProtocolVersion,
         scram_keys: Option<ScramKeys>,
     ) {
         let id = self.conns.insert(Role::Connecting(Box::new(Connecting {
             pool,
             permit,
+            version: version.min(self.config.server_max_protocol_version),
             scram_keys,
             login: None,
         })));
@@ -55,10 +72,8 @@ impl Worker {
     pub(super) fn start_server_login(&mut self, id: ConnId, address: Address) {
         let connecting = self.conns.connecting(id);
         let route = &pool_in(&mut self.pools, connecting.pool).route;
-        let (secret, keys) = (route.secret.clone(), connecting.scram_keys.take());
-        let start = |out: &mut Vec<u8>| {
-            ServerLogin::start(&route.user, &route.dbname, &route.startup_parameters, secret, keys, out)
-        };
+        let keys = connecting.scram_keys.take();
+        let start = |out: &mut Vec<u8>| ServerLogin::start(route, connecting.version, keys, out);
         connecting.login = Some((address, self.outbox.send(id, start)));
     }
 
@@ -72,8 +87,8 @@ impl Worker {
                 progress.consumed
             }
             Err(error) => {
-                let is_transient = error.has_code(sqlstate::CANNOT_CONNECT_NOW);
-                self.fail_connect(now, id, Failure { error, is_transient });
+                let failure = self.conns.connecting(id).failure(error);
+                self.fail_connect(now, id, failure);
                 input.len()
             }
         }
@@ -103,14 +118,18 @@ impl Worker {
     }
 
     pub(super) fn fail_to_reach(&mut self, now: Instant, id: ConnId, error: &ConnectError) {
-        let pool = self.conns.connecting(id).pool;
-        let address = &self.pool(pool).route.address;
-        let message = format_args!("could not connect to server {address}: {}", error.reason);
-        let failure = Failure {
-            error: ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message),
-            is_transient: error.is_local,
+        let unreachable = self.unreachable(id, &error.reason);
+        let failure = match error.is_local {
+            true => Failure { error: unreachable, is_transient: true, suspect: None },
+            false => self.conns.connecting(id).failure(unreachable),
         };
         self.fail_connect(now, id, failure);
+    }
+
+    fn unreachable(&mut self, id: ConnId, reason: &str) -> ErrorResponse {
+        let address = &pool_in(&mut self.pools, self.conns.connecting(id).pool).route.address;
+        let message = format_args!("could not connect to server {address}: {reason}");
+        ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message)
     }
 
     pub(super) fn give_up_connect(&mut self, now: Instant, id: ConnId) {
@@ -123,20 +142,25 @@ impl Worker {
 
     pub(super) fn time_out_connect(&mut self, now: Instant, id: ConnId) {
         self.marks.hit(Mark::ConnectTimedOut);
-        self.fail_to_reach(
-            now,
-            id,
-            &ConnectError { reason: "server_connect_timeout".into(), is_local: false },
-        );
+        // The next attempt asks for the other version, but nobody is made to wait twice as long for it.
+        let (error, suspect) =
+            (self.unreachable(id, "server_connect_timeout"), self.conns.connecting(id).suspect());
+        self.fail_connect(now, id, Failure { error, is_transient: false, suspect });
     }
 
     fn fail_connect(&mut self, now: Instant, id: ConnId, failure: Failure) {
         self.marks.hit(Mark::ConnectFailed);
         let connecting = self.conns.connecting(id);
         let (pool, permit, is_open) = (connecting.pool, connecting.permit, connecting.login.is_some());
-        let route = &self.pool(pool).route;
-        let (database, user) = (&*route.database, &*route.user);
-        tracing::warn!(server = %route.address, database, user, "server login failed: {}", failure.error);
+        let route = &pool_in(&mut self.pools, pool).route;
+        let (server, database, user, error) =
+            (&route.address, &*route.database, &*route.user, &failure.error);
+        if failure.calls_for_fallback() {
+            self.marks.hit(Mark::ProtocolFallback);
+            tracing::info!(%server, database, user, "trying protocol 3.0, as a login with 3.2 failed: {error}");
+        } else {
+            tracing::warn!(%server, database, user, "server login failed: {error}");
+        }
         self.report(pool, Event::OpenFailed(permit, failure));
         self.begin_closing(now, id, pool, permit);
         match is_open {

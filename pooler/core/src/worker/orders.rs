@@ -35,7 +35,7 @@ impl Worker {
 
     fn obey(&mut self, now: Instant, pool: PoolId, order: Order) {
         match order {
-            Order::Open(permit, scram_keys) => self.connect(now, pool, permit, scram_keys),
+            Order::Open(permit, version, scram_keys) => self.connect(now, pool, permit, version, scram_keys),
             Order::Horizon(horizon) => self.heed(now, pool, Some(horizon)),
             Order::Verdict(permit, verdict, horizon) => {
                 self.carry_out(now, pool, permit, verdict);

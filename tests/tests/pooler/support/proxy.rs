@@ -17,12 +17,15 @@ pub(crate) enum Fault {
     NoBackendKey,
     /// The startup packet is answered with these bytes, and nothing follows.
     Answer(Vec<u8>),
+    /// A startup packet of any version but 3.0 is answered with these bytes and a close.
+    RefuseNewProtocol(Vec<u8>),
 }
 
 #[derive(Default)]
 struct State {
     fault: Fault,
     logins: usize,
+    minor_versions: Vec<u8>,
     cancels: usize,
     /// Nothing reaches the server, not even a close, from the logins numbered below this.
     frozen_logins: usize,
@@ -92,6 +95,11 @@ impl Proxy {
         self.shared.state().logins
     }
 
+    /// What each login asked for.
+    pub(crate) fn minor_versions(&self) -> Vec<u8> {
+        self.shared.state().minor_versions.clone()
+    }
+
     pub(crate) fn cancels(&self) -> usize {
         self.shared.state().cancels
     }
@@ -123,9 +131,13 @@ impl Shared {
             packet = read_sized(&mut pooler)?;
         }
         let (login, fault) = self.admit(&packet);
-        if let Fault::Answer(bytes) = &fault {
-            pooler.write_all(bytes)?;
-            return io::copy(&mut pooler, &mut io::sink()).map(drop);
+        match &fault {
+            Fault::Answer(bytes) => {
+                pooler.write_all(bytes)?;
+                return io::copy(&mut pooler, &mut io::sink()).map(drop);
+            }
+            Fault::RefuseNewProtocol(bytes) if packet[7] != 0 => return pooler.write_all(bytes),
+            _ => {}
         }
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?;
         server.set_nodelay(true)?;
@@ -151,6 +163,7 @@ impl Shared {
             return (None, Fault::None);
         }
         state.logins += 1;
+        state.minor_versions.push(packet[7]);
         (Some(state.logins - 1), state.fault.clone())
     }
 

@@ -11,7 +11,9 @@ use proptest::test_runner::RngSeed;
 use super::{USERLIST, load, load_files};
 use crate::config::settings::{DATABASE, GLOBAL, USER};
 use crate::config::table::Table;
-use crate::config::{AuthType, Config, Database, PoolMode, Secret, UserSettings, parse_auth_file};
+use crate::config::{
+    AuthType, Config, Database, PoolMode, ProtocolVersion, Secret, UserSettings, parse_auth_file,
+};
 
 /// Rich in what either format treats specially.
 const AWKWARD: &str = "[a-cA-C0-1 '\"\\\\#;=,.\\[\\]{}%é漢]{1,12}";
@@ -62,7 +64,8 @@ prop_compose! {
             in ("[/@][a-z]{1,5}( [a-z]#)?", "[a-z/.]{0,9}", "([A-Z][A-Z ;#'=]{0,9}[A-Z';])?"),
         auth_type in select(&[AuthType::Trust, AuthType::Plain, AuthType::Md5, AuthType::ScramSha256][..]),
         [admin_users, ignore_startup_parameters] in proptest::array::uniform(vec("[a-z_]{1,9}", 0..3)),
-        pool_mode in pool_mode(),
+        (pool_mode, server_max_protocol_version)
+            in (pool_mode(), select(&[ProtocolVersion::V3_0, ProtocolVersion::V3_2][..])),
         [listen_backlog, max_client_conn, default_pool_size, max_db_connections, max_user_connections]
             in proptest::array::uniform(count()),
         [so_reuseport, server_reset_query_always, server_round_robin, log_connections, log_disconnections]
@@ -80,7 +83,7 @@ prop_compose! {
             server_reset_query_always, server_round_robin, server_lifetime, server_login_retry,
             server_close_timeout, server_idle_timeout, server_connect_timeout, query_wait_timeout,
             client_login_timeout, cancel_wait_timeout, log_connections, log_disconnections, verbose, databases,
-            user_settings,
+            user_settings, server_max_protocol_version,
             auth_file: "userlist.txt".into(),
             users: parse_auth_file("userlist.txt", USERLIST.as_bytes()).unwrap(),
         }

@@ -13,7 +13,7 @@ use postgres_protocol::authentication::{md5_hash, sasl};
 
 use super::scram::KeySet;
 use super::*;
-use crate::config::{AuthType, Secret, Users};
+use crate::config::{AuthType, Config, Database, ProtocolVersion, Route, Secret, Users};
 use crate::entropy::Entropy;
 use crate::wire::{Message, encode};
 
@@ -102,7 +102,7 @@ struct Visitor {
 impl Visitor {
     fn new(secret: Option<Secret>, keys: Option<ScramKeys>) -> Self {
         let mut out = vec![];
-        let login = ServerLogin::start(USER, "shop", &[], secret, keys, &mut out);
+        let login = ServerLogin::start(&Route { secret, ..route() }, ProtocolVersion::V3_2, keys, &mut out);
         Self { login, entropy: Entropy::from_seed([2; 32]), unread: vec![], out }
     }
 
@@ -157,6 +157,11 @@ fn challenging_methods() -> [(AuthType, Secret); 3] {
 /// Both machines are seeded, so fresh ones accept a replay of this.
 fn recorded(auth_type: AuthType, secret: &Secret) -> Dialogue {
     converse(Visitor::new(Some(plain(PASSWORD)), None), Door::new(auth_type, Some(secret.clone()))).unwrap()
+}
+
+fn route() -> Route {
+    let databases = [("shop".into(), Database::default())].into();
+    Config { databases, ..Config::default() }.route("shop", USER).unwrap()
 }
 
 fn authenticator(auth_type: AuthType, users: &Users, seed: u8) -> Arc<Authenticator> {

@@ -87,16 +87,29 @@ fn other_major_versions_are_refused() {
 
 #[test]
 fn negotiation_comes_once_and_before_the_challenge() {
-    let cases: [(u32, &[u8], &[u8]); 3] = [
-        (2, b"user\0alice\0\0", b"\0\x03\0\0\0\0\0\0"),
+    let cases: [(u32, &[u8], &[u8]); 5] = [
+        (3, b"user\0alice\0\0", b"\0\x03\0\x02\0\0\0\0"),
         (0, b"_pq_.a\0on\0user\0alice\0\0", b"\0\x03\0\0\0\0\0\x01_pq_.a\0"),
-        (9999, b"_pq_.a\0\0user\0alice\0_pq_.b\0x\0\0", b"\0\x03\0\0\0\0\0\x02_pq_.a\0_pq_.b\0"),
+        (1, b"_pq_.a\0on\0user\0alice\0\0", b"\0\x03\0\x01\0\0\0\x01_pq_.a\0"),
+        (2, b"_pq_.a\0on\0user\0alice\0\0", b"\0\x03\0\x02\0\0\0\x01_pq_.a\0"),
+        (9999, b"_pq_.a\0\0user\0alice\0_pq_.b\0x\0\0", b"\0\x03\0\x02\0\0\0\x02_pq_.a\0_pq_.b\0"),
     ];
     for (minor, body, answer) in cases {
         let mut door = Door::new(AuthType::Plain, Some(plain(PASSWORD)));
         door.feed(&packet(196_608 + minor, body)).unwrap();
         assert_eq!(identity(door.feed(&password_message(b"pencil")).unwrap().unwrap()).parameters, []);
         assert_eq!(door.out, [message(b'v', answer), auth_request(3, b"")].concat());
+    }
+}
+
+#[test]
+fn versions_up_to_3_2_need_no_negotiation() {
+    for (minor, version) in
+        [(0, ProtocolVersion::V3_0), (1, ProtocolVersion::V3_0), (2, ProtocolVersion::V3_2)]
+    {
+        let mut door = open_door();
+        let outcome = door.feed(&packet(196_608 + minor, b"user\0alice\0\0"));
+        assert_eq!((identity(outcome.unwrap().unwrap()).version, door.out), (version, vec![]));
     }
 }
 

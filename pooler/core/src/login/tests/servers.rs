@@ -6,15 +6,41 @@ fn visitor() -> Visitor {
     Visitor::new(Some(plain(PASSWORD)), None)
 }
 
+fn negotiation() -> Vec<u8> {
+    message(b'v', b"\0\x03\0\0\0\0\0\0")
+}
+
 fn after_ok(messages: &[Vec<u8>]) -> Step<ServerWelcome> {
     visitor().feed(&[auth_request(0, b""), messages.concat(), READY.to_vec()].concat())
 }
 
 #[test]
-fn the_startup_message_is_version_3_0() {
-    let mut out = vec![];
-    ServerLogin::start(USER, "shop", &[("TimeZone".into(), "UTC".into())], None, None, &mut out);
-    assert_eq!(out, startup(&[("TimeZone", "UTC"), ("user", USER), ("database", "shop")]));
+fn the_startup_message_has_the_version_asked_for_and_ends_with_the_names() {
+    let route = Route { startup_parameters: vec![("TimeZone".into(), "UTC".into())], ..route() };
+    for (version, code) in [(ProtocolVersion::V3_0, 196_608), (ProtocolVersion::V3_2, 196_610)] {
+        let mut out = vec![];
+        ServerLogin::start(&route, version, None, &mut out);
+        assert_eq!(out, packet(code, b"TimeZone\0UTC\0user\0alice\0database\0shop\0\0"));
+    }
+}
+
+#[test]
+fn a_server_takes_the_version_by_negotiating_or_by_authenticating() {
+    let cases =
+        [(vec![], false), (message(b'N', b"\0"), false), (negotiation(), true), (auth_request(3, b""), true)];
+    for (first, expected) in cases {
+        let mut visitor = visitor();
+        assert_refused(visitor.feed(&[first, message(b'E', b"C08P01\0Mno\0\0")].concat()), "08P01", "no");
+        assert_eq!(visitor.login.has_taken_version(), expected);
+    }
+}
+
+#[test]
+fn a_server_may_negotiate_twice_but_not_for_ever() {
+    let log_in =
+        |times| visitor().feed(&[negotiation().repeat(times), auth_request(0, b""), READY.to_vec()].concat());
+    assert!(log_in(2).unwrap().is_some());
+    assert_refused(log_in(1001), "08P01", "more than");
 }
 
 #[test]
@@ -72,9 +98,15 @@ fn a_postmaster_that_cannot_fork_is_understood() {
 #[test]
 fn a_server_message_is_accepted_in_its_own_turn_only() {
     let scram = recorded(AuthType::ScramSha256, &verifier_of(PASSWORD)).to_visitor;
-    let requests = [auth_request(0, b""), auth_request(3, b""), auth_request(5, b"salt"), scram[0].clone()];
+    let requests = [
+        auth_request(0, b""),
+        auth_request(3, b""),
+        auth_request(5, b"salt"),
+        scram[0].clone(),
+        negotiation(),
+    ];
     let welcome = [message(b'S', b"a\0b\0"), message(b'K', &[1; 8]), READY.to_vec()];
-    let others = [scram[1].clone(), scram[2].clone(), message(b'v', &[0; 8]), message(b'D', &[0; 2])];
+    let others = [scram[1].clone(), scram[2].clone(), message(b'D', &[0; 2])];
     for (method, secret) in challenging_methods() {
         let script = recorded(method, &secret).to_visitor;
         for turn in 0..=script.len() {
