@@ -35,6 +35,9 @@ marks! {
     /// A server arrived for a waiter who had left or been served in the meantime.
     ServerArrivedForNobody,
     ServerEvicted,
+    ReplicationServerOpened,
+    /// For settings that only a startup packet can make.
+    VariantServerOpened,
     ServerExpired,
     ServerLostInUse,
     ServerCloseTimedOut,

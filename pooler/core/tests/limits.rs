@@ -17,12 +17,16 @@ use rig::{Rig, SocketId, wire};
 /// Far below `server_idle_timeout`, which would free a stuck slot and so hide the fault.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const QUERY_TIME: Duration = Duration::from_millis(7);
+const REPLICATION: &str = "replication\0database\0";
+/// What else a startup packet may hold.
+const VARIANTS: [&str; 5] = ["", "", "temp_buffers\x00100\0", "temp_buffers\x00200\0", REPLICATION];
 
 #[derive(Debug, Clone)]
 struct Setup {
     workers: u16,
     databases: usize,
     users: usize,
+    variants: usize,
     mode: PoolMode,
     pool_size: u32,
     max_db_connections: u32,
@@ -34,7 +38,7 @@ struct Setup {
 
 #[derive(Debug, Clone)]
 enum Operation {
-    Connect { worker: Index, database: Index, user: Index },
+    Connect { worker: Index, database: Index, user: Index, variant: Index },
     Ask { client: Index, begin: bool },
     Leave { client: Index, politely: bool },
     RunServer(Index),
@@ -48,12 +52,13 @@ enum Operation {
 prop_compose! {
     fn setup()(
         (workers, databases, users) in (1..=6u16, 1..=3usize, 1..=3usize),
+        variants in select(vec![1, VARIANTS.len()]),
         mode in select(&[PoolMode::Transaction, PoolMode::Transaction, PoolMode::Session][..]),
         [pool_size, max_db_connections, max_user_connections] in proptest::array::uniform(0..=3u32),
         (servers_die, stays_busy) in any::<(bool, bool)>(),
     ) -> Setup {
         Setup {
-            workers, databases, users, mode, pool_size, max_db_connections, max_user_connections,
+            workers, databases, users, variants, mode, pool_size, max_db_connections, max_user_connections,
             servers_die, stays_busy,
         }
     }
@@ -61,7 +66,8 @@ prop_compose! {
 
 fn operation() -> impl Strategy<Value = Operation> {
     prop_oneof![
-        4 => any::<[Index; 3]>().prop_map(|[worker, database, user]| Operation::Connect { worker, database, user }),
+        4 => any::<[Index; 4]>()
+            .prop_map(|[worker, database, user, variant]| Operation::Connect { worker, database, user, variant }),
         10 => any::<(Index, bool)>().prop_map(|(client, begin)| Operation::Ask { client, begin }),
         2 => any::<(Index, bool)>().prop_map(|(client, politely)| Operation::Leave { client, politely }),
         8 => any::<Index>().prop_map(Operation::RunServer),
@@ -79,6 +85,7 @@ struct Client {
     /// For its login or for a reply.
     is_waiting: bool,
     in_transaction: bool,
+    is_session: bool,
 }
 
 struct Run {
@@ -108,11 +115,14 @@ impl Run {
 
     fn apply(&mut self, operation: Operation) -> Option<()> {
         match operation {
-            Operation::Connect { worker, database, user } => {
+            Operation::Connect { worker, database, user, variant } => {
                 let database = format!("d{}", database.index(self.setup.databases));
                 let user = format!("u{}", user.index(self.setup.users));
-                let socket = self.rig.connect(worker.index(self.setup.workers.into()), &database, &user);
-                self.clients.push(Client { socket, is_waiting: true, in_transaction: false });
+                let variant = VARIANTS[variant.index(self.setup.variants)];
+                let is_session = self.setup.mode == PoolMode::Session || variant == REPLICATION;
+                let socket =
+                    self.rig.connect(worker.index(self.setup.workers.into()), &database, &user, variant);
+                self.clients.push(Client { socket, is_waiting: true, in_transaction: false, is_session });
             }
             Operation::Ask { client, begin } => self.ask(pick(client, self.idle_clients())?, begin),
             Operation::Leave { client, politely } => {
@@ -198,7 +208,7 @@ impl Run {
             }
             assert!(self.rig.now < give_up, "sockets {unserved:?} are never served");
             for index in self.idle_clients().into_iter().rev() {
-                if self.setup.mode == PoolMode::Session {
+                if self.clients[index].is_session {
                     self.leave(index, true);
                 } else if self.clients[index].in_transaction || self.setup.stays_busy {
                     self.ask(index, false);
@@ -244,6 +254,8 @@ fn permits_are_conserved_and_every_waiter_is_served() {
     for mark in [
         Mark::ServerMoved,
         Mark::ServerEvicted,
+        Mark::ReplicationServerOpened,
+        Mark::VariantServerOpened,
         Mark::ServerLostWhileOffered,
         Mark::ServerArrivedForNobody,
         Mark::ConnectFailed,

@@ -19,7 +19,12 @@ dynamic_shared_memory_type = mmap
 timezone = 'UTC'
 ";
 
-const TRUST_EVERYONE: &str = "local all all trust\nhost all all all trust\n";
+const TRUST_EVERYONE: &str = "\
+local all all trust
+host all all all trust
+local replication all trust
+host replication all all trust
+";
 
 /// Listens on loopback and on a Unix socket in its folder. Its superuser is `postgres`, and it trusts
 /// everyone unless told otherwise. Stopped and deleted when dropped.

@@ -5,7 +5,7 @@ use std::io::Read;
 use pgshoal_tests::request::*;
 use pgshoal_tests::{Client, Login, wait_until};
 
-use crate::support::{BACKEND_PID, Fault, Rig, assert_fatal, expect_fatal, sockets, superuser};
+use crate::support::{BACKEND_PID, Fault, Rig, expect_fatal, sockets, superuser};
 
 #[track_caller]
 fn expect_no_encryption(client: &mut Client, request: &[u8]) {
@@ -170,15 +170,6 @@ fn what_is_not_a_startup_packet_closes_the_connection() {
         assert!(tags.is_empty() || tags == "E", "{tags}");
     }
     rig.assert_serves();
-}
-
-#[test]
-fn replication_is_refused() {
-    let rig = Rig::pool_of_one();
-    for kind in ["true", "database"] {
-        assert_fatal(&superuser().parameter("replication", kind).attempt(&rig.pooler.address()).1, "0A000");
-    }
-    assert_eq!(rig.connect_with("replication", "false").value("select 1"), "1");
 }
 
 #[test]

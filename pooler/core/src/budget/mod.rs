@@ -1,4 +1,5 @@
-//! The limits that several pools share: `max_db_connections` and `max_user_connections`.
+//! The limits that several pools share: `max_db_connections`, `max_user_connections`, and `pool_size` while
+//! a database and user have a variant pool.
 //!
 //! A permit is a claim on all of a pool's limits or on none. A pool for which another's server is being
 //! closed earmarks the slot, or a busy pool would take it back at once.
@@ -16,6 +17,7 @@ use crate::ids::PoolId;
 pub(crate) enum Scope {
     Database(String),
     User(String),
+    DatabaseAndUser(String, String),
 }
 
 #[derive(Default)]
@@ -68,17 +70,42 @@ impl Limit {
 }
 
 impl Budget {
-    /// A limit of 0 is none.
     pub(crate) fn open_account(&mut self, pool: PoolId, limits: [(Scope, u32); 2]) -> Account {
-        let stakes = limits.into_iter().filter(|&(_, max)| max > 0).map(|(scope, max)| {
-            let limit = *self.by_scope.entry(scope.clone()).or_insert_with(|| {
-                let holders = BTreeSet::new();
-                self.limits.insert(Limit { scope, max, open: 0, earmarked: 0, accounts: 0, holders })
-            });
-            self.limits[limit].accounts += 1;
-            Stake { limit, earmarked: false }
+        let mut account = Account { pool, permits: 0, stakes: Vec::new() };
+        limits.into_iter().for_each(|(scope, max)| self.impose(&mut account, scope, max));
+        account
+    }
+
+    /// Puts an account under a limit, with the permits that it holds. A limit of 0 is none.
+    pub(crate) fn impose(&mut self, account: &mut Account, scope: Scope, max: u32) {
+        if max == 0 {
+            return;
+        }
+        let index = *self.by_scope.entry(scope.clone()).or_insert_with(|| {
+            let holders = BTreeSet::new();
+            self.limits.insert(Limit { scope, max, open: 0, earmarked: 0, accounts: 0, holders })
         });
-        Account { pool, permits: 0, stakes: stakes.collect() }
+        if account.is_under(index) {
+            return;
+        }
+        let limit = &mut self.limits[index];
+        limit.accounts += 1;
+        limit.open += account.permits;
+        limit.holders.extend((account.permits > 0).then_some(account.pool));
+        account.stakes.push(Stake { limit: index, earmarked: false });
+    }
+
+    pub(crate) fn is_in_force(&self, scope: &Scope) -> bool {
+        self.by_scope.contains_key(scope)
+    }
+
+    /// Ends a limit if no other account is under it.
+    pub(crate) fn lift_if_unshared(&mut self, account: &mut Account, scope: &Scope) {
+        let Some(&index) = self.by_scope.get(scope) else { return };
+        if self.limits[index].accounts == 1 && account.is_under(index) {
+            account.stakes.retain(|stake| stake.limit != index);
+            self.by_scope.remove(&self.limits.remove(index).scope);
+        }
     }
 
     pub(crate) fn close_account(&mut self, mut account: Account) {

@@ -98,3 +98,24 @@ fn a_pool_behind_two_full_limits_needs_a_victim_under_each() {
     assert!(!budget.try_take(&mut same_db) && !budget.try_take(&mut same_user));
     assert!(budget.try_take(&mut claimant));
 }
+
+#[test]
+fn a_limit_imposed_later_counts_the_permits_held_and_ends_with_its_last_sharer() {
+    let (mut budget, [mut ordinary, mut variant]) = accounts(0, 0, [("d", "u"), ("d", "u")]);
+    let scope = Scope::DatabaseAndUser("d".into(), "u".into());
+    assert!(budget.try_take(&mut ordinary) && budget.try_take(&mut ordinary));
+    for _ in 0..2 {
+        budget.impose(&mut ordinary, scope.clone(), 3);
+        budget.impose(&mut variant, scope.clone(), 3);
+    }
+    assert!(budget.try_take(&mut variant));
+    assert!(!budget.try_take(&mut variant) && !budget.try_take(&mut ordinary));
+    assert_eq!(budget.possible_victims(&variant).collect::<Vec<_>>(), [ordinary.pool]);
+    budget.lift_if_unshared(&mut ordinary, &scope);
+    assert!(ordinary.is_limited());
+
+    budget.give_back(&mut variant);
+    budget.close_account(variant);
+    budget.lift_if_unshared(&mut ordinary, &scope);
+    assert!(!ordinary.is_limited() && budget.is_empty() && !budget.is_in_force(&scope));
+}

@@ -23,7 +23,7 @@ mod upstream;
 pub use auth_file::parse_auth_file;
 pub use error::ConfigError;
 pub use load::Loaded;
-pub use route::{Address, Route};
+pub use route::{Address, Replication, Route, Variant};
 pub use secret::{AuthType, ScramVerifier, Secret, Users};
 pub use settings::{Config, Database, PoolMode, ProtocolVersion, SettingRow, UserSettings};
 

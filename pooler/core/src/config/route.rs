@@ -27,6 +27,20 @@ impl fmt::Display for Address {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Replication {
+    Physical,
+    Logical,
+}
+
+/// What a client needs in its server's startup packet. Clients that differ in this share no server, but they
+/// do share `pool_size`. The default is the ordinary pool.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Variant {
+    pub replication: Option<Replication>,
+    pub parameters: Vec<(String, Vec<u8>)>,
+}
+
 /// Everything about the pool that a client lands in, with defaults resolved.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Route {
@@ -39,11 +53,25 @@ pub struct Route {
     /// The password of `user`. An empty one counts as none.
     pub secret: Option<Secret>,
     pub startup_parameters: Vec<(String, String)>,
+    pub variant: Variant,
     pub pool_mode: PoolMode,
     /// 0 means no limit, as in the two below.
     pub pool_size: u32,
     pub max_db_connections: u32,
     pub max_user_connections: u32,
+}
+
+impl Route {
+    pub(crate) fn with_variant(self, variant: Variant) -> Self {
+        let pool_mode = if variant.replication.is_some() { PoolMode::Session } else { self.pool_mode };
+        Self { variant, pool_mode, ..self }
+    }
+
+    /// The pool has one client, which holds one server from its login on. That server is never reused.
+    #[inline]
+    pub(crate) fn is_private(&self) -> bool {
+        self.variant.replication.is_some()
+    }
 }
 
 impl Config {
@@ -65,6 +93,7 @@ impl Config {
             dbname: entry.dbname.as_deref().unwrap_or(database).to_owned(),
             secret: password.or_else(|| self.users.get(user)).filter(|secret| !secret.is_empty()).cloned(),
             startup_parameters: startup_parameters(entry),
+            variant: Variant::default(),
             pool_mode: overrides.pool_mode.or(entry.pool_mode).unwrap_or(self.pool_mode),
             pool_size: overrides.pool_size.or(entry.pool_size).unwrap_or(self.default_pool_size),
             max_db_connections: limit(entry.max_db_connections, self.max_db_connections),

@@ -8,7 +8,7 @@ use super::authenticator::{Authenticator, Demand};
 use super::scram::{self, Challenger, ScramKeys};
 use super::startup::{Claim, Packet, Startup};
 use super::{Progress, drive, request, violation};
-use crate::config::ProtocolVersion;
+use crate::config::{ProtocolVersion, Replication};
 use crate::entropy::Entropy;
 use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, sqlstate};
 
@@ -37,6 +37,7 @@ pub(crate) struct Identity {
     pub(crate) user: String,
     pub(crate) database: String,
     pub(crate) version: ProtocolVersion,
+    pub(crate) replication: Option<Replication>,
     /// Settings only, with lower-case names, each once.
     pub(crate) parameters: Vec<(String, Vec<u8>)>,
     pub(crate) scram_keys: Option<ScramKeys>,
@@ -156,7 +157,6 @@ impl ClientLogin {
     ) -> Result<Option<Identity>, ErrorResponse> {
         startup.negotiate(out);
         let claim = self.claim.insert(Box::new(startup.claim()?));
-        startup.refuse_replication()?;
         let identity = Identity::unproven(claim, startup)?;
 
         let (account, awaits) = match auth.demand(&identity.user) {
@@ -223,6 +223,7 @@ impl Identity {
             user: claim.user.clone(),
             database: claim.database.clone(),
             version: startup.version(),
+            replication: startup.replication()?,
             parameters: startup.settings()?,
             scram_keys: None,
         })

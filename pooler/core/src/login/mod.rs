@@ -12,6 +12,7 @@ mod authenticator;
 mod client;
 mod credentials;
 mod md5;
+mod options;
 mod scram;
 mod server;
 mod settings;
@@ -25,6 +26,7 @@ pub(crate) use authenticator::Authenticator;
 pub(crate) use client::{ClientLogin, ClientOutcome, Identity};
 pub(crate) use scram::ScramKeys;
 pub(crate) use server::{ServerLogin, ServerWelcome};
+pub(crate) use settings::take_variant;
 pub(crate) use startup::encode_cancel_request;
 
 use crate::wire::{ErrorResponse, sqlstate};

@@ -6,7 +6,7 @@ use super::credentials::Credentials;
 use super::scram::{self, ExpectedSignature, Prover, ScramKeys};
 use super::startup::{CANCEL_KEY_BYTES, encode_startup};
 use super::{Progress, drive, md5, request, violation};
-use crate::config::{ProtocolVersion, Route};
+use crate::config::{ProtocolVersion, Replication, Route};
 use crate::entropy::Entropy;
 use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, sqlstate};
 
@@ -51,9 +51,14 @@ impl ServerLogin {
         out: &mut Vec<u8>,
     ) -> Self {
         let parameters = route.startup_parameters.iter().map(|(name, value)| (&**name, value.as_bytes()));
+        let own = route.variant.parameters.iter().map(|(name, value)| (&**name, &value[..]));
+        let replication = route.variant.replication.map(|kind| match kind {
+            Replication::Physical => ("replication", &b"true"[..]),
+            Replication::Logical => ("replication", &b"database"[..]),
+        });
         // The names come last, where no parameter can override them.
         let names = [("user", route.user.as_bytes()), ("database", route.dbname.as_bytes())];
-        encode_startup(version, parameters.chain(names), out);
+        encode_startup(version, parameters.chain(own).chain(replication).chain(names), out);
         let credentials = Credentials { user: route.user.clone(), secret: route.secret.clone(), scram_keys };
         Self {
             credentials,

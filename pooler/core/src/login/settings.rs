@@ -1,7 +1,8 @@
 //! The settings that a client asks for at startup, directly or through `options`.
 
-use super::violation;
-use crate::wire::{ErrorResponse, sqlstate};
+use super::{options, violation};
+use crate::config::{Replication, Variant};
+use crate::wire::ErrorResponse;
 
 pub(super) const PROTOCOL_OPTION_PREFIX: &str = "_pq_.";
 pub(super) const INVALID_PARAMETER_VALUE: &str = "22023";
@@ -10,30 +11,50 @@ const UNDEFINED_OBJECT: &str = "42704";
 /// Bounds what a client can make us hold before it has authenticated. Drivers send fewer than ten.
 const MAX_SETTINGS: usize = 256;
 
+/// What `set_config` on a server that is logged in cannot do as the startup packet does.
+const CONNECT_TIME: [&str; 14] = [
+    // It is refused.
+    "ignore_system_indexes",
+    "jit_debugging_support",
+    "jit_profiling_support",
+    "log_connections",
+    "log_disconnections",
+    "post_auth_delay",
+    // It loads nothing.
+    "local_preload_libraries",
+    "session_preload_libraries",
+    // It is refused once an earlier client has used a temporary table.
+    "temp_buffers",
+    // It is stricter, or has an effect that the startup packet has not.
+    "session_authorization",
+    "temp_tablespaces",
+    "transaction_deferrable",
+    "transaction_isolation",
+    "transaction_read_only",
+];
+
 /// Lower-case names, each once, in the order in which PostgreSQL would apply them.
 pub(super) type Settings = Vec<(String, Vec<u8>)>;
 
 pub(super) fn merge(options: &[u8], direct: &[(&[u8], &[u8])]) -> Result<Settings, ErrorResponse> {
     let mut settings = Settings::new();
-    let mut words = split_words(options).into_iter();
-    while let Some(word) = words.next() {
-        let assignment = match &word[..] {
-            b"-c" => words.next().unwrap_or_default(),
-            [b'-', b'c' | b'-', assignment @ ..] => assignment.to_vec(),
-            _ => return Err(invalid_option(&word)),
-        };
-        let equals = assignment.iter().position(|&byte| byte == b'=').filter(|&at| at > 0);
-        let equals = equals.ok_or_else(|| invalid_option(&assignment))?;
-        set(
-            &mut settings,
-            setting_name(&assignment[..equals])?.replace('-', "_"),
-            &assignment[equals + 1..],
-        )?;
-    }
-    for (name, value) in direct {
+    let options = options::parse(options)?;
+    let options = options.iter().map(|(name, value)| (&name[..], &value[..]));
+    for (name, value) in options.chain(direct.iter().copied()) {
         set(&mut settings, setting_name(name)?, value)?;
     }
     Ok(settings)
+}
+
+/// Takes out of `settings` those that must be in the server's own startup packet.
+pub(crate) fn take_variant(settings: &mut Settings, replication: Option<Replication>) -> Variant {
+    let mut parameters: Settings = settings
+        .extract_if(.., |(name, _)| replication.is_some() || CONNECT_TIME.contains(&&**name))
+        .collect();
+    if replication.is_none() {
+        parameters.sort();
+    }
+    Variant { replication, parameters }
 }
 
 fn setting_name(name: &[u8]) -> Result<String, ErrorResponse> {
@@ -50,33 +71,40 @@ fn set(settings: &mut Settings, name: String, value: &[u8]) -> Result<(), ErrorR
         let message = format!("unrecognized configuration parameter \"{name}\"");
         return Err(ErrorResponse::new(UNDEFINED_OBJECT, message));
     }
-    settings.retain(|(earlier, _)| *earlier != name);
+    let earlier = settings.extract_if(.., |(earlier, _)| *earlier == name).next();
+    let value = match earlier {
+        Some((_, earlier)) if name == "datestyle" => complete_datestyle(&earlier, value),
+        _ => value.to_vec(),
+    };
     if settings.len() == MAX_SETTINGS {
         return Err(violation(format_args!("more than {MAX_SETTINGS} settings in startup packet")));
     }
-    settings.push((name, value.to_vec()));
+    settings.push((name, value));
     Ok(())
 }
 
-/// White space separates words, and a backslash makes the next byte ordinary.
-fn split_words(options: &[u8]) -> Vec<Vec<u8>> {
-    let mut words = Vec::new();
-    let mut word = Vec::new();
-    let mut bytes = options.iter();
-    while let Some(&byte) = bytes.next() {
-        match byte {
-            b'\\' => word.extend(bytes.next()),
-            b' ' | b'\t'..=b'\r' => words.push(std::mem::take(&mut word)),
-            _ => word.push(byte),
+/// A DateStyle that names only the style, or only the order of day and month, keeps the other half.
+fn complete_datestyle(earlier: &[u8], later: &[u8]) -> Vec<u8> {
+    let halves = |value: &[u8]| {
+        let (mut style, mut order) = (None, None);
+        for word in value.to_ascii_lowercase().split(|&byte| byte == b',').map(<[u8]>::trim_ascii) {
+            match word {
+                b"iso" => style = Some("iso"),
+                b"sql" => style = Some("sql"),
+                b"postgres" => style = Some("postgres"),
+                b"german" => (style, order) = (Some("german"), order.or(Some("dmy"))),
+                b"dmy" | b"euro" | b"european" => order = Some("dmy"),
+                b"mdy" | b"us" | b"noneuro" | b"noneuropean" => order = Some("mdy"),
+                b"ymd" => order = Some("ymd"),
+                _ => {}
+            }
         }
-    }
-    words.push(word);
-    words.retain(|word| !word.is_empty());
-    words
-}
-
-fn invalid_option(word: &[u8]) -> ErrorResponse {
-    let word = word.escape_ascii();
-    let message = format!("invalid startup option \"{word}\": expected -c name=value or --name=value");
-    ErrorResponse::new(sqlstate::SYNTAX_ERROR, message)
+        (style, order)
+    };
+    let kept = match (halves(earlier), halves(later)) {
+        ((style, _), (None, Some(_))) => style,
+        ((_, order), (Some(_), None)) => order,
+        _ => None,
+    };
+    kept.map_or(later.to_vec(), |kept| [later, b", ", kept.as_bytes()].concat())
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::settings::{self, INVALID_PARAMETER_VALUE, PROTOCOL_OPTION_PREFIX, Settings};
 use super::{unsupported, violation};
-use crate::config::ProtocolVersion;
+use crate::config::{ProtocolVersion, Replication};
 use crate::wire::{ErrorResponse, Reader, WireError, encode, sqlstate};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
@@ -117,11 +117,11 @@ impl<'a> Startup<'a> {
         settings::merge(self.options, &self.settings)
     }
 
-    pub(super) fn refuse_replication(&self) -> Result<(), ErrorResponse> {
-        let Some(value) = self.replication else { return Ok(()) };
-        match parse_bool(value).or((value == b"database").then_some(true)) {
-            Some(false) => Ok(()),
-            Some(true) => Err(unsupported("replication connections are not supported")),
+    pub(super) fn replication(&self) -> Result<Option<Replication>, ErrorResponse> {
+        let Some(value) = self.replication else { return Ok(None) };
+        match parse_bool(value) {
+            Some(is_on) => Ok(is_on.then_some(Replication::Physical)),
+            None if value == b"database" => Ok(Some(Replication::Logical)),
             None => Err(ErrorResponse::new(
                 INVALID_PARAMETER_VALUE,
                 format_args!("invalid value for parameter \"replication\": \"{}\"", value.escape_ascii()),

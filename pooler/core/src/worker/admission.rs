@@ -7,7 +7,7 @@ use super::{Peer, Role, Worker};
 use crate::cancel::{CancelKey, KeyLength};
 use crate::config::ProtocolVersion;
 use crate::ids::ConnId;
-use crate::login::{ClientLogin, ClientOutcome, Identity};
+use crate::login::{ClientLogin, ClientOutcome, Identity, take_variant};
 use crate::mail::ToNode;
 use crate::mutant::planted;
 use crate::pool::Membership;
@@ -81,14 +81,16 @@ impl Worker {
     }
 
     fn request_admission(&mut self, now: Instant, id: ConnId, identity: Identity) {
-        let Identity { user, database, version, parameters, scram_keys } = identity;
+        let Identity { user, database, version, replication, mut parameters, scram_keys } = identity;
         let &mut Login { peer, deadline, .. } = self.conns.login(id);
-        let route = self.config.route(&database, &user);
+        parameters.retain(|(name, _)| !self.config.ignore_startup_parameters.contains(name));
+        let variant = take_variant(&mut parameters, replication);
+        let route = self.config.route(&database, &user).map(|route| route.with_variant(variant));
         // The keys are those of the client's own password, which is no use if the server login is another's.
         let scram_keys = scram_keys.filter(|_| route.as_ref().is_some_and(|route| route.user == user));
         let unknown = || format!("no such database: {database}");
         let route = route.ok_or_else(|| ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, unknown()));
-        let startup = Settings::from_startup(&parameters, &self.config.ignore_startup_parameters);
+        let startup = Settings::from_startup(&parameters, &[]);
         let key_length = if version < ProtocolVersion::V3_2 { KeyLength::Short } else { KeyLength::Long };
         let admission = Admission { peer, user, database, startup, deadline, has_hung_up: false };
         self.conns.replace_role(id, Role::Admission(Box::new(admission)));
@@ -174,7 +176,7 @@ impl Worker {
         let (pool, Some(ungreeted)) = (client.pool, &client.ungreeted) else { return false };
         let startup = ungreeted.startup.clone();
         let pool = self.pool(pool);
-        let Some(greeting) = pool.greeting.clone() else { return false };
+        let Some(greeting) = pool.greeting.clone().filter(|_| !pool.route.is_private()) else { return false };
         let wanted = greeting.settings_for(&startup);
         let settings = match pool.checked_form_of(&wanted) {
             Some(checked) => checked,

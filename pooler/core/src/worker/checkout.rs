@@ -190,7 +190,11 @@ impl Worker {
         if client.ungreeted.is_some() {
             client.link = Link::Free;
             let greeting = server.backend.settings.greeting().clone();
+            let pool = client.pool;
             self.greet(id, &greeting);
+            if self.pool(pool).route.is_private() {
+                return self.begin_serving(now, id, server_id);
+            }
             self.tend(now, server_id);
             self.dismiss_if_draining(now, id);
             return false;

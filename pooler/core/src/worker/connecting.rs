@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::checkout::pool_in;
+use super::closing::Exit;
 use super::server::{Backend, CancelTarget, idle_role};
 use super::{Output, Role, Worker};
 use crate::config::{Address, ProtocolVersion};
@@ -115,6 +116,23 @@ impl Worker {
         // The broker hears first, or it would open a server for a login that follows right behind the greeting.
         self.take_in(now, id, Event::Opened(permit, greeting.clone()));
         self.learn_greeting(now, pool, greeting);
+        let route = &self.pool(pool).route;
+        if route.is_private() {
+            self.marks.hit(Mark::ReplicationServerOpened);
+            self.conns.server(id).is_unfit = true;
+            self.close_if_orphaned(now, id);
+        } else if !route.variant.parameters.is_empty() {
+            self.marks.hit(Mark::VariantServerOpened);
+        }
+    }
+
+    /// The one client of a private pool may have left before it was given this idle server.
+    pub(super) fn close_if_orphaned(&mut self, now: Instant, id: ConnId) {
+        let Some(Role::Server(server)) = self.conns.role(id) else { return };
+        let pool = pool_in(&mut self.pools, server.backend.pool);
+        if pool.route.is_private() && pool.queue.first_waiter().is_none() {
+            self.retire(now, id, &"its replication client has left", Exit::Quiet);
+        }
     }
 
     pub(super) fn fail_to_reach(&mut self, now: Instant, id: ConnId, error: &ConnectError) {

@@ -68,7 +68,10 @@ impl Worker {
                 && server.courier.is_none()
         );
         match verdict {
-            Verdict::Keep => self.make_idle(now, id),
+            Verdict::Keep => {
+                self.make_idle(now, id);
+                self.close_if_orphaned(now, id);
+            }
             Verdict::Close => {
                 self.marks.hit(Mark::ServerEvicted);
                 self.retire(now, id, &"another pool needs its slot", Exit::Quiet);

@@ -127,7 +127,7 @@ impl Worker {
         let server = self.conns.server(id);
         server.usage = Use::Held;
         if server.is_unfit {
-            self.retire(now, id, &"its state is in doubt", Exit::Quiet);
+            self.retire(now, id, &"it is not fit for another client", Exit::Quiet);
         } else if server.backend.expires <= now {
             self.marks.hit(Mark::ServerExpired);
             self.retire(now, id, &"server_lifetime", Exit::Quiet);

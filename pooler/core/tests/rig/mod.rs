@@ -80,16 +80,16 @@ impl Rig {
     }
 
     /// Sends a client's startup packet.
-    pub(crate) fn connect(&mut self, worker: usize, database: &str, user: &str) -> SocketId {
+    pub(crate) fn connect(&mut self, worker: usize, database: &str, user: &str, more: &str) -> SocketId {
         let conn = self.workers[worker].handle_accept(self.now, Peer::Unix);
         let client = self.add_socket(worker, conn);
-        self.write(client, &wire::startup(database, user));
+        self.write(client, &wire::startup(database, user, more));
         client
     }
 
     /// Logs in to the pool of `d0` and `u0`.
     pub(crate) fn log_in(&mut self, worker: usize) -> SocketId {
-        let client = self.connect(worker, "d0", "u0");
+        let client = self.connect(worker, "d0", "u0", "");
         self.settle();
         assert!(self.take(client).ends_with(&wire::message(b'Z', b"I")));
         client

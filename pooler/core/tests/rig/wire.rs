@@ -8,8 +8,9 @@ pub(crate) fn query(sql: &str) -> Vec<u8> {
     message(b'Q', format!("{sql}\0").as_bytes())
 }
 
-pub(crate) fn startup(database: &str, user: &str) -> Vec<u8> {
-    message(0, format!("\0\x03\0\0user\0{user}\0database\0{database}\0\0").as_bytes()).split_off(1)
+/// `more` is further names and values, each with its terminator.
+pub(crate) fn startup(database: &str, user: &str, more: &str) -> Vec<u8> {
+    message(0, format!("\0\x03\0\0user\0{user}\0database\0{database}\0{more}\0").as_bytes()).split_off(1)
 }
 
 /// The database and the user that a startup packet names.

@@ -15,6 +15,8 @@ pub(crate) enum Fault {
     /// The server's messages are passed on a byte at a time.
     Trickle,
     NoBackendKey,
+    /// The startup packet is held back until [`Proxy::release`] finds another fault set.
+    HoldLogin,
     /// The startup packet is answered with these bytes, and nothing follows.
     Answer(Vec<u8>),
     /// A startup packet of any version but 3.0 is answered with these bytes and a close.
@@ -137,6 +139,7 @@ impl Shared {
                 return io::copy(&mut pooler, &mut io::sink()).map(drop);
             }
             Fault::RefuseNewProtocol(bytes) if packet[7] != 0 => return pooler.write_all(bytes),
+            Fault::HoldLogin => self.hold_while(|state| matches!(state.fault, Fault::HoldLogin)),
             _ => {}
         }
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?;

@@ -16,6 +16,7 @@ fn an_entry_resolves_to_a_whole_route() {
         dbname: "real".into(),
         secret: plain("hunter2"),
         startup_parameters: vec![("timezone".into(), "UTC".into())],
+        variant: Default::default(),
         pool_mode: PoolMode::Session,
         pool_size: 20,
         max_db_connections: 0,

@@ -13,7 +13,7 @@ use postgres_protocol::authentication::{md5_hash, sasl};
 
 use super::scram::KeySet;
 use super::*;
-use crate::config::{AuthType, Config, Database, ProtocolVersion, Route, Secret, Users};
+use crate::config::{AuthType, Config, Database, ProtocolVersion, Replication, Route, Secret, Users};
 use crate::entropy::Entropy;
 use crate::wire::{Message, encode};
 

@@ -144,6 +144,42 @@ fn options_come_in_three_forms_with_escapes() {
 }
 
 #[test]
+fn switches_stand_for_settings_and_may_be_run_together() {
+    let expected = ["datestyle=euro", "a=1", "work_mem=64", "enable_seqscan=off", "log_min_messages=debug1"];
+    assert_eq!(
+        settings_of(&[("options", "-c work_mem=9 -Eec a=1 -S 64 -fs -D dir -d1 --")]).unwrap(),
+        expected
+    );
+}
+
+#[test]
+fn a_second_datestyle_keeps_the_half_that_it_does_not_name() {
+    let cases = [
+        ("dmy", "ISO", "ISO, dmy"),
+        ("SQL,US", "ymd", "ymd, sql"),
+        ("sql,ymd", "German", "German"),
+        ("dmy", "?", "?"),
+    ];
+    for (earlier, later, expected) in cases {
+        let settings = settings_of(&[("options", &format!("--datestyle={earlier}")), ("DateStyle", later)]);
+        assert_eq!(settings.unwrap(), [format!("datestyle={expected}")]);
+    }
+}
+
+#[test]
+fn a_variant_takes_the_connect_time_settings_in_one_order_or_for_replication_all() {
+    let split = |replication| {
+        let named = |name: &str| (name.to_owned(), b"1".to_vec());
+        let mut settings = ["temp_buffers", "work_mem", "log_connections"].map(named).to_vec();
+        let variant = take_variant(&mut settings, replication);
+        [variant.parameters, settings]
+            .map(|list| list.into_iter().map(|(name, _)| name + " ").collect::<String>())
+    };
+    assert_eq!(split(None), ["log_connections temp_buffers ", "work_mem "]);
+    assert_eq!(split(Some(Replication::Physical)), ["temp_buffers work_mem log_connections ", ""]);
+}
+
+#[test]
 fn a_direct_setting_beats_options_and_a_later_one_an_earlier() {
     let fields = [("TimeZone", "CET"), ("timezone", "UTC"), ("options", "-c TIMEZONE=EST -c a=1 -c a=2")];
     assert_eq!(settings_of(&fields).unwrap(), ["a=2", "timezone=UTC"]);
@@ -160,7 +196,9 @@ fn values_need_not_be_utf8_but_names_must() {
 
 #[test]
 fn broken_options_are_refused() {
-    for options in ["-c", "-c a", "-c =1", "-c=1", "--=1", "--", "--a", "a=1", "-e", "-"] {
+    for options in
+        ["-c", "-c a", "-c =1", "-c=1", "--=1", "-- a", "--a", "a=1", "-x", "-ex", "-S", "-fx", "-tp", "-"]
+    {
         assert_refused(settings_of(&[("options", options)]), "42601", "invalid startup option");
     }
 }
@@ -182,18 +220,17 @@ fn the_number_of_settings_is_bounded() {
 }
 
 #[test]
-fn replication_is_refused_unless_it_is_off() {
-    for value in ["true", "T", "on", "yes", "1", "database"] {
-        let mut door = open_door();
-        assert_refused(
-            door.feed(&startup(&[("user", USER), ("replication", value)])),
-            "0A000",
-            "replication",
-        );
-        assert_eq!(door.login.claimed(), Some((USER, USER)));
-    }
-    for value in ["false", "OFF", "n", "0"] {
-        assert!(settings_of(&[("replication", value)]).unwrap().is_empty());
+fn replication_is_physical_logical_or_off() {
+    let cases = [
+        (&["true", "T", "on", "yes", "1"][..], Some(Replication::Physical)),
+        (&["database"], Some(Replication::Logical)),
+        (&["false", "OFF", "n", "0"], None),
+    ];
+    for (values, expected) in cases {
+        for value in values {
+            let identity = enter(&startup(&[("user", USER), ("replication", value)])).unwrap();
+            assert_eq!((identity.replication, identity.parameters), (expected, vec![]));
+        }
     }
     for value in ["", "o", "maybe"] {
         assert_refused(settings_of(&[("replication", value)]), "22023", "replication");

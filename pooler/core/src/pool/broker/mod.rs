@@ -1,14 +1,18 @@
 //! The slow path of every pool of a node: which connection to open, move or evict, and for whom.
 
+mod membership;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use membership::Membership;
+use membership::Name;
 use slab::Slab;
 
 use super::roster::{MARGIN, Need, Roster, Share, Stage};
 use super::{Event, Failure, Order, Report, Verdict};
-use crate::budget::{Account, Budget, Scope};
+use crate::budget::{Account, Budget};
 use crate::config::{ProtocolVersion, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
@@ -24,7 +28,8 @@ const EARMARK_LIFETIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Broker {
     pools: Slab<Pool>,
-    by_name: BTreeMap<(String, String), PoolId>,
+    /// Without the private ones.
+    by_name: BTreeMap<Name, PoolId>,
     budget: Budget,
     /// Pools that want a server and are held back by a shared limit alone, longest waiter first.
     blocked: BTreeSet<(Instant, PoolId)>,
@@ -52,24 +57,10 @@ struct Pool {
     armed: Option<Instant>,
 }
 
-/// What a worker must know to serve a client of a pool.
-#[derive(Debug)]
-pub(crate) struct Membership {
-    pub(crate) pool: PoolId,
-    pub(crate) route: Arc<Route>,
-    /// `None` before the first server, and while connects fail.
-    pub(crate) greeting: Option<Arc<Greeting>>,
-    pub(crate) has_server: bool,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Taker {
     Worker(WorkerId),
     Pool(PoolId),
-}
-
-fn name_of(route: &Route) -> (String, String) {
-    (route.database.clone(), if planted!(SharePoolBetweenUsers) { String::new() } else { route.user.clone() })
 }
 
 impl Broker {
@@ -84,67 +75,6 @@ impl Broker {
             login_retry,
             entropy,
             serial: 0,
-        }
-    }
-
-    pub(crate) fn join(
-        &mut self,
-        worker: WorkerId,
-        route: Route,
-        scram_keys: Option<ScramKeys>,
-    ) -> Membership {
-        let id = self.by_name.get(&name_of(&route)).copied().unwrap_or_else(|| self.create(route));
-        let pool = &mut self.pools[id.index()];
-        pool.clients += 1;
-        pool.roster.share(worker);
-        pool.scram_keys = scram_keys.or(pool.scram_keys.take());
-        let (route, greeting) = (pool.route.clone(), pool.greeting.clone());
-        Membership { pool: id, route, greeting, has_server: pool.roster.has_server() }
-    }
-
-    fn create(&mut self, route: Route) -> PoolId {
-        self.serial += 1;
-        let id = PoolId { index: self.pools.vacant_key() as u32, generation: self.serial as u32 };
-        let limits = [
-            (Scope::Database(route.database.clone()), route.max_db_connections),
-            (Scope::User(route.user.clone()), route.max_user_connections),
-        ];
-        self.by_name.insert(name_of(&route), id);
-        self.pools.insert(Pool {
-            id,
-            clients: 0,
-            roster: Roster::new(route.pool_size),
-            account: self.budget.open_account(id, limits),
-            route: Arc::new(route),
-            greeting: None,
-            scram_keys: None,
-            version: ProtocolVersion::V3_2,
-            blocked_since: None,
-            earmarked_until: None,
-            protected_until: None,
-            armed: None,
-        });
-        id
-    }
-
-    pub(crate) fn leave(&mut self, now: Instant, id: PoolId) {
-        self.pools[id.index()].clients -= 1;
-        self.forget_if_unused(now, id);
-    }
-
-    /// Clients choose the names of pools, so none is kept longer than it is used.
-    fn forget_if_unused(&mut self, now: Instant, id: PoolId) {
-        if self.pools[id.index()].clients > 0 || self.pools[id.index()].roster.permits() > 0 {
-            return;
-        }
-        self.set_blocked(id, None);
-        let mut pool = self.pools.remove(id.index());
-        self.by_name.remove(&name_of(&pool.route));
-        self.timers.set(id, &mut pool.armed, None);
-        self.budget.close_account(pool.account);
-        self.orders.extend(pool.roster.shares.keys().map(|&worker| (worker, id, Order::Forget)));
-        if pool.earmarked_until.is_some() {
-            self.review_blocked(now);
         }
     }
 
