@@ -60,6 +60,24 @@ marks! {
     PipelineYielded,
     ReadingPaused,
     CopyFenced,
+    /// A client used a statement that its server lacked.
+    StatementFetched,
+    UnnamedStatementFetched,
+    /// The statement's result had changed since its client prepared it.
+    StatementOutdated,
+    StatementEvicted,
+    StatementTooLarge,
+    /// A Parse or Close was skipped after an error.
+    StatementChangeSkipped,
+    /// A request depended on a Parse or Close of an earlier batch that was not confirmed yet.
+    StatementChangeAwaited,
+    /// For a `DEALLOCATE` or a duplicate Parse.
+    StandInPrepared,
+    /// The client's settings had changed since it prepared the statement.
+    LiteralsReadAsAtParse,
+    ParseAnsweredLocally,
+    CancelDuringFetch,
+    StartupValuesRestored,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

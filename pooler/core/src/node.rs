@@ -12,6 +12,7 @@ use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
 use crate::pool::Broker;
+use crate::relay::Allowance;
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
 use crate::worker::Worker;
@@ -35,9 +36,11 @@ impl Node {
         let config = Arc::new(config);
         let mut entropy = Entropy::from_seed(seed);
         let authenticator = Arc::new(Authenticator::new(config.auth_type, &config.users, &mut entropy));
+        let allowance = Allowance::new(&config);
         let mut fork = || Entropy::from_seed(entropy.bytes());
-        let cores =
-            (0..workers).map(|id| Worker::new(WorkerId(id), config.clone(), authenticator.clone(), fork()));
+        let cores = (0..workers).map(|id| {
+            Worker::new(WorkerId(id), config.clone(), authenticator.clone(), allowance.clone(), fork())
+        });
         let cores = cores.collect();
         let node = Self {
             workers,

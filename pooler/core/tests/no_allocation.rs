@@ -53,6 +53,18 @@ fn a_client_that_finds_a_server_costs_no_allocation_and_no_mail() {
 }
 
 #[test]
+fn running_a_prepared_statement_costs_no_allocation() {
+    let mut rig = Rig::new(rig::config(2), 1);
+    let clients: Vec<_> = (0..20).map(|_| rig.log_in(0)).collect();
+    round(&mut rig, &clients, &[[message(b'P', b"s\0SELECT 1\0\0\0"), message(b'S', b"")].concat()], QUICK);
+    let run = [[message(b'B', b"\0s\0\0\0\0\0\0\0"), message(b'E', &[0; 5]), message(b'S', b"")].concat()];
+    (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &run, QUICK));
+    assert_ne!(std::mem::take(&mut rig.allocations), 0, "preparing allocates, so nothing is being counted");
+    (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &run, QUICK));
+    assert_eq!(rig.allocations, 0);
+}
+
+#[test]
 fn queueing_for_a_full_pool_costs_no_allocation_and_no_mail() {
     for query_time in [QUICK, SLOW] {
         assert_eq!(assert_steady(rig::config(2), 20, &[query("SELECT 1"), extended()], query_time), 0);

@@ -105,6 +105,21 @@ section! {
         /// The most server connections for one user, over all databases. 0: no limit.
         max_user_connections: u32 = 0, COUNT;
 
+        /// The most prepared statements that one server keeps, in transaction and statement mode. Clients may
+        /// have more. 0: statements do not follow their client.
+        max_prepared_statements: u32 = 200, COUNT;
+        /// The most bytes of prepared statements that one server keeps, unless a single one is longer. Not in
+        /// PgBouncer.
+        max_server_prepared_bytes: u32 = 16 << 20, COUNT;
+        /// The most bytes of named statements that one client may have. Not in PgBouncer.
+        max_client_prepared_bytes: u32 = 32 << 20, COUNT;
+        /// The most bytes of statements in the process. A client below 256 KiB is never refused for it. Not in
+        /// PgBouncer.
+        max_prepared_bytes: u32 = 1 << 30, COUNT;
+        /// How long a batch that only prepares and closes waits for a server, before pgshoal answers it. Not in
+        /// PgBouncer.
+        prepare_wait_timeout: Option<Duration> = Some(Duration::from_millis(100)), Timeout;
+
         /// Run on a server when a client in session mode has left it. Empty: nothing.
         server_reset_query: String = "DISCARD ALL".into(), TEXT;
         /// Runs `server_reset_query` at every release, in all pool modes.
@@ -241,7 +256,6 @@ const INERT_GLOBAL: &[InertKey] = &[
     ignored("login_notify_message", EMPTY),
     ignored("max_db_client_connections", OFF),
     ignored("max_packet_size", NEVER),
-    ignored("max_prepared_statements", OFF),
     ignored("max_user_client_connections", OFF),
     ignored("min_pool_size", OFF),
     ignored("pkt_buf", NEVER),

@@ -1,6 +1,6 @@
 //! Reading a server that serves no client: while it runs a statement of our own, or none.
 
-use super::{MAX_COLLECTED_BYTES, ServerSettings};
+use super::{MAX_COLLECTED_BYTES, ServerSession, ServerSettings};
 use crate::wire::{ErrorResponse, Message, WireError};
 
 /// One Query or batch of our own. Nobody sees its rows.
@@ -18,7 +18,7 @@ impl Errand {
     pub(crate) fn read(
         &mut self,
         input: &[u8],
-        settings: &mut ServerSettings,
+        server: &mut ServerSession,
     ) -> Result<(usize, Option<Outcome>), WireError> {
         let mut consumed = 0;
         while let Some(message) = Message::parse(&input[consumed..], MAX_COLLECTED_BYTES)? {
@@ -26,8 +26,11 @@ impl Errand {
             match (message.tag, message.body) {
                 (b'Z', b"I") => return Ok((consumed, Some(self.error.clone().map_or(Ok(()), Err)))),
                 (b'E', body) => self.error = Some(ErrorResponse::parse(body)),
-                (b'S', body) => settings.report(body)?,
-                (b'C', _) => self.completed += 1,
+                (b'S', body) => _ = server.settings.report(body)?,
+                (b'C', body) => {
+                    self.completed += 1;
+                    server.completed(body.strip_suffix(&[0]).unwrap_or(body));
+                }
                 (b'1' | b'2' | b'T' | b'D' | b'I' | b'N' | b'A', _) => {}
                 (tag, _) => return Err(WireError::Unexpected(tag)),
             }
@@ -55,7 +58,7 @@ impl ServerSettings {
             match message.tag {
                 b'N' => {}
                 b'A' => return Err("it is still listening for a client that has left".into()),
-                b'S' => self.report(message.body).map_err(text)?,
+                b'S' => _ = self.report(message.body).map_err(text)?,
                 b'E' => return Err(ErrorResponse::parse(message.body).to_string()),
                 tag => return Err(text(WireError::Unexpected(tag))),
             }

@@ -23,12 +23,14 @@ pub(super) enum Request {
     Sync,
     Query,
     FunctionCall,
+    /// A Flush with a body, which can only fail.
+    BadFlush,
     /// CopyDone or CopyFail. It is owed nothing, but marks where the server stops ignoring Sync.
     CopyEnd,
 }
 
 impl Request {
-    fn owes_ready(self) -> bool {
+    pub(super) fn owes_ready(self) -> bool {
         matches!(self, Self::Sync | Self::Query | Self::FunctionCall)
     }
 }
@@ -41,11 +43,46 @@ pub(super) enum Fate {
     Drop,
 }
 
+/// Who sent a request, and so who hears its replies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Entry {
+pub(super) enum Origin {
+    Client,
+    /// Ours, inside a batch of the client's. The client hears only an error, which fails its batch.
+    Own,
+    /// Ours, in a batch of our own.
+    Aside,
+    /// Ours, behind a COPY.
+    Fence,
+}
+
+/// The place of a request among all that were sent for one client.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Serial(u64);
+
+impl Serial {
+    pub(super) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub(super) serial: Serial,
     request: Request,
-    /// Replies to messages that we injected are dropped.
-    replies: Fate,
+    pub(super) origin: Origin,
+    /// The id of the statement whose name was replaced, or 0.
+    pub(super) subject: u32,
+}
+
+impl Entry {
+    #[inline]
+    fn fate_of_replies(&self) -> Fate {
+        match self.origin {
+            Origin::Client => Fate::Forward,
+            Origin::Fence if planted!(ForwardFenceReplies) => Fate::Forward,
+            _ => Fate::Drop,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -55,6 +92,8 @@ enum Phase {
     /// An extended-protocol message failed, and the Sync that ends the skipping has not been sent.
     Skipping,
     CopyIn,
+    /// A replication stream, which ends when the client has sent CopyDone.
+    CopyBoth,
     /// A COPY failed with this many Syncs behind it. The server answers those that it had not yet read, and
     /// nothing tells how many those are. A fence behind the client's next Sync will.
     Doubt(u32),
@@ -86,7 +125,12 @@ pub(crate) enum Backlog {
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
     entries: VecDeque<Entry>,
+    next_serial: Serial,
+    /// The first request behind the last Sync.
+    batch_start: Serial,
     phase: Phase,
+    /// The server may keep the replies to the last request to itself.
+    is_unflushed: bool,
     /// The server has answered extended-protocol messages since its last ReadyForQuery.
     batch_open: bool,
     in_transaction: bool,
@@ -96,11 +140,10 @@ pub(super) struct Ledger {
 
 impl Ledger {
     #[inline]
-    pub(super) fn request(&mut self, request: Request) -> FollowUp {
+    pub(super) fn request(&mut self, request: Request, subject: u32) -> FollowUp {
         let fence = match (self.phase, request) {
             (Phase::Doubt(_), Request::Sync) => {
                 self.phase = Phase::Fenced;
-                self.executed_since_sync = false;
                 return self.push_fence();
             }
             (Phase::Blind, _) | (Phase::Doubt(_), Request::CopyEnd) => return FollowUp::Nothing,
@@ -116,15 +159,25 @@ impl Ledger {
             (_, Request::Sync) => self.ends_with_synced_copy(),
             _ => false,
         };
+        self.push(request, Origin::Client, subject);
+        if fence { self.push_fence() } else { FollowUp::Nothing }
+    }
+
+    /// Enters a request as it is. For our own, [`Self::can_inject`] must hold.
+    #[inline]
+    pub(super) fn push(&mut self, request: Request, origin: Origin, subject: u32) -> Serial {
+        let serial = self.next_serial;
+        self.next_serial = serial.next();
         match request {
             Request::Execute => self.executed_since_sync = true,
-            Request::Sync => self.executed_since_sync = false,
+            Request::Sync => (self.executed_since_sync, self.batch_start) = (false, self.next_serial),
             // After this sequence PostgreSQL 18 can report "idle" with the transaction still open.
             Request::Query | Request::FunctionCall => self.tainted |= self.executed_since_sync,
             _ => {}
         }
-        self.entries.push_back(Entry { request, replies: Fate::Forward });
-        if fence { self.push_fence() } else { FollowUp::Nothing }
+        self.is_unflushed = !request.owes_ready();
+        self.entries.push_back(Entry { serial, request, origin, subject });
+        serial
     }
 
     /// Execute, one or more Syncs, the end of a COPY: as libpq sends it.
@@ -136,8 +189,8 @@ impl Ledger {
     }
 
     fn push_fence(&mut self) -> FollowUp {
-        let fence = [Request::Close, Request::Sync];
-        self.entries.extend(fence.map(|request| Entry { request, replies: Fate::Drop }));
+        self.push(Request::Close, Origin::Fence, 0);
+        self.push(Request::Sync, Origin::Fence, 0);
         FollowUp::Fence
     }
 
@@ -153,7 +206,7 @@ impl Ledger {
     #[inline]
     pub(super) fn reply(&mut self, tag: u8) -> Result<Fate, WireError> {
         use Request::{Bind, Close, Describe, Execute, FunctionCall, Parse, Query};
-        let Some(&Entry { request, replies }) = self.entries.front() else {
+        let Some(&entry @ Entry { request, .. }) = self.entries.front() else {
             return match (self.phase, tag) {
                 (Phase::Blind, _) => Ok(Fate::Forward),
                 // Only a FATAL comes unasked. The client has heard it, and stays to hear the end.
@@ -171,9 +224,12 @@ impl Ledger {
                 self.phase = Phase::CopyIn;
                 self.give_up_on_syncs_in_copy();
             }
+            (Query, b'W') => self.phase = Phase::CopyBoth,
             (Query | Execute, b'C') => {
-                if self.phase == Phase::CopyIn {
-                    self.finish_copy()?;
+                match self.phase {
+                    Phase::CopyIn => self.finish_copy()?,
+                    Phase::CopyBoth => self.phase = Phase::Normal,
+                    _ => {}
                 }
                 if request == Execute {
                     self.settle_front();
@@ -192,7 +248,7 @@ impl Ledger {
             }
             _ => return Err(WireError::Unexpected(tag)),
         }
-        Ok(if planted!(ForwardFenceReplies) { Fate::Forward } else { replies })
+        Ok(entry.fate_of_replies())
     }
 
     #[inline]
@@ -208,7 +264,7 @@ impl Ledger {
             (Phase::Doubt(1), _) => self.phase = Phase::Normal,
             (Phase::Doubt(syncs), _) => self.phase = Phase::Doubt(syncs - 1),
             (Phase::Normal, Some(entry)) if entry.request.owes_ready() => {
-                fate = entry.replies;
+                fate = entry.fate_of_replies();
                 self.settle_front();
             }
             _ => return Err(WireError::Unexpected(b'Z')),
@@ -270,7 +326,7 @@ impl Ledger {
         let is_sync = |entry: &Entry| entry.request == Request::Sync;
         self.batch_open = true;
         match (failed, self.entries.get(end)) {
-            (Request::Execute, Some(next)) if next.replies == Fate::Drop => {
+            (Request::Execute, Some(next)) if next.origin == Origin::Fence => {
                 self.entries.drain(..end);
                 self.phase = Phase::Fenced;
             }
@@ -278,8 +334,8 @@ impl Ledger {
                 self.entries.clear();
                 self.phase = Phase::Doubt(u32::try_from(syncs).unwrap_or(u32::MAX));
             }
-            // The replies to a later fence could not be told from the client's.
-            _ if self.entries.iter().any(|entry| entry.replies == Fate::Drop) => {
+            // The replies to later requests of ours could not be told from the client's.
+            _ if self.entries.iter().any(|entry| entry.origin != Origin::Client) => {
                 return Err(WireError::Ambiguous);
             }
             _ => self.go_blind(),
@@ -305,6 +361,55 @@ impl Ledger {
         self.phase = if skipping { Phase::Skipping } else { Phase::Normal };
     }
 
+    #[inline]
+    pub(super) fn first(&self) -> Option<Entry> {
+        self.entries.front().copied()
+    }
+
+    /// All requests before this one have been answered or skipped.
+    #[inline]
+    pub(super) fn first_serial(&self) -> Serial {
+        self.entries.front().map_or(self.next_serial, |entry| entry.serial)
+    }
+
+    #[inline]
+    pub(super) fn next_serial(&self) -> Serial {
+        self.next_serial
+    }
+
+    /// If that request fails, the next one is skipped.
+    #[inline]
+    pub(super) fn is_in_open_batch(&self, serial: Serial) -> bool {
+        serial >= self.batch_start
+    }
+
+    /// A Sync now would end a batch of the client's.
+    pub(super) fn has_open_batch(&self) -> bool {
+        let mut requests = self.entries.iter().rev().map(|entry| entry.request);
+        match requests
+            .find(|request| !matches!(request, Request::Query | Request::FunctionCall | Request::CopyEnd))
+        {
+            Some(request) => request != Request::Sync,
+            None => self.batch_open && self.entries.is_empty(),
+        }
+    }
+
+    /// The server will act on the next request, and its replies can be told from others.
+    #[inline]
+    pub(super) fn can_inject(&self) -> bool {
+        !matches!(self.phase, Phase::Skipping | Phase::Doubt(_) | Phase::Blind)
+    }
+
+    pub(super) fn take_unflushed(&mut self) -> bool {
+        std::mem::take(&mut self.is_unflushed)
+    }
+
+    /// Nothing more will come until the client has ended its COPY.
+    pub(super) fn awaits_copy_data(&self) -> bool {
+        matches!(self.phase, Phase::CopyIn | Phase::CopyBoth)
+            && !self.entries.iter().rev().any(|entry| entry.request == Request::CopyEnd)
+    }
+
     pub(super) fn is_skipping(&self) -> bool {
         self.phase == Phase::Skipping
     }
@@ -328,9 +433,7 @@ impl Ledger {
 
     /// A ReadyForQuery will come even if the client sends nothing more.
     pub(super) fn awaits_ready(&self) -> bool {
-        let has = |wanted: fn(Request) -> bool| self.entries.iter().rev().any(|entry| wanted(entry.request));
-        has(Request::owes_ready)
-            && (self.phase != Phase::CopyIn || has(|request| request == Request::CopyEnd))
+        self.entries.iter().rev().any(|entry| entry.request.owes_ready()) && !self.awaits_copy_data()
     }
 
     /// The last request ended a batch, so all that is owed will come by itself.
@@ -340,7 +443,8 @@ impl Ledger {
     }
 
     pub(super) fn backlog(&self) -> Backlog {
-        let requests = || self.entries.iter().map(|entry| entry.request);
+        let requests =
+            || self.entries.iter().filter(|entry| entry.origin == Origin::Client).map(|entry| entry.request);
         let runs_sql = |request| matches!(request, Request::Execute | Request::Query | Request::FunctionCall);
         if self.phase == Phase::Blind
             || requests().skip_while(|request| !request.owes_ready()).skip(1).any(runs_sql)

@@ -3,13 +3,19 @@
 //! The relay reads message headers and lets bodies stream. It belongs to the client and works with no server.
 
 mod errand;
+mod incoming;
 mod ledger;
 mod pipe;
 mod replies;
 mod requests;
+mod restore;
 mod settings;
+mod statements;
 #[cfg(test)]
 mod tests;
+mod upstream;
+mod watch;
+mod without_server;
 
 pub(crate) use errand::Errand;
 pub(crate) use ledger::Backlog;
@@ -19,6 +25,10 @@ pub(crate) use pipe::{Pipe, Sink};
 pub(crate) use replies::ReplyStop;
 pub(crate) use requests::RequestStop;
 pub(crate) use settings::{Greeting, ServerSettings, Settings};
+use statements::Statements;
+pub(crate) use statements::{Allowance, ServerStatements};
+pub(crate) use upstream::ServerSession;
+use watch::Watch;
 
 use crate::config::PoolMode;
 use crate::mutant::planted;
@@ -38,7 +48,13 @@ pub(crate) struct Relay {
     ends_in_error: bool,
     /// The request that is being refused may have been a BEGIN.
     has_lost_begin: bool,
+    /// As the client believes them to be.
     pub(crate) settings: Settings,
+    /// As they were in its greeting, and as RESET leaves them.
+    startup: Settings,
+    /// Only for a client that has used the extended protocol where statements follow it.
+    statements: Option<Box<Statements>>,
+    watch: Option<Box<Watch>>,
 }
 
 /// The state in which a client leaves its server.
@@ -61,8 +77,29 @@ impl Relay {
             listening: false,
             ends_in_error: false,
             has_lost_begin: false,
+            startup: settings.clone(),
             settings,
+            statements: None,
+            watch: None,
         }
+    }
+
+    /// The client is being told its present settings in its greeting.
+    pub(crate) fn fix_startup_values(&mut self) {
+        self.startup = self.settings.clone();
+    }
+
+    #[inline]
+    fn statements_follow(&self, allowance: &Allowance) -> bool {
+        self.mode != PoolMode::Session && allowance.is_enabled()
+    }
+
+    #[inline]
+    pub(crate) fn begin_checkout(&mut self, server: &mut ServerSession) {
+        if let Some(statements) = &mut self.statements {
+            statements.begin_checkout(&server.statements);
+        }
+        server.statements.change_hands();
     }
 
     #[inline]
@@ -89,6 +126,9 @@ impl Relay {
             false => Remains::Busy(self.backlog()),
         };
         self.listening = false;
+        if let Some(statements) = &mut self.statements {
+            statements.finish_checkout();
+        }
         remains
     }
 
@@ -99,6 +139,19 @@ impl Relay {
     /// There is something that a cancel could stop.
     pub(crate) fn is_owed(&self) -> bool {
         self.ledger.is_owed()
+    }
+
+    /// Applies a cancel to a request that waits for its statement, which no server could cancel yet. Returns
+    /// whether there was one.
+    pub(crate) fn cancel_held_request(&mut self) -> bool {
+        !self.ledger.awaits_ready()
+            && self.statements.as_mut().is_some_and(|statements| statements.cancel_fetch())
+    }
+
+    /// How much input must be held before the next message can go on, if that is more than usual.
+    #[inline]
+    pub(crate) fn collecting(&self) -> usize {
+        self.statements.as_ref().map_or(0, |statements| statements.collecting())
     }
 
     /// The server will finish a request even if the client sends nothing more.

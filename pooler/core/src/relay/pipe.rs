@@ -65,7 +65,7 @@ impl<'a, S: Sink> Pipe<'a, S> {
             self.run_start += taken;
         }
         self.position += taken;
-        &self.input[self.position..]
+        self.rest()
     }
 
     /// Decides the fate of the message at the current position.
@@ -75,6 +75,35 @@ impl<'a, S: Sink> Pipe<'a, S> {
         self.advance(stream)
     }
 
+    /// Forwards the message at the current position with `new` in place of a range of its body.
+    #[inline]
+    pub(super) fn take_spliced(
+        &mut self,
+        stream: &mut Stream,
+        header: Header,
+        old: Range<usize>,
+        new: &[u8],
+    ) -> &'a [u8] {
+        let body = &self.rest()[HEADER_BYTES..];
+        let length = 4 + header.body_len as usize - old.len() + new.len();
+        self.inject(|out| {
+            out.push(header.tag);
+            out.extend_from_slice(&(length as u32).to_be_bytes());
+            out.extend_from_slice(&body[..old.start]);
+            out.extend_from_slice(new);
+        });
+        self.position += HEADER_BYTES + old.end;
+        self.run_start = self.position;
+        *stream = Stream { remaining: header.body_len as usize - old.end, fate: Fate::Forward };
+        self.advance(stream)
+    }
+
+    #[inline]
+    pub(super) fn rest(&self) -> &'a [u8] {
+        &self.input[self.position..]
+    }
+
+    #[inline]
     pub(super) fn inject(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
         self.flush();
         self.sink.inject(encode);

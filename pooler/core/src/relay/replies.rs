@@ -1,10 +1,13 @@
 //! The server's side of the relay.
 
-use super::ledger::Fate;
-use super::{MAX_COLLECTED_BYTES, Pipe, Relay, ServerSettings, Sink};
+use super::ledger::{Entry, Fate, Origin};
+use super::upstream::{ServerSession, Upstream};
+use super::{MAX_COLLECTED_BYTES, Pipe, Relay, Sink};
 use crate::config::PoolMode;
+use crate::marks::Marks;
 use crate::mutant::planted;
-use crate::wire::{HEADER_BYTES, Header, WireError};
+use crate::sql::Effect;
+use crate::wire::{ErrorResponse, HEADER_BYTES, Header, WireError, is_fatal};
 
 /// Why the relay consumed no more of a server's input.
 #[derive(Debug, PartialEq, Eq)]
@@ -14,40 +17,64 @@ pub(crate) enum ReplyStop {
     Released,
     /// A statement left a transaction open in statement mode. Its ReadyForQuery was held back.
     ForbiddenTransaction,
+    /// The client's startup values could not be set again after its RESET.
+    StartupValuesLost(ErrorResponse),
+}
+
+/// What becomes of an ErrorResponse.
+enum Verdict {
+    Pass(Fate),
+    Replace(Vec<u8>),
+    Dismiss(ErrorResponse),
 }
 
 impl Relay {
-    /// Relays replies to the client.
+    /// Relays replies to the client. Afterwards the server may have injected messages waiting.
     #[inline]
     pub(crate) fn send_replies(
         &mut self,
         to_client: &mut Pipe<'_, impl Sink>,
-        server: &mut ServerSettings,
+        server: &mut ServerSession,
+        marks: &mut Marks,
     ) -> Result<ReplyStop, WireError> {
         let mut input = to_client.advance(&mut self.replies);
         while let Some(header) = Header::parse(input)? {
+            let body = match self.needs_body(header) {
+                true => input[HEADER_BYTES..].get(..header.at_most(MAX_COLLECTED_BYTES)?.body_len as usize),
+                false => Some(&[][..]),
+            };
+            let Some(body) = body else { break };
             let fate = match header.tag {
                 b'N' => Fate::Forward,
-                b'A' if self.listening || self.mode == PoolMode::Session => Fate::Forward,
-                b'A' if planted!(LeakNotifications) => Fate::Forward,
-                // An earlier client listened where we could not see it, such as in a function.
-                b'A' => {
-                    self.ledger.taint();
-                    Fate::Drop
+                b'A' => self.notification(),
+                b'S' => self.parameter_status(body, server)?,
+                b'C' => self.command_complete(body, server)?,
+                b'Z' => {
+                    let fate = self.ready(body, server, marks)?;
+                    if self.mode == PoolMode::Statement && self.ledger.in_transaction() {
+                        to_client.take(&mut self.replies, header, Fate::Drop);
+                        return Ok(ReplyStop::ForbiddenTransaction);
+                    }
+                    if self.watch.is_some() {
+                        self.end_watch(to_client, server);
+                    }
+                    fate
                 }
-                b'Z' | b'S' | b'C' => {
-                    let length = header.at_most(MAX_COLLECTED_BYTES)?.body_len as usize;
-                    let Some(body) = input[HEADER_BYTES..].get(..length) else { break };
-                    self.inspect(header.tag, body, server)?
-                }
-                tag => self.ledger.reply(tag)?,
+                b'E' => match self.error(body, server, marks)? {
+                    Verdict::Pass(fate) => fate,
+                    Verdict::Replace(replies) => {
+                        to_client.inject(|out| out.extend(replies));
+                        Fate::Drop
+                    }
+                    Verdict::Dismiss(error) => {
+                        to_client.take(&mut self.replies, header, Fate::Drop);
+                        return Ok(ReplyStop::StartupValuesLost(error));
+                    }
+                },
+                tag => self.other_reply(tag, body, server, marks)?,
             };
             let is_ready = header.tag == b'Z';
-            if is_ready && self.mode == PoolMode::Statement && self.ledger.in_transaction() {
-                to_client.take(&mut self.replies, header, Fate::Drop);
-                return Ok(ReplyStop::ForbiddenTransaction);
-            }
-            self.ends_in_error = header.tag == b'E';
+            self.ends_in_error = header.tag == b'E' && fate == Fate::Forward;
             input = to_client.take(&mut self.replies, header, fate);
             if is_ready && !self.ledger.in_transaction() && planted!(ReleaseAtFirstReady) {
                 self.ledger = Default::default();
@@ -59,24 +86,155 @@ impl Relay {
         Ok(if self.can_release() { ReplyStop::Released } else { ReplyStop::NeedsInput })
     }
 
+    /// Any other message streams.
     #[inline]
-    fn inspect(&mut self, tag: u8, body: &[u8], server: &mut ServerSettings) -> Result<Fate, WireError> {
-        match (tag, body) {
-            (b'Z', &[status]) => self.ledger.ready(status),
-            (b'Z', _) => Err(WireError::Format),
-            (b'S', _) => {
-                server.report(body)?;
-                self.settings = server.applied().clone();
-                Ok(Fate::Forward)
+    fn needs_body(&self, header: Header) -> bool {
+        match header.tag {
+            b'Z' | b'S' | b'C' => true,
+            b't' | b'T' => self.is_change_awaited(),
+            // One that is longer quotes a value of the client's, and says nothing that we could use.
+            b'E' => {
+                header.body_len <= MAX_COLLECTED_BYTES
+                    && self
+                        .ledger
+                        .first()
+                        .is_some_and(|first| first.origin != Origin::Client || first.subject != 0)
             }
-            (_, command) => {
-                match command {
-                    b"SET\0" | b"RESET\0" | b"DISCARD ALL\0" => server.doubt_unreported(),
-                    b"LISTEN\0" => self.listening = true,
-                    _ => {}
+            _ => false,
+        }
+    }
+
+    #[inline]
+    fn is_change_awaited(&self) -> bool {
+        self.statements.as_ref().is_some_and(|statements| statements.awaits(self.ledger.first_serial()))
+    }
+
+    #[inline]
+    fn other_reply(
+        &mut self,
+        tag: u8,
+        body: &[u8],
+        server: &mut ServerSession,
+        marks: &mut Marks,
+    ) -> Result<Fate, WireError> {
+        let (serial, is_awaited) = (
+            self.ledger.first_serial(),
+            matches!(tag, b'1' | b'3' | b't' | b'T' | b'n') && self.is_change_awaited(),
+        );
+        let fate = self.ledger.reply(tag)?;
+        if is_awaited && let Some(statements) = &mut self.statements {
+            statements.confirm(serial, (tag, body), server, marks)?;
+        }
+        Ok(fate)
+    }
+
+    fn notification(&mut self) -> Fate {
+        if self.listening || self.mode == PoolMode::Session || planted!(LeakNotifications) {
+            return Fate::Forward;
+        }
+        // An earlier client listened where we could not see it, such as in a function.
+        self.ledger.taint();
+        Fate::Drop
+    }
+
+    fn parameter_status(&mut self, body: &[u8], server: &mut ServerSession) -> Result<Fate, WireError> {
+        let can_be_told_later = server.settings.report(body)?;
+        if let Some(statements) = &mut self.statements {
+            statements.setting_reported();
+        }
+        if self.watch.as_ref().is_some_and(|watch| watch.restore.is_muted) {
+            return Ok(if can_be_told_later { Fate::Drop } else { Fate::Forward });
+        }
+        self.settings = server.settings.applied().clone();
+        Ok(Fate::Forward)
+    }
+
+    #[inline]
+    fn command_complete(&mut self, body: &[u8], server: &mut ServerSession) -> Result<Fate, WireError> {
+        let command = body.strip_suffix(&[0]).unwrap_or(body);
+        let serial = self.ledger.first_serial();
+        let fate = self.ledger.reply(b'C')?;
+        server.completed(command);
+        self.listening |= command == b"LISTEN";
+        if let Some(statements) = &mut self.statements {
+            statements.completed(command);
+        }
+        if let Some(watch) = &mut self.watch {
+            for effect in watch.completed(serial, command) {
+                match (effect, &mut self.statements) {
+                    (Effect::Deallocate(name), Some(statements)) => statements.deallocated(&name, server),
+                    (effect, _) => watch.restore.apply(&effect, &self.startup, &server.settings),
                 }
-                self.ledger.reply(tag)
+            }
+            match command {
+                b"COMMIT" => watch.restore.commit(),
+                b"ROLLBACK" => watch.restore.roll_back(),
+                _ => {}
             }
         }
+        Ok(fate)
+    }
+
+    #[inline]
+    fn ready(
+        &mut self,
+        body: &[u8],
+        server: &mut ServerSession,
+        marks: &mut Marks,
+    ) -> Result<Fate, WireError> {
+        let &[status] = body else { return Err(WireError::Format) };
+        let serial = self.ledger.first_serial();
+        let fate = self.ledger.ready(status)?;
+        if let Some(statements) = &mut self.statements {
+            statements.ready(serial, server);
+        }
+        let Some(watch) = self.watch.as_mut().filter(|_| self.ledger.is_settled()) else { return Ok(fate) };
+        if self.requests.is_half_sent() || planted!(SkipRestore) {
+            watch.restore.give_up();
+        }
+        let origin = if fate == Fate::Forward { Origin::Client } else { Origin::Aside };
+        let upstream = &mut Upstream { ledger: &mut self.ledger, server, marks };
+        Ok(if watch.restore.at_ready(status, origin, &self.startup, upstream) { Fate::Drop } else { fate })
+    }
+
+    /// Ahead of a ReadyForQuery, tells the client what was kept from it.
+    fn end_watch(&mut self, to_client: &mut Pipe<'_, impl Sink>, server: &ServerSession) {
+        let Some(watch) = &mut self.watch else { return };
+        if watch.restore.is_muted && !server.has_injected() && !watch.restore.is_due() {
+            watch.restore.is_muted = watch.is_running(&self.ledger);
+            to_client.inject(|out| server.settings.encode_corrections(&self.settings, out));
+            self.settings = server.settings.applied().clone();
+        }
+        if self.ledger.is_settled() && !self.ledger.in_transaction() && watch.rest() {
+            self.watch = None;
+        }
+    }
+
+    /// `body` is empty unless it was needed.
+    #[cold]
+    fn error(
+        &mut self,
+        body: &[u8],
+        server: &mut ServerSession,
+        marks: &mut Marks,
+    ) -> Result<Verdict, WireError> {
+        let failed = self.ledger.first();
+        self.ledger.reply(b'E')?;
+        let Some(failed @ Entry { serial, origin, .. }) = failed.filter(|_| !is_fatal(body)) else {
+            return Ok(Verdict::Pass(Fate::Forward));
+        };
+        let mut verdict = Verdict::Pass(if origin == Origin::Aside { Fate::Drop } else { Fate::Forward });
+        if let Some(statements) = &mut self.statements {
+            verdict = statements.explain(failed, body, server).map_or(verdict, Verdict::Replace);
+            statements.abandon(serial, self.ledger.first_serial(), server, marks);
+        }
+        if let Some(watch) = &mut self.watch {
+            watch.restore.roll_back();
+            let error = ErrorResponse::parse(body);
+            if !watch.restore.survives(&error) {
+                verdict = Verdict::Dismiss(error);
+            }
+        }
+        Ok(verdict)
     }
 }

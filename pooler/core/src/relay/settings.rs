@@ -5,22 +5,28 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::sql::Dialect;
 use crate::wire::{Reader, WireError, encode};
 
 /// Drivers decode replies by these, so a client keeps the values that it was told whatever a server's
 /// defaults are. Any other setting follows a client only once that client has changed it.
 const ALWAYS_KEPT: [&[u8]; 5] =
     [b"application_name", b"client_encoding", b"datestyle", b"standard_conforming_strings", b"timezone"];
-const READ_ONLY: [&[u8]; 5] =
-    [b"in_hot_standby", b"integer_datetimes", b"is_superuser", b"server_encoding", b"server_version"];
+const READ_ONLY: [&[u8]; 4] =
+    [b"in_hot_standby", b"integer_datetimes", b"server_encoding", b"server_version"];
+/// It cannot be set, but follows from a client's role, and so is the client's own.
+const IS_SUPERUSER: &[u8] = b"is_superuser";
 /// In the order in which they are set: changing the first clears the second.
-const IDENTITY: [&[u8]; 2] = [b"session_authorization", b"role"];
+pub(super) const IDENTITY: [&[u8]; 2] = [b"session_authorization", b"role"];
+/// These decide what the literals of a statement mean, once and for all at its Parse.
+const READ_LITERALS: [&[u8]; 5] =
+    [b"client_encoding", b"datestyle", b"intervalstyle", b"standard_conforming_strings", b"timezone"];
 const APPLICATION_NAME: &[u8] = b"application_name";
 const MAX_NAME_BYTES: usize = 63;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 /// Names and values, sorted by name and packed, so that two sets compare in one `memcmp`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Settings(Arc<[u8]>);
 
 impl Settings {
@@ -43,13 +49,33 @@ impl Settings {
         Self::collect(kept.map(|(name, value)| (name.as_bytes(), &value[..])))
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut reader = Reader::new(&self.0);
         std::iter::from_fn(move || Some((reader.c_string().ok()?, reader.c_string().ok()?)))
     }
 
     fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
         self.iter().find(|&(name, _)| name == wanted).map(|(_, value)| value)
+    }
+
+    /// The encoding goes first, because the other values are written in it. The identity goes last, because it
+    /// may not be allowed to change the rest.
+    pub(super) fn in_order_of_setting(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let named = |name| Some((name, self.get(name)?));
+        let others = self.iter().filter(|(name, _)| {
+            !IDENTITY.contains(name) && !matches!(*name, b"client_encoding" | IS_SUPERUSER)
+        });
+        named(&b"client_encoding"[..]).into_iter().chain(others).chain(IDENTITY.into_iter().filter_map(named))
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        let value = |name: &[u8]| self.get(name).unwrap_or_default();
+        Dialect::new(value(b"client_encoding"), value(b"standard_conforming_strings"))
+    }
+
+    pub(super) fn with_literal_settings_of(&self, other: &Self) -> Self {
+        let differing = READ_LITERALS.into_iter().filter(|name| self.get(name) != other.get(name));
+        differing.fold(self.clone(), |settings, name| settings.with(name, other.get(name)))
     }
 
     fn with(&self, changed: &[u8], value: Option<&[u8]>) -> Self {
@@ -81,7 +107,7 @@ impl Greeting {
         Self(parameters)
     }
 
-    fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
+    pub(super) fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
         self.0
             .iter()
             .find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(wanted))
@@ -130,13 +156,41 @@ impl Greeting {
 pub(crate) struct ServerSettings {
     greeting: Arc<Greeting>,
     applied: Settings,
+    /// Those of `applied` that can change what a statement means.
+    context: Settings,
+    dialect: Dialect,
     /// `applied` has settings that the server does not report, and a statement may have changed them.
     in_doubt: bool,
 }
 
 impl ServerSettings {
     pub(crate) fn new(greeting: Arc<Greeting>) -> Self {
-        Self { applied: greeting.settings_for(&Settings::default()), greeting, in_doubt: false }
+        let applied = greeting.settings_for(&Settings::default());
+        let (context, dialect) = (applied.without_application_name(), applied.dialect());
+        Self { greeting, applied, context, dialect, in_doubt: false }
+    }
+
+    fn apply(&mut self, settings: Settings) {
+        (self.context, self.dialect) = (settings.without_application_name(), settings.dialect());
+        self.applied = settings;
+    }
+
+    pub(super) fn context(&self) -> &Settings {
+        &self.context
+    }
+
+    #[inline]
+    pub(super) fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// The values by which literals are read under `context`: all, or those that differ from this server's.
+    pub(super) fn literal_settings_of(&self, context: &Settings, all: bool) -> Settings {
+        Settings::pack(READ_LITERALS.into_iter().filter_map(|name| {
+            let wanted = context.get(name).or(self.greeting.get(name))?;
+            (all || Some(wanted) != self.applied.get(name).or(self.greeting.get(name)))
+                .then_some((name, wanted))
+        }))
     }
 
     pub(crate) fn greeting(&self) -> &Arc<Greeting> {
@@ -152,16 +206,19 @@ impl ServerSettings {
         !self.in_doubt && self.applied == *wanted
     }
 
-    /// Takes note of a ParameterStatus.
-    pub(crate) fn report(&mut self, body: &[u8]) -> Result<(), WireError> {
+    /// Takes note of a ParameterStatus. Returns whether [`Self::encode_corrections`] covers its setting.
+    pub(crate) fn report(&mut self, body: &[u8]) -> Result<bool, WireError> {
         let mut reader = Reader::new(body);
         let (name, value) = (&reader.c_string()?.to_ascii_lowercase()[..], reader.c_string()?);
         reader.finish()?;
         if !READ_ONLY.contains(&name) {
             let is_kept = ALWAYS_KEPT.contains(&name) || self.greeting.get(name) != Some(value);
-            self.applied = self.applied.with(name, is_kept.then_some(value));
+            self.apply(self.applied.with(name, is_kept.then_some(value)));
         }
-        if self.applied.0.len() > MAX_SETTINGS_BYTES { Err(WireError::Format) } else { Ok(()) }
+        if self.applied.0.len() > MAX_SETTINGS_BYTES {
+            return Err(WireError::Format);
+        }
+        Ok(self.is_reported(name) && !READ_ONLY.contains(&name))
     }
 
     pub(crate) fn doubt_unreported(&mut self) {
@@ -175,7 +232,7 @@ impl ServerSettings {
     /// Writes one batch that takes the server to `wanted`. Names and values travel as bound parameters.
     /// Returns how many of its statements, the first ones, undo what earlier clients have set.
     pub(crate) fn encode_replay(&self, wanted: &Settings, out: &mut Vec<u8>) -> usize {
-        encode::parse(out, "SELECT pg_catalog.set_config($1, $2, false)");
+        encode::parse(out, b"", &[b"SELECT pg_catalog.set_config($1, $2, false)", encode::NO_TYPES]);
         let (mut statements, mut resets) = (0, 0);
         let mut set = |name: &[u8], value: Option<&[u8]>| {
             statements += 1;
@@ -183,25 +240,25 @@ impl ServerSettings {
             if value.is_none() && name != b"datestyle" {
                 resets = statements;
             }
-            encode::bind_and_execute(out, &[Some(name), value]);
+            encode::bind(out, b"", &[Some(name), value]);
+            encode::execute(out, b"");
         };
         let differs = |name: &[u8]| {
             self.applied.get(name) != wanted.get(name) || (self.in_doubt && !self.is_reported(name))
         };
         // First become the login role again: another one may not be allowed to change the rest.
         IDENTITY.into_iter().filter(|name| self.applied.get(name).is_some()).for_each(|name| set(name, None));
-        for (name, _) in self.applied.iter().filter(|(name, _)| !IDENTITY.contains(name)) {
+        for (name, _) in
+            self.applied.iter().filter(|(name, _)| !IDENTITY.contains(name) && *name != IS_SUPERUSER)
+        {
             // A DateStyle may name only the style or only the order, and would keep the other half.
             if wanted.get(name).is_none() || (name == b"datestyle" && differs(name)) {
                 set(name, None);
             }
         }
-        // The encoding goes first, because the other values are written in it.
-        let (encoding, others): (Vec<_>, Vec<_>) = (wanted.iter())
-            .filter(|(name, _)| !IDENTITY.contains(name) && differs(name))
-            .partition(|&(name, _)| name == b"client_encoding");
-        let identity = IDENTITY.into_iter().filter_map(|name| Some((name, wanted.get(name)?)));
-        encoding.into_iter().chain(others).chain(identity).for_each(|(name, value)| set(name, Some(value)));
+        let changes =
+            wanted.in_order_of_setting().filter(|(name, _)| IDENTITY.contains(name) || differs(name));
+        changes.for_each(|(name, value)| set(name, Some(value)));
         encode::sync(out);
         resets
     }
@@ -213,8 +270,9 @@ impl ServerSettings {
             return;
         }
         let reported = self.applied.iter().filter(|(name, _)| self.is_reported(name));
-        self.applied =
-            Settings::collect(reported.chain(wanted.iter().filter(|(name, _)| !self.is_reported(name))));
+        self.apply(Settings::collect(
+            reported.chain(wanted.iter().filter(|(name, _)| !self.is_reported(name))),
+        ));
     }
 
     /// Tells a client that believes in `told` where this server differs.

@@ -3,8 +3,6 @@
 //! PostgreSQL parses a whole text before it runs any of it, so only valid texts need to be read rightly, and a
 //! text is read in one dialect even if it changes the settings that make one.
 
-#![allow(dead_code)]
-
 mod dialect;
 mod head;
 mod lexer;

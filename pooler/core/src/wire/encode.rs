@@ -43,20 +43,23 @@ pub(crate) fn query(out: &mut Vec<u8>, sql: &str) {
     message(out, b'Q', |out| c_string(out, sql.as_bytes()));
 }
 
-/// Prepares the unnamed statement, and lets the server infer its parameter types.
-pub(crate) fn parse(out: &mut Vec<u8>, sql: &str) {
+/// Ends the text of a Parse, and leaves its parameter types to the server.
+pub(crate) const NO_TYPES: &[u8] = &[0; 3];
+
+/// The parts, joined, are the text with its terminator and the parameter types.
+pub(crate) fn parse(out: &mut Vec<u8>, name: &[u8], definition: &[&[u8]]) {
     message(out, b'P', |out| {
-        c_string(out, b"");
-        c_string(out, sql.as_bytes());
-        out.extend_from_slice(&0u16.to_be_bytes());
+        c_string(out, name);
+        definition.iter().for_each(|part| out.extend_from_slice(part));
     });
 }
 
-/// Runs the unnamed statement with text parameters.
-pub(crate) fn bind_and_execute(out: &mut Vec<u8>, parameters: &[Option<&[u8]>]) {
+/// Binds a statement to the portal of the same name, with text parameters.
+pub(crate) fn bind(out: &mut Vec<u8>, name: &[u8], parameters: &[Option<&[u8]>]) {
     message(out, b'B', |out| {
-        // The unnamed portal, the unnamed statement, and no format codes.
-        out.extend_from_slice(&[0; 4]);
+        c_string(out, name);
+        c_string(out, name);
+        out.extend_from_slice(&0u16.to_be_bytes());
         out.extend_from_slice(&(parameters.len() as u16).to_be_bytes());
         for parameter in parameters {
             out.extend_from_slice(&parameter.map_or(-1, |value| value.len() as i32).to_be_bytes());
@@ -64,15 +67,37 @@ pub(crate) fn bind_and_execute(out: &mut Vec<u8>, parameters: &[Option<&[u8]>]) 
         }
         out.extend_from_slice(&0u16.to_be_bytes());
     });
-    // The unnamed portal, and no row limit.
-    message(out, b'E', |out| out.extend_from_slice(&[0; 5]));
 }
 
-pub(crate) fn close_portal(out: &mut Vec<u8>, name: &str) {
-    message(out, b'C', |out| {
-        out.push(b'P');
-        c_string(out, name.as_bytes());
+/// With no row limit.
+pub(crate) fn execute(out: &mut Vec<u8>, portal: &[u8]) {
+    message(out, b'E', |out| {
+        c_string(out, portal);
+        out.extend_from_slice(&0u32.to_be_bytes());
     });
+}
+
+pub(crate) fn describe_statement(out: &mut Vec<u8>, name: &[u8]) {
+    about(out, b'D', b'S', name);
+}
+
+pub(crate) fn close_statement(out: &mut Vec<u8>, name: &[u8]) {
+    about(out, b'C', b'S', name);
+}
+
+pub(crate) fn close_portal(out: &mut Vec<u8>, name: &[u8]) {
+    about(out, b'C', b'P', name);
+}
+
+fn about(out: &mut Vec<u8>, tag: u8, kind: u8, name: &[u8]) {
+    message(out, tag, |out| {
+        out.push(kind);
+        c_string(out, name);
+    });
+}
+
+pub(crate) fn flush(out: &mut Vec<u8>) {
+    message(out, b'H', |_| {});
 }
 
 pub(crate) fn sync(out: &mut Vec<u8>) {

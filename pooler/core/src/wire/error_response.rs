@@ -8,11 +8,15 @@ pub(crate) mod sqlstate {
     pub(crate) const CONNECTION_FAILURE: &str = "08006";
     pub(crate) const PROTOCOL_VIOLATION: &str = "08P01";
     pub(crate) const FEATURE_NOT_SUPPORTED: &str = "0A000";
+    pub(crate) const INVALID_SQL_STATEMENT_NAME: &str = "26000";
     pub(crate) const INVALID_AUTHORIZATION: &str = "28000";
     pub(crate) const INVALID_PASSWORD: &str = "28P01";
     pub(crate) const INVALID_CATALOG_NAME: &str = "3D000";
+    pub(crate) const INSUFFICIENT_PRIVILEGE: &str = "42501";
     pub(crate) const SYNTAX_ERROR: &str = "42601";
+    pub(crate) const DUPLICATE_PREPARED_STATEMENT: &str = "42P05";
     pub(crate) const TOO_MANY_CONNECTIONS: &str = "53300";
+    pub(crate) const PROGRAM_LIMIT_EXCEEDED: &str = "54000";
     pub(crate) const QUERY_CANCELED: &str = "57014";
     pub(crate) const ADMIN_SHUTDOWN: &str = "57P01";
     pub(crate) const CANNOT_CONNECT_NOW: &str = "57P03";
@@ -28,6 +32,11 @@ pub(crate) struct ErrorResponse {
 impl ErrorResponse {
     pub(crate) fn new(code: &str, message: impl fmt::Display) -> Self {
         Self::from_fields([(b'C', code.as_bytes()), (b'M', message.to_string().as_bytes())])
+    }
+
+    /// As PostgreSQL words it.
+    pub(crate) fn cancelled() -> Self {
+        Self::new(sqlstate::QUERY_CANCELED, "canceling statement due to user request")
     }
 
     /// Reads a server's error. A broken tail is left out, and a missing code or message is filled in.
@@ -50,16 +59,21 @@ impl ErrorResponse {
     }
 
     pub(crate) fn with_detail(&self, detail: impl fmt::Display) -> Self {
-        let detail = detail.to_string();
-        let others = fields(&self.fields).filter(|&(kind, _)| kind != b'D');
-        Self::from_fields(others.chain([(b'D', detail.as_bytes())]))
+        self.with_field(b'D', detail.to_string())
+    }
+
+    /// A field that is there already keeps its place.
+    pub(crate) fn with_field(&self, changed: u8, text: impl AsRef<[u8]>) -> Self {
+        let before = fields(&self.fields).take_while(|&(kind, _)| kind != changed);
+        let after = fields(&self.fields).skip_while(|&(kind, _)| kind != changed).skip(1);
+        Self::from_fields(before.chain([(changed, text.as_ref())]).chain(after))
     }
 
     pub(crate) fn has_code(&self, code: &str) -> bool {
         self.field(b'C') == code.as_bytes()
     }
 
-    fn field(&self, wanted: u8) -> &[u8] {
+    pub(crate) fn field(&self, wanted: u8) -> &[u8] {
         fields(&self.fields).find(|&(kind, _)| kind == wanted).map_or(&[], |(_, text)| text)
     }
 
@@ -80,6 +94,11 @@ impl ErrorResponse {
             out.push(0);
         });
     }
+}
+
+/// Whether the server closes the connection behind the error with this body.
+pub(crate) fn is_fatal(body: &[u8]) -> bool {
+    fields(body).any(|field| matches!(field, (b'S' | b'V', b"FATAL" | b"PANIC")))
 }
 
 fn fields(body: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {

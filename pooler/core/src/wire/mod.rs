@@ -6,7 +6,7 @@ pub(crate) mod encode;
 mod error_response;
 mod reader;
 
-pub(crate) use error_response::{ErrorResponse, sqlstate};
+pub(crate) use error_response::{ErrorResponse, is_fatal, sqlstate};
 pub(crate) use reader::Reader;
 
 use crate::mutant::planted;

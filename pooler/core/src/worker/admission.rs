@@ -193,6 +193,7 @@ impl Worker {
         self.arm(id, None);
         let client = self.conns.client(id);
         let Ungreeted { key, .. } = *client.ungreeted.take().expect("a client is greeted once");
+        client.relay.fix_startup_values();
         self.outbox.send(id, |out| {
             encode::authentication_ok(out);
             greeting.encode(&client.relay.settings, out);

@@ -43,6 +43,9 @@ impl Worker {
             _ if requester.expires.is_some_and(|expires| expires <= now) => return self.answer(requester),
             Some(Role::Client(client)) => match client.link {
                 Link::Serving { server, .. } if client.relay.is_owed() => {
+                    if client.relay.cancel_held_request() {
+                        self.marks.hit(Mark::CancelDuringFetch);
+                    }
                     return self.cancel_running(now, server, requester);
                 }
                 Link::Queued { .. } if client.ungreeted.is_none() => Mark::CancelWhileQueued,

@@ -31,6 +31,8 @@ pub(super) struct Pool {
     /// As a client spelled them and as the server did, without `application_name`.
     checked: VecDeque<(Settings, Settings)>,
     pub(super) last_timeout: Option<Instant>,
+    /// A Parse has waited here in vain, and no server has come free since.
+    pub(super) exhausted_until: Option<Instant>,
     pub(super) armed: Option<Instant>,
 }
 
@@ -88,6 +90,7 @@ impl Worker {
                 trouble: None,
                 checked: VecDeque::new(),
                 last_timeout: None,
+                exhausted_until: None,
                 armed: None,
             })
         });
@@ -153,7 +156,7 @@ impl Worker {
     fn assign(&mut self, now: Instant, id: ConnId, server_id: ConnId, queued_since: Instant) -> bool {
         let (client, server) = self.conns.pair(id, server_id);
         assert!(matches!(server.usage, Use::Idle) && server.courier.is_none());
-        let settings = &server.backend.settings;
+        let settings = &server.backend.session.settings;
         if let Some(ungreeted) = &client.ungreeted {
             client.relay.settings = settings.greeting().settings_for(&ungreeted.startup);
         }
@@ -171,7 +174,7 @@ impl Worker {
     /// The server has the client's settings now, in its own spelling.
     pub(super) fn replay_succeeded(&mut self, now: Instant, id: ConnId, server_id: ConnId) {
         let (client, server) = self.conns.pair(id, server_id);
-        let settings = &server.backend.settings;
+        let settings = &server.backend.session.settings;
         let wanted = std::mem::replace(&mut client.relay.settings, settings.applied().clone());
         match client.ungreeted {
             Some(_) => pool_in(&mut self.pools, client.pool).remember_checked(&wanted, settings.applied()),
@@ -189,7 +192,7 @@ impl Worker {
         client.is_retrying = false;
         if client.ungreeted.is_some() {
             client.link = Link::Free;
-            let greeting = server.backend.settings.greeting().clone();
+            let greeting = server.backend.session.settings.greeting().clone();
             let pool = client.pool;
             self.greet(id, &greeting);
             if self.pool(pool).route.is_private() {
@@ -201,6 +204,7 @@ impl Worker {
         }
         client.link = Link::Serving { server: server_id, since: now };
         server.usage = Use::Serving { client: id };
+        client.relay.begin_checkout(&mut server.backend.session);
         true
     }
 
@@ -214,8 +218,12 @@ impl Worker {
     ) -> usize {
         let (client, server) = self.conns.pair(id, server_id);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
-        let stop = client.relay.send_replies(&mut pipe, &mut server.backend.settings);
+        let session = &mut server.backend.session;
+        let stop = client.relay.send_replies(&mut pipe, session, &mut self.marks);
         let consumed = pipe.finish();
+        if session.has_injected() {
+            self.outbox.send(server_id, |out| session.take_injected(out));
+        }
         let is_deaf = client.is_deaf;
         match stop {
             Err(error) => {
@@ -225,6 +233,7 @@ impl Worker {
             Ok(_) if is_deaf => self.drop_client(now, id, format_args!("client left before its replies")),
             Ok(ReplyStop::Released) => self.release(now, id),
             Ok(ReplyStop::NeedsInput) => self.wake_client(now, id),
+            Ok(ReplyStop::StartupValuesLost(error)) => self.dismiss(now, id, &error),
             Ok(ReplyStop::ForbiddenTransaction) => {
                 let message = "transaction blocks not allowed in statement pooling mode";
                 self.dismiss(now, id, &ErrorResponse::new(sqlstate::FEATURE_NOT_SUPPORTED, message));

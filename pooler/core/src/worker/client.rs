@@ -81,6 +81,9 @@ impl Worker {
             Link::Free if client.ungreeted.is_none() && !is_blocked => {
                 self.read_free_client(now, id, input, false)
             }
+            Link::Queued { since } if client.ungreeted.is_none() => {
+                self.read_queued_client(now, id, since, input)
+            }
             _ => 0,
         }
     }
@@ -94,14 +97,19 @@ impl Worker {
         cancelling: bool,
     ) -> usize {
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
-        let stop = self.conns.client(id).relay.skim_requests(&mut pipe, cancelling);
+        let stop = self.conns.client(id).relay.skim_requests(&mut pipe, &self.allowance, cancelling);
         let consumed = pipe.finish();
         match stop {
-            Ok(RequestStop::NeedsInput) => consumed,
+            Ok(RequestStop::NeedsInput | RequestStop::NeedsReplies) => consumed,
             Ok(RequestStop::NeedsServer) if self.request_server(now, id) => {
                 consumed + self.relay_requests(now, id, input.after(consumed))
             }
-            Ok(RequestStop::NeedsServer) => consumed,
+            Ok(RequestStop::NeedsServer) => match self.conns.client(id).link {
+                Link::Queued { since } => {
+                    consumed + self.read_queued_client(now, id, since, input.after(consumed))
+                }
+                _ => consumed,
+            },
             Ok(RequestStop::Terminate) => self.see_off(now, id, input),
             Ok(RequestStop::LostBegin) => {
                 let message =
@@ -113,15 +121,37 @@ impl Worker {
         }
     }
 
+    /// A client may prepare on the very thread whose other connections hold all servers, as pgbench does. So
+    /// a batch that only prepares does not wait for long.
+    #[inline]
+    fn read_queued_client(&mut self, now: Instant, id: ConnId, since: Instant, input: Input<'_>) -> usize {
+        let client = self.conns.client(id);
+        let pool = client.pool;
+        let can_answer = |_: &_| client.relay.can_answer_locally(input.bytes, &self.allowance);
+        let Some(patience) = self.config.prepare_wait_timeout.filter(can_answer) else { return 0 };
+        let exhausted_until = &mut self.pool(pool).exhausted_until;
+        if now >= since + patience {
+            *exhausted_until = Some(now + patience);
+        } else if exhausted_until.is_none_or(|until| until <= now) {
+            self.timers.wake_by(Timer::Conn(id), &mut self.conns.live(id).armed, Some(since + patience));
+            return 0;
+        }
+        self.marks.hit(Mark::ParseAnsweredLocally);
+        self.unlink(now, id);
+        let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
+        self.conns.client(id).relay.answer_locally(&mut pipe, &self.allowance);
+        pipe.finish()
+    }
+
     #[inline]
     fn relay_requests(&mut self, now: Instant, id: ConnId, input: Input<'_>) -> usize {
         let &mut Client { pool, link: Link::Serving { server, since }, .. } = self.conns.client(id) else {
             unreachable!("only a client with a server relays");
         };
         let yielding = now - since > PIPELINE_TURN && self.pool(pool).has_others_waiting();
-        let Client { relay, is_deaf, .. } = self.conns.client(id);
+        let (Client { relay, is_deaf, .. }, Server { backend, .. }) = self.conns.pair(id, server);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(server, input));
-        let stop = relay.send_requests(&mut pipe, yielding, &mut self.marks);
+        let stop = relay.send_requests(&mut pipe, &mut backend.session, yielding, &mut self.marks);
         let consumed = pipe.finish();
         match stop {
             Err(error) => return self.reject(now, id, error, input),
@@ -137,7 +167,7 @@ impl Worker {
             Ok(RequestStop::NeedsServer) => self.marks.hit(Mark::PipelineYielded),
             // The last reply came while a message was half sent.
             Ok(RequestStop::NeedsInput) if relay.can_release() => self.release(now, id),
-            Ok(RequestStop::NeedsInput | RequestStop::LostBegin) => {}
+            Ok(RequestStop::NeedsInput | RequestStop::NeedsReplies | RequestStop::LostBegin) => {}
         }
         consumed
     }
@@ -216,9 +246,13 @@ impl Worker {
             self.outbox.push(Output::Probe(id));
         }
         if self.conns.client(id).ungreeted.is_some() {
-            self.time_out_greeting(now, id);
-        } else if is_paused {
+            return self.time_out_greeting(now, id);
+        }
+        if is_paused {
             self.arm(id, now + PROBE_INTERVAL);
+        }
+        if let Link::Queued { .. } = self.conns.client(id).link {
+            self.to_reread.push_back(id);
         }
     }
 
@@ -227,7 +261,11 @@ impl Worker {
     pub(super) fn update_flow(&mut self, now: Instant, id: ConnId) {
         let Some(conn) = self.conns.get(id) else { return };
         let is_full = match &conn.role {
-            Role::Client(client) => conn.unread.len() >= MAX_HELD_BYTES || client.relay.is_full(),
+            Role::Client(Client { relay, .. }) => {
+                (conn.unread.len() >= MAX_HELD_BYTES
+                    && conn.unread.len() >= MAX_HELD_BYTES + relay.collecting())
+                    || relay.is_full()
+            }
             Role::Admission(_) => conn.unread.len() >= MAX_HELD_BYTES,
             _ => false,
         };

@@ -11,7 +11,7 @@ use crate::ids::{ConnId, Permit, PoolId};
 use crate::login::{ScramKeys, ServerLogin, ServerWelcome};
 use crate::marks::Mark;
 use crate::pool::{Event, Failure};
-use crate::relay::{Greeting, ServerSettings};
+use crate::relay::{Greeting, ServerSession, ServerSettings, ServerStatements};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
 
@@ -105,7 +105,10 @@ impl Worker {
             pool,
             permit,
             target: CancelTarget { address, key: welcome.cancel_key },
-            settings: ServerSettings::new(greeting.clone()),
+            session: ServerSession::new(
+                ServerSettings::new(greeting.clone()),
+                ServerStatements::new(self.allowance.clone(), u64::from_le_bytes(self.entropy.bytes())),
+            ),
             expires: now
                 + self.config.server_lifetime.mul_f64(1.0 - LIFETIME_STAGGER * self.entropy.fraction()),
         };

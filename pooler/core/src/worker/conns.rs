@@ -43,6 +43,7 @@ pub(super) struct Conn {
 }
 
 /// Only `Client` is stored inline: it is the one that there are very many of.
+#[allow(clippy::large_enum_variant)]
 pub(super) enum Role {
     Login(Box<Login>),
     /// Authenticated, and waiting for the node's answer.

@@ -32,6 +32,7 @@ use crate::ids::{ConnId, PoolId, WorkerId};
 use crate::login::Authenticator;
 use crate::mail::{MovingServer, NodeMail, Shutdown, ToNode, WorkerMail};
 use crate::marks::Marks;
+use crate::relay::Allowance;
 use crate::time::{Instant, Timers};
 
 /// Buffers of queued requests are kept for the next one, so that waiting allocates nothing.
@@ -50,6 +51,7 @@ pub struct Worker {
     id: WorkerId,
     config: Arc<Config>,
     authenticator: Arc<Authenticator>,
+    allowance: Arc<Allowance>,
     entropy: Entropy,
     conns: Conns,
     /// By the index of their `PoolId`.
@@ -69,12 +71,14 @@ impl Worker {
         id: WorkerId,
         config: Arc<Config>,
         authenticator: Arc<Authenticator>,
+        allowance: Arc<Allowance>,
         entropy: Entropy,
     ) -> Self {
         Self {
             id,
             config,
             authenticator,
+            allowance,
             entropy,
             conns: Conns::default(),
             pools: Vec::new(),

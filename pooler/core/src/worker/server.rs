@@ -13,7 +13,7 @@ use crate::mail::{MovingServer, ToNode};
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::pool::Event;
-use crate::relay::{Errand, ServerSettings, Settings};
+use crate::relay::{Errand, ServerSession, Settings};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, encode, sqlstate};
 
@@ -24,7 +24,7 @@ pub(crate) struct Backend {
     pub(super) pool: PoolId,
     pub(super) permit: Permit,
     pub(super) target: CancelTarget,
-    pub(super) settings: ServerSettings,
+    pub(super) session: ServerSession,
     pub(super) expires: Instant,
 }
 
@@ -101,17 +101,17 @@ impl Worker {
     #[inline]
     pub(super) fn read_server(&mut self, now: Instant, id: ConnId, input: Input<'_>) -> usize {
         let server = self.conns.server(id);
-        let settings = &mut server.backend.settings;
+        let session = &mut server.backend.session;
         let failure = match &mut server.usage {
             &mut Use::Serving { client } => return self.relay_replies(now, id, client, input),
-            Use::Errand(errand, _) => match errand.read(input.bytes, settings) {
+            Use::Errand(errand, _) => match errand.read(input.bytes, session) {
                 Ok((consumed, outcome)) => {
                     outcome.into_iter().for_each(|outcome| self.finish_errand(now, id, outcome));
                     return consumed;
                 }
                 Err(error) => error.to_string(),
             },
-            Use::Idle | Use::Offered | Use::Held => match settings.read_idle(input.bytes) {
+            Use::Idle | Use::Offered | Use::Held => match session.settings.read_idle(input.bytes) {
                 Ok(consumed) => return consumed,
                 Err(reason) => reason,
             },
@@ -162,13 +162,16 @@ impl Worker {
         let expires = self.config.server_idle_timeout.map_or(expires, |timeout| expires.min(now + timeout));
         let pool = pool_in(&mut self.pools, server.backend.pool);
         pool.queue.push_idle(id, expires);
+        pool.exhausted_until = None;
         self.timers.wake_by(Timer::Pool(pool.id), &mut pool.armed, Some(expires));
         self.to_settle.push(pool.id);
     }
 
     /// The errand's messages have been written.
     pub(super) fn start_errand(&mut self, now: Instant, id: ConnId, chore: Chore) {
-        self.conns.server(id).usage = Use::Errand(Errand::default(), chore);
+        let server = self.conns.server(id);
+        server.usage = Use::Errand(Errand::default(), chore);
+        server.backend.session.statements.change_hands();
         self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
     }
 
@@ -178,7 +181,7 @@ impl Worker {
         let Use::Errand(errand, chore) = &server.usage else { unreachable!() };
         match (chore, outcome) {
             (&Chore::Replay { ref wanted, client, .. }, Ok(())) => {
-                server.backend.settings.replayed(wanted);
+                server.backend.session.settings.replayed(wanted);
                 match client {
                     Some(client) => self.replay_succeeded(now, client, id),
                     None => self.tend(now, id),
@@ -198,7 +201,7 @@ impl Worker {
             (_, Err(error)) => self.lose_server(now, id, &error, Exit::Quiet),
             (Chore::Rollback, Ok(())) => self.tend(now, id),
             (Chore::Reset, Ok(())) => {
-                server.backend.settings.doubt_unreported();
+                server.backend.session.settings.doubt_unreported();
                 self.tend(now, id);
             }
         }

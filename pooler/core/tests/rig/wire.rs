@@ -55,7 +55,8 @@ impl Backend {
             (b'D', _) => message(b'T', b"\0\0"),
             (b'E', _) => row(),
             (b'S', _) => self.ready(),
-            (b'X', _) => Vec::new(),
+            (b'C', _) => message(b'3', b""),
+            (b'H' | b'X', _) => Vec::new(),
             other => panic!("the server got {other:?}"),
         });
         answers.collect::<Vec<_>>().concat()

@@ -73,6 +73,10 @@ prop_compose! {
         [server_lifetime, server_login_retry, server_close_timeout] in proptest::array::uniform(duration()),
         [server_idle_timeout, server_connect_timeout, query_wait_timeout, client_login_timeout, cancel_wait_timeout]
             in proptest::array::uniform(option::of(duration())),
+        (
+            [max_prepared_statements, max_server_prepared_bytes, max_client_prepared_bytes, max_prepared_bytes],
+            prepare_wait_timeout,
+        ) in (proptest::array::uniform(count()), option::of(duration())),
         databases in btree_map(AWKWARD, database(), 0..4),
         user_settings in btree_map(AWKWARD, user_settings(), 0..3),
     ) -> Config {
@@ -83,7 +87,8 @@ prop_compose! {
             server_reset_query_always, server_round_robin, server_lifetime, server_login_retry,
             server_close_timeout, server_idle_timeout, server_connect_timeout, query_wait_timeout,
             client_login_timeout, cancel_wait_timeout, log_connections, log_disconnections, verbose, databases,
-            user_settings, server_max_protocol_version,
+            user_settings, server_max_protocol_version, max_prepared_statements, max_server_prepared_bytes,
+            max_client_prepared_bytes, max_prepared_bytes, prepare_wait_timeout,
             auth_file: "userlist.txt".into(),
             users: parse_auth_file("userlist.txt", USERLIST.as_bytes()).unwrap(),
         }

@@ -80,6 +80,14 @@ fn the_tail_of_a_failed_copy_is_dropped_and_owed_nothing() {
 }
 
 #[test]
+fn a_replication_stream_runs_until_the_client_ends_it() {
+    assert!(!play(">Q <Wdd >d").relay.awaits_ready());
+    play(">Q <Wdd >dc <dcCCZ free");
+    play(">Q <Wdc >c <TDCCZ free");
+    play(">Q <WdEZ free >[dc]");
+}
+
+#[test]
 fn a_copy_that_waits_for_data_will_not_finish_by_itself() {
     assert!(!play(">PBES <12G >d").relay.awaits_ready());
     assert!(!play(">Q <G >d").relay.awaits_ready());

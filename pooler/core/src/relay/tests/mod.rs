@@ -1,20 +1,24 @@
 mod copy;
 mod queries;
 mod settings;
+mod statements;
 mod without_server;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Greeting, Pipe, Relay, Remains, ReplyStop, RequestStop, ServerSettings, Sink};
-use crate::config::PoolMode;
+use super::{
+    Allowance, Greeting, Pipe, Relay, Remains, ReplyStop, RequestStop, ServerSession, ServerSettings,
+    ServerStatements, Sink,
+};
+use crate::config::{Config, PoolMode};
 use crate::marks::Marks;
 use crate::wire::{Message, WireError, encode};
 
-/// A relay, and the settings of the server that it talks to.
+/// A relay, and the server that it talks to.
 struct Talk {
     relay: Relay,
-    server: ServerSettings,
+    server: ServerSession,
 }
 
 struct Recorder<'a> {
@@ -95,6 +99,10 @@ fn greeting() -> Arc<Greeting> {
     Arc::new(Greeting::new(defaults.map(|(name, value)| (name.into(), value.into())).into()))
 }
 
+fn server(allowance: Arc<Allowance>) -> ServerSession {
+    ServerSession::new(ServerSettings::new(greeting()), ServerStatements::new(allowance, 0))
+}
+
 /// Plays a script in transaction mode. See [`Talk::play`].
 #[track_caller]
 fn play(script: &str) -> Talk {
@@ -102,17 +110,22 @@ fn play(script: &str) -> Talk {
 }
 
 impl Talk {
+    /// Statements do not follow the client, so that the bodies of its messages do not matter.
     fn new(mode: PoolMode) -> Self {
-        let server = ServerSettings::new(greeting());
-        Self { relay: Relay::new(mode, server.applied().clone()), server }
+        Self::under(mode, &Config { max_prepared_statements: 0, ..Config::default() })
+    }
+
+    fn under(mode: PoolMode, config: &Config) -> Self {
+        let server = server(Allowance::new(config));
+        Self { relay: Relay::new(mode, server.settings.applied().clone()), server }
     }
 
     fn client_sends(&mut self, input: &[u8], yielding: bool) -> (Result<RequestStop, WireError>, Vec<u8>) {
-        piped(input, |pipe| self.relay.send_requests(pipe, yielding, &mut Marks::default()))
+        piped(input, |pipe| self.relay.send_requests(pipe, &mut self.server, yielding, &mut Marks::default()))
     }
 
     fn server_sends(&mut self, input: &[u8]) -> (Result<ReplyStop, WireError>, Vec<u8>) {
-        piped(input, |pipe| self.relay.send_replies(pipe, &mut self.server))
+        piped(input, |pipe| self.relay.send_replies(pipe, &mut self.server, &mut Marks::default()))
     }
 
     /// `>` starts the tags of the client's messages and `<` the server's. All must be passed on, but for those

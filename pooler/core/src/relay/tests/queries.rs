@@ -103,7 +103,7 @@ fn a_reply_that_is_not_owed_is_an_error() {
 fn a_malformed_request_is_not_passed_on() {
     for (request, error) in [
         (message(b'p', b"x"), WireError::Unexpected(b'p')),
-        (message(b'S', b"x"), WireError::Length { tag: b'S', length: 5 }),
+        (message(b'S', &[0; 9_997]), WireError::Length { tag: b'S', length: 10_001 }),
         (b"Q\0\0\0\x03".into(), WireError::Length { tag: b'Q', length: 3 }),
         (b"Q\x40\0\0\0".into(), WireError::Length { tag: b'Q', length: 1 << 30 }),
     ] {

@@ -115,10 +115,10 @@ fn unreported_settings_are_set_again_after_a_statement_that_may_have_changed_the
     let pairs = [("timezone", "CET"), ("work_mem", "1MB")];
     for command in ["SET\0", "RESET\0", "DISCARD ALL\0"] {
         let mut talk = play(">Q");
-        talk.server = server_with(&pairs);
+        talk.server.settings = server_with(&pairs);
         talk.server_sends(&message(b'C', command.as_bytes())).0.unwrap();
-        assert!(!talk.server.matches(&wanted(&pairs)), "after {command:?}");
-        assert_eq!(replay(&talk.server, &wanted(&pairs)), ["work_mem=1MB"]);
+        assert!(!talk.server.settings.matches(&wanted(&pairs)), "after {command:?}");
+        assert_eq!(replay(&talk.server.settings, &wanted(&pairs)), ["work_mem=1MB"]);
     }
 }
 

@@ -4,7 +4,8 @@ use super::{Talk, message, piped, play, requests, tags};
 use crate::relay::RequestStop::{self, NeedsInput, NeedsServer};
 
 fn skim(talk: &mut Talk, input: &[u8], cancelling: bool) -> (RequestStop, String) {
-    let (stop, output) = piped(input, |pipe| talk.relay.skim_requests(pipe, cancelling));
+    let (stop, output) =
+        piped(input, |pipe| talk.relay.skim_requests(pipe, &talk.server.statements.allowance, cancelling));
     (stop.unwrap(), tags(&output))
 }
 

@@ -1,0 +1,153 @@
+//! The statements that one server holds for its clients.
+//!
+//! Each Parse gets a new name, and enters here only when the server has confirmed it. An entry may leave at
+//! any time: its name is closed before the next Parse.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::allowance::Allowance;
+use super::statement::Statement;
+use crate::marks::{Mark, Marks};
+use crate::mutant::planted;
+
+const PREFIX: &[u8; 8] = b"pgshoal_";
+const NAME_BYTES: usize = PREFIX.len() + 16;
+
+/// The name of a statement on a server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::relay) struct ServerName(u64);
+
+impl ServerName {
+    #[inline]
+    pub(in crate::relay) fn spelled(self) -> [u8; NAME_BYTES] {
+        let mut name = [0; NAME_BYTES];
+        let (prefix, digits) = name.split_at_mut(PREFIX.len());
+        prefix.copy_from_slice(PREFIX);
+        for (place, digit) in digits.iter_mut().rev().enumerate() {
+            *digit = b"0123456789abcdef"[(self.0 >> (4 * place)) as usize & 0xf];
+        }
+        name
+    }
+
+    /// What comes before and after the first such name in `text`.
+    pub(super) fn split(text: &[u8]) -> Option<(&[u8], &[u8])> {
+        let is_name = |word: &[u8]| {
+            word.strip_prefix(PREFIX).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+        };
+        let start = text.windows(NAME_BYTES).position(is_name)?;
+        Some((&text[..start], &text[start + NAME_BYTES..]))
+    }
+}
+
+#[derive(Debug)]
+struct Entry {
+    statement: Arc<Statement>,
+    name: ServerName,
+    epoch: u64,
+    last_used: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct ServerStatements {
+    pub(in crate::relay) allowance: Arc<Allowance>,
+    by_key: BTreeMap<u64, Entry>,
+    bytes: usize,
+    uses: u64,
+    last_number: u64,
+    /// Names that the server may still know, and that nobody will use.
+    pub(super) dead: Vec<ServerName>,
+    /// Empty statements that stood in for a client's, under the client's own name.
+    pub(super) stand_ins: Vec<Box<[u8]>>,
+    /// Changes whenever the server changes hands, and with it perhaps the unnamed statement.
+    pub(super) tenure: u64,
+}
+
+impl ServerStatements {
+    /// `random` keeps our names apart from any that a client chooses, and tenures from other servers'.
+    pub(crate) fn new(allowance: Arc<Allowance>, random: u64) -> Self {
+        Self {
+            allowance,
+            by_key: BTreeMap::new(),
+            bytes: 0,
+            uses: 0,
+            last_number: random,
+            dead: Vec::new(),
+            stand_ins: Vec::new(),
+            tenure: random,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn change_hands(&mut self) {
+        self.tenure = self.tenure.wrapping_add(1);
+    }
+
+    #[inline]
+    pub(in crate::relay) fn has_stand_ins(&self) -> bool {
+        !self.stand_ins.is_empty()
+    }
+
+    pub(super) fn new_name(&mut self) -> ServerName {
+        self.last_number = self.last_number.wrapping_add(1);
+        ServerName(self.last_number)
+    }
+
+    /// Finds a statement like `wanted`, which then becomes that very one: the next look-up compares no text.
+    #[inline]
+    pub(super) fn find(&mut self, wanted: &mut Arc<Statement>, epoch: u64) -> Option<ServerName> {
+        let entry = self.by_key.get_mut(&wanted.key).filter(|entry| entry.epoch >= epoch)?;
+        if !Arc::ptr_eq(&entry.statement, wanted) {
+            if !entry.statement.is_like(wanted) {
+                return None;
+            }
+            // Always keeping the same one of two copies ends with a single copy for all clients and servers.
+            match Arc::as_ptr(wanted) < Arc::as_ptr(&entry.statement) {
+                true => entry.statement = wanted.clone(),
+                false => *wanted = entry.statement.clone(),
+            }
+        }
+        self.uses += 1;
+        entry.last_used = self.uses;
+        Some(entry.name)
+    }
+
+    pub(super) fn insert(&mut self, statement: Arc<Statement>, name: ServerName, epoch: u64) {
+        self.remove(statement.key);
+        self.uses += 1;
+        self.bytes += statement.definition.weight();
+        self.by_key.insert(statement.key, Entry { statement, name, epoch, last_used: self.uses });
+    }
+
+    pub(super) fn remove(&mut self, key: u64) -> Option<Arc<Statement>> {
+        let Entry { statement, name, .. } = self.by_key.remove(&key)?;
+        self.bytes -= statement.definition.weight();
+        self.dead.push(name);
+        Some(statement)
+    }
+
+    /// Evicts until `count` more statements of `bytes` in all fit, or nothing is left.
+    pub(super) fn make_room(&mut self, count: usize, bytes: usize, marks: &mut Marks) {
+        while (self.by_key.len() + count > self.allowance.server_statements
+            || self.bytes + bytes > self.allowance.server_bytes)
+            && let Some((&key, _)) = self.by_key.iter().min_by_key(|(_, entry)| entry.last_used)
+        {
+            marks.hit(Mark::StatementEvicted);
+            self.remove(key);
+        }
+    }
+
+    /// The server may have lost any of them.
+    pub(super) fn distrust_all(&mut self) {
+        self.dead.extend(std::mem::take(&mut self.by_key).into_values().map(|entry| entry.name));
+        self.bytes = 0;
+    }
+
+    /// The server has dropped them all.
+    pub(in crate::relay) fn clear(&mut self) {
+        if !planted!(KeepDeallocatedStatements) {
+            self.distrust_all();
+            self.dead.clear();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A prepared statement apart from any name: what makes two of them interchangeable.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::allowance::{Allowance, Charge};
+use crate::mutant::planted;
+use crate::relay::Settings;
+use crate::relay::incoming::text_of;
+use crate::sql::{self, Dialect, Step};
+use crate::wire::{Reader, WireError};
+
+/// What a name and a statement take beside their text, roughly.
+pub(super) const OVERHEAD_BYTES: usize = 256;
+
+/// A Parse as the client sent it, after the name.
+#[derive(Debug)]
+pub(super) struct Definition {
+    pub(super) bytes: Box<[u8]>,
+    digest: u64,
+    pub(super) steps: Vec<Step>,
+    pub(super) has_literals: bool,
+    _charge: Charge,
+}
+
+impl Definition {
+    pub(super) fn new(bytes: &[u8], dialect: Dialect, allowance: &Arc<Allowance>) -> Arc<Self> {
+        let text = text_of(bytes);
+        Arc::new(Self {
+            bytes: bytes.into(),
+            digest: digest(bytes),
+            steps: sql::scan(text, dialect),
+            has_literals: sql::has_literals(text, dialect),
+            _charge: Charge::new(allowance, bytes.len()),
+        })
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.bytes.len() + OVERHEAD_BYTES
+    }
+
+    /// Where a server files it. Two that collide only take turns there.
+    pub(super) fn key(&self, context: &Settings) -> u64 {
+        if planted!(ShareAcrossSettings) { self.digest } else { digest((self.digest, context)) }
+    }
+}
+
+/// How a server described a statement.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Shape {
+    /// The body of ParameterDescription, which is also how a Parse ends.
+    pub(super) parameters: Vec<u8>,
+    pub(super) rows: u64,
+}
+
+impl Shape {
+    /// Takes in one reply to a Describe. Returns whether it was the last.
+    pub(super) fn learn(&mut self, tag: u8, body: &[u8]) -> Result<bool, WireError> {
+        match tag {
+            b't' => body.clone_into(&mut self.parameters),
+            _ => self.rows = digest_of_columns(body)?,
+        }
+        Ok(tag != b't')
+    }
+
+    /// `definition` with the parameter types that were inferred the first time, for which its client encodes
+    /// its values.
+    pub(super) fn pin_types<'a>(&'a self, definition: &'a [u8]) -> [&'a [u8]; 3] {
+        [text_of(definition), b"\0", &self.parameters]
+    }
+}
+
+/// Of what PostgreSQL compares too: names, types and their modifiers, but not where a column comes from.
+fn digest_of_columns(row_description: &[u8]) -> Result<u64, WireError> {
+    let (mut reader, mut hasher) = (Reader::new(row_description), DefaultHasher::new());
+    if let Ok(&[high, low]) = reader.bytes(2) {
+        for _ in 0..u16::from_be_bytes([high, low]) {
+            (reader.c_string()?, &reader.bytes(18)?[6..16]).hash(&mut hasher);
+        }
+    }
+    Ok(hasher.finish())
+}
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[derive(Debug)]
+pub(super) struct Statement {
+    pub(super) definition: Arc<Definition>,
+    /// The settings under which it was parsed.
+    pub(super) context: Settings,
+    /// `None` until a server has described it.
+    pub(super) shape: Option<Shape>,
+    pub(super) key: u64,
+}
+
+impl Statement {
+    pub(super) fn new(definition: Arc<Definition>, context: Settings, shape: Option<Shape>) -> Arc<Self> {
+        Arc::new(Self { key: definition.key(&context), definition, context, shape })
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.definition.bytes == other.definition.bytes
+            && (self.context == other.context || planted!(ShareAcrossSettings))
+            && self.shape == other.shape
+    }
+}
