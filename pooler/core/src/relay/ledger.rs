@@ -135,6 +135,7 @@ pub(super) struct Ledger {
     batch_open: bool,
     in_transaction: bool,
     executed_since_sync: bool,
+    we_executed_since_sync: bool,
     tainted: bool,
 }
 
@@ -169,8 +170,12 @@ impl Ledger {
         let serial = self.next_serial;
         self.next_serial = serial.next();
         match request {
-            Request::Execute => self.executed_since_sync = true,
-            Request::Sync => (self.executed_since_sync, self.batch_start) = (false, self.next_serial),
+            Request::Execute if origin == Origin::Client => self.executed_since_sync = true,
+            Request::Execute => self.we_executed_since_sync = true,
+            Request::Sync => {
+                (self.executed_since_sync, self.we_executed_since_sync) = (false, false);
+                self.batch_start = self.next_serial;
+            }
             // After this sequence PostgreSQL 18 can report "idle" with the transaction still open.
             Request::Query | Request::FunctionCall => self.tainted |= self.executed_since_sync,
             _ => {}
@@ -394,6 +399,12 @@ impl Ledger {
         }
     }
 
+    /// The open batch is a transaction to the server only because of statements of ours.
+    #[inline]
+    pub(super) fn have_only_we_executed(&self) -> bool {
+        self.we_executed_since_sync && !self.executed_since_sync
+    }
+
     /// The server will act on the next request, and its replies can be told from others.
     #[inline]
     pub(super) fn can_inject(&self) -> bool {
@@ -468,7 +479,7 @@ impl Ledger {
         if self.entries.capacity() > RETAINED_ENTRIES {
             self.entries = VecDeque::new();
         }
-        self.executed_since_sync = false;
+        (self.executed_since_sync, self.we_executed_since_sync) = (false, false);
         std::mem::take(&mut self.tainted)
     }
 }

@@ -45,6 +45,8 @@ impl Relay {
             };
             let Some(body) = body else { break };
             let fate = match header.tag {
+                // The client has heard those of its own Parse already.
+                b'N' if self.ledger.first().is_some_and(|first| first.origin != Origin::Client) => Fate::Drop,
                 b'N' => Fate::Forward,
                 b'A' => self.notification(),
                 b'S' => self.parameter_status(body, server)?,

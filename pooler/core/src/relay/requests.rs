@@ -167,6 +167,13 @@ impl Relay {
         if matches!(request, Request::Sync | Request::CopyEnd) {
             return Ok(Treatment::Unchanged);
         }
+        // PostgreSQL 18 would not commit a Query behind our Execute. The client's own messages ran nothing.
+        if request.owes_ready() && self.ledger.have_only_we_executed() {
+            if self.ledger.is_owed() {
+                return Ok(Treatment::Wait);
+            }
+            Upstream { ledger: &mut self.ledger, server, marks }.sync(Origin::Aside);
+        }
         if server.statements.has_stand_ins() {
             let statements =
                 self.statements.get_or_insert_with(|| Statements::new(&server.statements.allowance));

@@ -68,12 +68,20 @@ pub(crate) fn has_literals(sql: &[u8], dialect: Dialect) -> bool {
     const QUERIES: [&[u8]; 8] =
         [b"select", b"insert", b"update", b"delete", b"merge", b"with", b"values", b"table"];
     let (mut lexer, mut rest) = (Lexer::new(dialect), sql);
-    let first = std::iter::from_fn(|| lexer.next(&mut rest))
-        .find(|token| !matches!(token, Token::Symbol(b'(' | b';')));
-    first == Some(Token::Word)
-        && QUERIES.iter().any(|query| lexer.name().eq_ignore_ascii_case(query))
+    begins_with(&QUERIES, &mut lexer, &mut rest)
         && (!sql.is_ascii()
             || std::iter::from_fn(|| lexer.next(&mut rest)).any(|token| token == Token::Literal))
+}
+
+/// Whether its result is that of a cursor or of another statement, which PostgreSQL lets change.
+pub(crate) fn borrows_its_result(mut sql: &[u8]) -> bool {
+    begins_with(&[b"fetch", b"execute"], &mut Lexer::new(Dialect::default()), &mut sql)
+}
+
+fn begins_with(words: &[&[u8]], lexer: &mut Lexer, rest: &mut &[u8]) -> bool {
+    let first =
+        std::iter::from_fn(|| lexer.next(rest)).find(|token| !matches!(token, Token::Symbol(b'(' | b';')));
+    first == Some(Token::Word) && words.iter().any(|word| lexer.name().eq_ignore_ascii_case(word))
 }
 
 /// [`scan`] for a text that comes in pieces. Apart from its steps, it has a fixed size.

@@ -76,7 +76,7 @@ impl Statements {
             Purpose::Fetch { context } => (context, self.by_name.get(&name).map(|old| old.statement.clone())),
         };
         let told = known.as_ref().and_then(|known| known.shape.as_ref());
-        let is_same_shape = !is_fetch || told.is_none_or(|told| told.rows == shape.rows);
+        let is_same_shape = !is_fetch || told.is_none_or(|told| told.admits(&shape, &definition.bytes));
         let context = context.unwrap_or_else(|| server.settings.context().clone());
         let statement = Statement::new(definition, context, Some(shape));
         let statement = known.filter(|known| known.is_like(&statement)).unwrap_or(statement);

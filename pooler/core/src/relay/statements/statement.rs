@@ -63,6 +63,11 @@ impl Shape {
         Ok(tag != b't')
     }
 
+    /// Whether a client that was told this shape may run `definition` now that it has that one.
+    pub(super) fn admits(&self, present: &Self, definition: &[u8]) -> bool {
+        self.rows == present.rows || sql::borrows_its_result(text_of(definition))
+    }
+
     /// `definition` with the parameter types that were inferred the first time, for which its client encodes
     /// its values.
     pub(super) fn pin_types<'a>(&'a self, definition: &'a [u8]) -> [&'a [u8]; 3] {

@@ -183,7 +183,7 @@ impl Unnamed {
             Some(Change::Describe) => self.is_described = true,
             Some(Change::Fetch) => self.is_on_server = !self.is_described,
             Some(Change::Check(shape)) => {
-                self.is_on_server = shape.rows == self.shape.rows;
+                self.is_on_server = self.shape.admits(&shape, self.definitions.make_contiguous());
                 return Ok(Some(self.is_on_server));
             }
             None => {}
