@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::incoming::{HEAD_BYTES, Incoming, Kind, text_of};
-use super::ledger::{Fate, FollowUp, Request, Serial};
+use super::ledger::{Fate, FollowUp, Origin, Request, Serial};
 use super::restore::lost_by;
 use super::statements::{Allowance, Statements, Treatment, too_long};
 use super::upstream::{ServerSession, Upstream};
