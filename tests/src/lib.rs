@@ -3,6 +3,7 @@
 //! This is test code: whatever goes wrong, other than what a method returns, is a panic that says why.
 
 mod client;
+mod daemon;
 mod message;
 mod pooler;
 mod postgres;
@@ -12,6 +13,7 @@ mod site;
 mod wait;
 
 pub use client::{Address, CancelKey, Client, Login};
+pub use daemon::find_daemon;
 pub use message::{Diagnostic, Message, Reply};
 pub use pooler::{Pooler, PoolerBuilder, pgshoal_binary};
 pub use postgres::{Postgres, PostgresBuilder};
