@@ -30,12 +30,19 @@ impl Location {
 
     /// `file:line: message`, on one line whatever the names in it hold.
     pub(super) fn remark(&self, message: impl fmt::Display) -> String {
-        let remark = match self.line {
-            Some(line) => format!("{}:{line}: {message}", self.file),
-            None => format!("{}: {message}", self.file),
-        };
-        remark.replace(char::is_control, "\u{fffd}")
+        format!("{self}: {}", printable(&message.to_string()))
     }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.file))?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 /// A name from a file, in quotes, cut short and with invisible characters spelled out.

@@ -3,15 +3,11 @@
 use super::connection_string;
 use super::document::{Assignment, Document, Entry, Section, Value};
 use super::error::{ConfigError, Location};
-use super::text::{FILE_BYTES_MAX, ReadFile, decode, is_blank_or_comment, read_file, take_quoted};
-
-const INCLUDE_DEPTH_MAX: usize = 10;
-/// The depth alone would let a few files that each include the next many times be read without end.
-const INCLUDES_MAX: usize = 10_000;
+use super::text::{Includes, ReadFile, decode, is_blank_or_comment, read_file, take_quoted};
 
 pub(super) fn parse(file: &Location, text: &str, read: ReadFile<'_>) -> Result<Document, ConfigError> {
     let mut parser =
-        Parser { read, document: Document::default(), section: None, includes: 0, included_bytes: 0 };
+        Parser { read, document: Document::default(), section: None, includes: Includes::default() };
     parser.parse_file(file, text, 0)?;
     Ok(parser.document)
 }
@@ -21,8 +17,7 @@ struct Parser<'a> {
     document: Document,
     /// Carries into an included file and back out of it, as in PgBouncer.
     section: Option<Section>,
-    includes: usize,
-    included_bytes: usize,
+    includes: Includes,
 }
 
 impl Parser<'_> {
@@ -52,16 +47,10 @@ impl Parser<'_> {
         if path.is_empty() || !argument.starts_with(char::is_whitespace) {
             return Err(at.error("expected %include and the path of a file"));
         }
-        if depth > INCLUDE_DEPTH_MAX {
-            return Err(at.error(format_args!("%include: nested more than {INCLUDE_DEPTH_MAX} deep")));
-        }
+        let fail = |problem: String| at.error(format_args!("%include: {problem}"));
+        self.includes.admit(depth).map_err(fail)?;
         let bytes = read_file(self.read, at, "%include", path)?;
-        self.includes += 1;
-        self.included_bytes += bytes.len();
-        if self.includes > INCLUDES_MAX || self.included_bytes > FILE_BYTES_MAX {
-            let mebibytes = FILE_BYTES_MAX >> 20;
-            return Err(at.error(format_args!("%include: more than {INCLUDES_MAX} files or {mebibytes} MiB")));
-        }
+        self.includes.charge(bytes.len()).map_err(fail)?;
         let file = Location::file(path);
         self.parse_file(&file, &decode(&file, &bytes)?, depth)
     }

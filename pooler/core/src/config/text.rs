@@ -6,7 +6,36 @@ use super::error::{ConfigError, Location};
 
 pub const FILE_BYTES_MAX: usize = 64 << 20;
 
+const INCLUDE_DEPTH_MAX: usize = 10;
+/// The depth alone would let a few files that each include the next many times be read without end.
+const INCLUDES_MAX: usize = 10_000;
+
 pub(super) type ReadFile<'a> = &'a mut dyn FnMut(&str) -> io::Result<Vec<u8>>;
+
+/// How much one file has included so far, directly or not.
+#[derive(Default)]
+pub(super) struct Includes {
+    files: usize,
+    bytes: usize,
+}
+
+impl Includes {
+    pub(super) fn admit(&mut self, depth: usize) -> Result<(), String> {
+        if depth > INCLUDE_DEPTH_MAX {
+            return Err(format!("nested more than {INCLUDE_DEPTH_MAX} deep"));
+        }
+        self.files += 1;
+        self.charge(0)
+    }
+
+    pub(super) fn charge(&mut self, bytes: usize) -> Result<(), String> {
+        self.bytes += bytes;
+        if self.files > INCLUDES_MAX || self.bytes > FILE_BYTES_MAX {
+            return Err(format!("more than {INCLUDES_MAX} files or {} MiB", FILE_BYTES_MAX >> 20));
+        }
+        Ok(())
+    }
+}
 
 /// Reads a file that `key`, at `at`, names.
 pub(super) fn read_file(

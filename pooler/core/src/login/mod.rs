@@ -13,6 +13,8 @@ mod client;
 mod credentials;
 mod md5;
 mod options;
+#[allow(dead_code)]
+mod proxy;
 mod scram;
 mod server;
 mod settings;
