@@ -2,6 +2,7 @@
 //!
 //! This is test code: whatever goes wrong, other than what a method returns, is a panic that says why.
 
+mod certificate;
 mod client;
 mod daemon;
 mod message;
@@ -12,6 +13,7 @@ pub mod request;
 mod site;
 mod wait;
 
+pub use certificate::{Certificate, CertificateBuilder};
 pub use client::{Address, CancelKey, Client, Login};
 pub use daemon::find_daemon;
 pub use message::{Diagnostic, Message, Reply};

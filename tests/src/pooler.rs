@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::{Address, Client, Login, Postgres, Process, Site, wait_until};
+use crate::{Address, Certificate, Client, Login, Postgres, Process, Site, wait_until};
 
 const READY: &str = "pgshoal is ready";
 
@@ -108,6 +108,13 @@ impl PoolerBuilder {
     /// A key of `[pgbouncer]`.
     pub fn set(self, key: &str, value: impl ToString) -> Self {
         self.entry("pgbouncer", key, &value.to_string())
+    }
+
+    /// Accepts TLS from clients, with this certificate.
+    pub fn client_tls(self, sslmode: &str, certificate: &Certificate) -> Self {
+        self.set("client_tls_sslmode", sslmode)
+            .set("client_tls_cert_file", certificate.cert_file().display())
+            .set("client_tls_key_file", certificate.key_file().display())
     }
 
     /// An entry of `[databases]`: the server's host and port, then `options`.

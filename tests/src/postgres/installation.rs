@@ -1,7 +1,7 @@
 //! Finds PostgreSQL's programs and makes data folders.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -36,6 +36,12 @@ pub(super) fn create_data_dir(data: &Path) {
     static TEMPLATE: OnceLock<PathBuf> = OnceLock::new();
     give_to_server(data.parent().expect("a parent folder")).expect("hand the folder to PostgreSQL");
     copy_tree(TEMPLATE.get_or_init(template), data, give_to_server).expect("copy the template cluster");
+}
+
+/// PostgreSQL wants a key to be its own, and nobody else's to read.
+pub(super) fn make_private(file: &Path) {
+    fs::set_permissions(file, fs::Permissions::from_mode(0o600)).expect("make a file private");
+    give_to_server(file).expect("hand a file to PostgreSQL");
 }
 
 fn find_programs() -> PathBuf {

@@ -5,7 +5,7 @@ mod installation;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::{Address, Client, Login, Process, Signal, Site, wait_until};
+use crate::{Address, Certificate, Client, Login, Process, Signal, Site, wait_until};
 
 /// Nothing has to survive a crash of the machine, and nothing should run that a test did not start.
 const SETTINGS: &str = "\
@@ -37,6 +37,7 @@ pub struct Postgres {
 pub struct PostgresBuilder {
     settings: String,
     hba: String,
+    files: Vec<(&'static str, String)>,
 }
 
 impl PostgresBuilder {
@@ -52,6 +53,18 @@ impl PostgresBuilder {
         self
     }
 
+    /// Turns TLS on, with copies of these files as `data/server.crt` and `data/server.key`.
+    pub fn tls(mut self, certificate: &Certificate) -> Self {
+        self.files.extend([("server.crt", certificate.cert_pem()), ("server.key", certificate.key_pem())]);
+        self.set("ssl", "on")
+    }
+
+    /// Asks clients for a certificate from this authority.
+    pub fn client_authority(mut self, authority: &Certificate) -> Self {
+        self.files.push(("root.crt", authority.cert_pem()));
+        self.set("ssl_ca_file", "root.crt")
+    }
+
     pub fn start(self) -> Postgres {
         let site = Site::reserve();
         installation::create_data_dir(&site.dir().join("data"));
@@ -63,6 +76,9 @@ impl PostgresBuilder {
         );
         site.write("data/postgresql.conf", &format!("{SETTINGS}{place}{}", self.settings));
         site.write("data/pg_hba.conf", &format!("{}{TRUST_EVERYONE}", self.hba));
+        for (name, text) in &self.files {
+            installation::make_private(&site.write(&format!("data/{name}"), text));
+        }
         let mut postgres = Postgres { process: None, site };
         postgres.start_again();
         postgres
