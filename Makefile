@@ -1,13 +1,13 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo run stop test lint sim soak mutants fuzz bench
+.PHONY: help build demo run stop test test-drivers lint sim soak mutants fuzz bench
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-7s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
 	@echo 'PGSHOAL_BIN=path  pgshoal to run (default: built from this folder)'
 	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
-	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help'
+	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help, or the drivers to test'
 	@echo 'SOAK=time         How long to soak, such as 90s or 8h (default: 10m), with TIER=cores or turmoil'
 	@echo 'FUZZ_SECONDS=n    How long to fuzz each target (default: 60; 0 only replays the corpus)'
 	@echo 'TARGET=name       The one target to fuzz, from fuzz/fuzz_targets (default: all)'
@@ -24,15 +24,19 @@ run: ## Start that pair in the background and print the psql line
 stop: ## End the pair that `make run` started and delete its data
 	@scripts/stop
 
-test: ## Run every test
+test: ## Run every test that needs only Rust and PostgreSQL
 	@scripts/test
 
-lint: ## Check formatting, clippy and the shell scripts
+test-drivers: ## Install real drivers and run them through pgshoal (see tests/drivers/README.md)
+	@scripts/test-drivers $(ARGS)
+
+lint: ## Check formatting, clippy, the shell scripts and the drivers' scenarios
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --no-default-features -- -D warnings
 	shellcheck --external-sources .ci/run $$(find scripts -type f)
+	scripts/lint-drivers
 
 SIM = cargo run --quiet --release --locked --package pgshoal-sim --
 SOAK ?= 10m

@@ -78,19 +78,29 @@ fn pgbench_with_256_clients_on_4_workers_and_20_servers_amid_cancels() {
     rig.assert_never_over_limit();
 }
 
-#[test]
-fn pgbench_with_the_extended_protocol_and_pipelines() {
+/// The default script and then a pipeline, each with more clients than servers on one thread.
+fn run_both_scripts(protocol: &str) {
     let mut rig = rig("transaction");
-    finish(pgbench(&rig, "--no-vacuum --protocol=extended --client=32 --jobs=2 --transactions=10"));
+    let arguments = format!("--no-vacuum --protocol={protocol} --client=32 --jobs=1 --transactions=10");
+    finish(pgbench(&rig, &arguments));
     assert_books_balance(&mut rig, 320);
 
     let script = "\\startpipeline\ninsert into items values (1);\nselect 1;\ninsert into items values (2);\n\\endpipeline\n";
     let script = rig.pooler.site().write("pipeline.sql", script);
-    let arguments =
-        format!("--no-vacuum --protocol=extended --client=32 --transactions=10 --file={}", script.display());
-    finish(pgbench(&rig, &arguments));
+    finish(pgbench(&rig, &format!("{arguments} --file={}", script.display())));
     assert_eq!(rig.items(), 640);
     rig.assert_never_over_limit();
+}
+
+#[test]
+fn pgbench_with_the_extended_protocol_and_pipelines() {
+    run_both_scripts("extended");
+}
+
+/// Its thread blocks on a Parse while its other clients hold every server, and both scripts use the same names.
+#[test]
+fn pgbench_with_prepared_statements_and_pipelines() {
+    run_both_scripts("prepared");
 }
 
 #[test]
