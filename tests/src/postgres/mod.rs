@@ -136,6 +136,13 @@ impl Postgres {
         self.start_again();
     }
 
+    /// Restarts it as a hot standby that follows nobody, until `pg_promote()`.
+    pub fn restart_as_standby(&mut self) {
+        self.stop();
+        self.site.write("data/standby.signal", "");
+        self.start_again();
+    }
+
     fn stop_with(&mut self, signal: Signal) {
         if let Some(mut process) = self.process.take() {
             process.signal(signal);

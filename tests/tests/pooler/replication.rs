@@ -1,7 +1,10 @@
 //! Replication clients, each with a walsender of its own.
 
+use std::fs;
+use std::process::Command;
+
 use pgshoal_tests::request::*;
-use pgshoal_tests::{Client, Login, PoolerBuilder, Postgres, wait_until};
+use pgshoal_tests::{Client, Login, PoolerBuilder, Postgres, Process, wait_until};
 
 use crate::support::{BACKEND_PID, Fault, Rig, assert_fatal, enqueue, sockets, superuser};
 
@@ -35,6 +38,18 @@ fn in_every_mode(test: impl Fn(&mut Rig, &str)) {
         test(&mut rig, mode);
         wait_for_walsenders(&mut rig, 0);
     }
+}
+
+/// Starts one of PostgreSQL's programs against the pooler, in the pooler's folder.
+fn spawn(rig: &Rig, program: &str, arguments: &str) -> Process {
+    let (mut command, dir) = (Command::new(rig.postgres.bin(program)), rig.pooler.site().dir());
+    command.args(["-h", "127.0.0.1", "-p", &rig.pooler.port().to_string(), "-U", "postgres"]);
+    Process::spawn(command.args(arguments.split(' ')).current_dir(dir), &dir.join(format!("{program}.log")))
+}
+
+#[track_caller]
+fn expect_success(mut process: Process) {
+    assert!(process.wait_for_exit().success(), "{}", process.log());
 }
 
 #[test]
@@ -156,4 +171,53 @@ fn a_physical_client_is_routed_by_the_database_that_it_names() {
         assert_eq!(login.connect(&rig.pooler.address()).run("IDENTIFY_SYSTEM").rows()[0][3], "NULL");
     }
     assert_eq!(rig.connect_with("replication", "false").value("select 1"), "1");
+}
+
+#[test]
+fn pg_basebackup_streams_a_backup_that_verifies() {
+    in_every_mode(|rig, _| {
+        expect_success(spawn(rig, "pg_basebackup", "-D backup -X stream --checkpoint=fast --no-sync"));
+        let backup = rig.pooler.site().dir().join("backup");
+        let verdict = Command::new(rig.postgres.bin("pg_verifybackup")).arg(backup).output().unwrap();
+        assert!(verdict.status.success(), "{verdict:?}");
+    });
+}
+
+#[test]
+fn pg_receivewal_streams_and_reports_its_progress() {
+    in_every_mode(|rig, mode| {
+        let dir = rig.pooler.site().dir().join("wal");
+        fs::create_dir(&dir).unwrap();
+        let mut receiver = spawn(rig, "pg_receivewal", "-D wal --synchronous --no-loop");
+        wait_for_walsenders(rig, 1);
+        let streaming = "select count(*) from pg_stat_replication where state = 'streaming'";
+        wait_until("it streams", || rig.observer.value(streaming) == "1");
+        let marker = format!("written in {mode} mode");
+        let position =
+            rig.observer.value(&format!("select pg_logical_emit_message(true, 'test', '{marker}')"));
+        let flushed = format!("select flush_lsn >= '{position}' from pg_stat_replication");
+        wait_until("it confirms", || rig.observer.value(&flushed) == "t");
+        let mut segments = fs::read_dir(dir).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
+        assert!(segments.any(|bytes| String::from_utf8_lossy(&bytes).contains(&marker)));
+        receiver.signal(pgshoal_tests::Signal::INT);
+        expect_success(receiver);
+    });
+}
+
+#[test]
+fn pg_recvlogical_makes_a_slot_streams_from_it_and_drops_it() {
+    in_every_mode(|rig, mode| {
+        let run = |rig: &Rig, action: &str| {
+            expect_success(spawn(rig, "pg_recvlogical", &format!("-d postgres -S slot {action}")));
+        };
+        run(rig, "--create-slot -P pgoutput");
+        rig.observer.run(&format!("select pg_logical_emit_message(true, 'test', 'written in {mode} mode')"));
+        let end = rig.observer.value("select pg_current_wal_lsn()");
+        let options = "-o proto_version=1 -o publication_names=none -o messages=on";
+        run(rig, &format!("--start --no-loop -f changes --endpos {end} {options}"));
+        let changes = fs::read(rig.pooler.site().dir().join("changes")).unwrap();
+        assert!(String::from_utf8_lossy(&changes).contains(&format!("written in {mode} mode")));
+        wait_for_walsenders(rig, 0);
+        run(rig, "--drop-slot");
+    });
 }

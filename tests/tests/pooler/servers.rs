@@ -154,6 +154,19 @@ fn a_refused_login_is_passed_on_until_the_server_relents() {
 }
 
 #[test]
+fn a_server_that_is_full_says_so_in_its_own_words() {
+    let mut rig = Rig::limited(1, |pooler| pooler);
+    let app = Login::new("app", "postgres");
+    let direct = app.connect(&rig.postgres.address());
+    let refusal = app.attempt(&rig.pooler.address()).1;
+    assert_fatal(&refusal, "53300");
+    assert_eq!(refusal.0.last(), app.attempt(&rig.postgres.address()).1.0.last());
+    direct.terminate();
+    rig.wait_for_backends("usename = 'app'", 0);
+    wait_until("app gets in", || app.try_connect(&rig.pooler.address()).is_ok());
+}
+
+#[test]
 fn waiters_share_the_servers_there_are_when_no_more_can_be_opened() {
     let mut rig = Rig::limited(1, |pooler| pooler.set("default_pool_size", 5));
     let [mut holder, mut waiter] = [(); 2].map(|()| rig.connect_as("app", "postgres"));

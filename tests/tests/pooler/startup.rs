@@ -43,6 +43,45 @@ fn the_greeting_follows_a_server_that_has_changed() {
 }
 
 #[test]
+fn the_greeting_tells_of_a_promotion_though_nobody_runs_a_query() {
+    let mut rig = Rig::pool_of_one();
+    rig.postgres.restart_as_standby();
+    let told = |client: &Client| client.parameters()["in_hot_standby"].clone();
+    let mut veteran = rig.connect();
+    assert_eq!(rig.connect_many(8).iter().map(told).collect::<Vec<_>>(), ["on"; 8]);
+    let mut walsender = rig.connect_with("replication", "true");
+    assert_eq!((told(&walsender).as_str(), walsender.run("IDENTIFY_SYSTEM").tags().as_str()), ("on", "TDCZ"));
+    walsender.terminate();
+    let backend = veteran.value(BACKEND_PID);
+
+    assert_eq!(rig.postgres.connect().value("select pg_promote()"), "t");
+    wait_until("a new client is told", || told(&rig.connect()) == "off");
+    // With the server held, only the pool's memory can answer.
+    veteran.run("begin");
+    assert_eq!(rig.connect_many(8).iter().map(told).collect::<Vec<_>>(), ["off"; 8]);
+    assert_eq!(veteran.value(BACKEND_PID), backend);
+}
+
+#[test]
+fn nobody_is_greeted_for_a_server_that_is_starting_up_again() {
+    let (mut rig, proxy) = Rig::proxied(|pooler| pooler);
+    let mut veteran = rig.connect();
+    proxy.set_fault(Fault::Answer(message(b'E', b"SFATAL\0C57P03\0Mthe database system is starting up\0\0")));
+    rig.postgres.restart_as_standby();
+    rig.pooler.wait_for_log("server disconnected");
+    veteran.send(&query("select 1"));
+    wait_until("a connect has failed", || proxy.logins() >= 3);
+    let mut client = Client::open(&rig.pooler.address());
+    client.send(&superuser().startup_packet());
+    // The pauses between these add up to more than a login waits for a busy pool.
+    let logins = proxy.logins();
+    wait_until("the pooler tries again", || proxy.logins() >= logins + 3);
+    proxy.set_fault(Fault::None);
+    client.read_reply();
+    assert_eq!(client.parameters()["in_hot_standby"], "on");
+}
+
+#[test]
 fn login_needs_no_free_server() {
     let rig = Rig::pool_of_one();
     let _holder = rig.connect_in_transaction();

@@ -49,6 +49,8 @@ pub(crate) enum Event {
     Opened(Permit, Arc<Greeting>),
     /// The connection is closing, and `Closed` follows.
     OpenFailed(Permit, Failure),
+    /// A server has said that it is no longer a standby.
+    Promoted(Arc<Greeting>),
     Adopted(Permit),
     Closing(Permit),
     Closed(Permit),
@@ -83,6 +85,8 @@ pub(crate) enum Order {
     Trouble {
         error: ErrorResponse,
         hopeless_by: Option<Instant>,
+        /// If not, the server may come back changed, and its greeting is void.
+        has_server: bool,
     },
     /// The pool has neither clients nor servers.
     Forget,

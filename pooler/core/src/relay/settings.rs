@@ -22,6 +22,7 @@ pub(super) const IDENTITY: [&[u8]; 2] = [b"session_authorization", b"role"];
 const READ_LITERALS: [&[u8]; 5] =
     [b"client_encoding", b"datestyle", b"intervalstyle", b"standard_conforming_strings", b"timezone"];
 const APPLICATION_NAME: &[u8] = b"application_name";
+const IN_HOT_STANDBY: &[u8] = b"in_hot_standby";
 const MAX_NAME_BYTES: usize = 63;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
@@ -44,9 +45,8 @@ impl Settings {
         Self(packed.into())
     }
 
-    pub(crate) fn from_startup(parameters: &[(String, Vec<u8>)], ignored: &[String]) -> Self {
-        let kept = parameters.iter().filter(|(name, _)| !ignored.contains(name));
-        Self::collect(kept.map(|(name, value)| (name.as_bytes(), &value[..])))
+    pub(crate) fn from_startup(parameters: &[(String, Vec<u8>)]) -> Self {
+        Self::collect(parameters.iter().map(|(name, value)| (name.as_bytes(), &value[..])))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -112,6 +112,18 @@ impl Greeting {
             .iter()
             .find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(wanted))
             .map(|(_, value)| &value[..])
+    }
+
+    /// A standby tells of its promotion only with its next reply, so this may be out of date.
+    pub(crate) fn is_of_standby(&self) -> bool {
+        self.get(IN_HOT_STANDBY) == Some(b"on")
+    }
+
+    fn with(&self, changed: &[u8], value: &[u8]) -> Self {
+        let pick = |(name, old): &(String, Vec<u8>)| {
+            (name.clone(), if name.as_bytes() == changed { value } else { old }.to_vec())
+        };
+        Self(self.0.iter().map(pick).collect())
     }
 
     /// The settings of a client that asks for `startup`.
@@ -211,7 +223,9 @@ impl ServerSettings {
         let mut reader = Reader::new(body);
         let (name, value) = (&reader.c_string()?.to_ascii_lowercase()[..], reader.c_string()?);
         reader.finish()?;
-        if !READ_ONLY.contains(&name) {
+        if name == IN_HOT_STANDBY {
+            self.greeting = Arc::new(self.greeting.with(name, value));
+        } else if !READ_ONLY.contains(&name) {
             let is_kept = ALWAYS_KEPT.contains(&name) || self.greeting.get(name) != Some(value);
             self.apply(self.applied.with(name, is_kept.then_some(value)));
         }

@@ -1,16 +1,17 @@
 //! From an accepted socket to a client that has had its greeting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::{Client, Link};
 use super::{Peer, Role, Worker};
 use crate::cancel::{CancelKey, KeyLength};
 use crate::config::ProtocolVersion;
-use crate::ids::ConnId;
+use crate::ids::{ConnId, PoolId};
 use crate::login::{ClientLogin, ClientOutcome, Identity, take_variant};
 use crate::mail::ToNode;
 use crate::mutant::planted;
-use crate::pool::Membership;
+use crate::pool::{Event, Membership};
 use crate::relay::{Greeting, Relay, Settings};
 use crate::time::{Instant, earliest};
 use crate::wire::{ErrorResponse, encode, sqlstate};
@@ -90,7 +91,7 @@ impl Worker {
         let scram_keys = scram_keys.filter(|_| route.as_ref().is_some_and(|route| route.user == user));
         let unknown = || format!("no such database: {database}");
         let route = route.ok_or_else(|| ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, unknown()));
-        let startup = Settings::from_startup(&parameters, &[]);
+        let startup = Settings::from_startup(&parameters);
         let key_length = if version < ProtocolVersion::V3_2 { KeyLength::Short } else { KeyLength::Long };
         let admission = Admission { peer, user, database, startup, deadline, has_hung_up: false };
         self.conns.replace_role(id, Role::Admission(Box::new(admission)));
@@ -170,13 +171,16 @@ impl Worker {
     }
 
     /// Greets a client from what is known of its pool. Unless `unchecked` will do, its settings must be known
-    /// to be good.
+    /// to be good, and the server must not be a standby that may have been promoted.
     pub(super) fn try_greet(&mut self, now: Instant, id: ConnId, unchecked: bool) -> bool {
         let client = self.conns.client(id);
         let (pool, Some(ungreeted)) = (client.pool, &client.ungreeted) else { return false };
         let startup = ungreeted.startup.clone();
         let pool = self.pool(pool);
         let Some(greeting) = pool.greeting.clone().filter(|_| !pool.route.is_private()) else { return false };
+        if greeting.is_of_standby() && !unchecked {
+            return false;
+        }
         let wanted = greeting.settings_for(&startup);
         let settings = match pool.checked_form_of(&wanted) {
             Some(checked) => checked,
@@ -187,6 +191,15 @@ impl Worker {
         self.conns.client(id).relay.settings = settings;
         self.greet(id, &greeting);
         true
+    }
+
+    /// `fresh` is what a server has just confirmed.
+    pub(super) fn notice_promotion(&mut self, pool: PoolId, fresh: Arc<Greeting>) {
+        let cached = &mut self.pool(pool).greeting;
+        if cached.as_ref().is_some_and(|cached| cached.is_of_standby()) && !fresh.is_of_standby() {
+            *cached = Some(fresh.clone());
+            self.report(pool, Event::Promoted(fresh));
+        }
     }
 
     pub(super) fn greet(&mut self, id: ConnId, greeting: &Greeting) {

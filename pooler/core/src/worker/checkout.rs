@@ -44,8 +44,10 @@ impl Pool {
     }
 
     fn remember_checked(&mut self, wanted: &Settings, checked: &Settings) {
+        let key = wanted.without_application_name();
+        self.checked.retain(|(asked, _)| *asked != key);
         self.checked.truncate(MAX_CHECKED_SETTINGS - 1);
-        self.checked.push_front((wanted.without_application_name(), checked.without_application_name()));
+        self.checked.push_front((key, checked.without_application_name()));
     }
 
     /// Adds the likely cause to a timeout.
@@ -160,7 +162,11 @@ impl Worker {
         if let Some(ungreeted) = &client.ungreeted {
             client.relay.settings = settings.greeting().settings_for(&ungreeted.startup);
         }
-        if settings.matches(&client.relay.settings) || planted!(SkipReplay) {
+        // Even a replay of nothing makes a standby say whether it still is one.
+        let must_ask = client.ungreeted.is_some()
+            && settings.greeting().is_of_standby()
+            && !pool_in(&mut self.pools, client.pool).route.is_private();
+        if (settings.matches(&client.relay.settings) && !must_ask) || planted!(SkipReplay) {
             return self.begin_serving(now, id, server_id);
         }
         let wanted = client.relay.settings.clone();
@@ -195,6 +201,7 @@ impl Worker {
             let greeting = server.backend.session.settings.greeting().clone();
             let pool = client.pool;
             self.greet(id, &greeting);
+            self.notice_promotion(pool, greeting);
             if self.pool(pool).route.is_private() {
                 return self.begin_serving(now, id, server_id);
             }

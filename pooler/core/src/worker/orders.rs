@@ -42,7 +42,10 @@ impl Worker {
                 self.heed(now, pool, horizon);
             }
             Order::Greeting(greeting) => self.learn_greeting(now, pool, greeting),
-            Order::Trouble { error, hopeless_by } => self.learn_trouble(now, pool, error, hopeless_by),
+            Order::Trouble { error, hopeless_by, has_server } => {
+                self.pool(pool).greeting.take_if(|_| !has_server);
+                self.learn_trouble(now, pool, error, hopeless_by);
+            }
             Order::Forget => {
                 let mut forgotten = self.pools[pool.index()].take().expect("a pool is forgotten once");
                 self.timers.set(Timer::Pool(pool), &mut forgotten.armed, None);
@@ -107,7 +110,6 @@ impl Worker {
         hopeless_by: Option<Instant>,
     ) {
         if let Some(cutoff) = hopeless_by {
-            self.pool(id).greeting = None;
             while let Some((client, _)) =
                 self.pool(id).queue.first_waiter().filter(|&(_, since)| since <= cutoff)
             {

@@ -88,6 +88,7 @@ impl Broker {
             Event::Offer(permit) => self.rule_on_offer(now, worker, id, permit),
             Event::Opened(permit, greeting) => self.opened(now, worker, id, permit, greeting),
             Event::OpenFailed(permit, failure) => self.open_failed(now, worker, id, permit, failure),
+            Event::Promoted(greeting) => pool.greeting = pool.greeting.take().and(Some(greeting)),
             Event::Adopted(permit) => {
                 let before = pool.roster.place(now, permit, Some((worker, Stage::Ready)));
                 assert_eq!(before, Some(Stage::Moving));
@@ -137,13 +138,17 @@ impl Broker {
             pool.roster.connect_failed(now, self.login_retry, self.entropy.fraction());
         }
         // Whoever came after this attempt began gets an attempt of their own: the server may be back.
-        let is_hopeless = !failure.is_transient && !pool.roster.has_server() && pool.roster.opening() == 0;
-        if is_hopeless {
+        let has_server = pool.roster.has_server();
+        let is_hopeless = !failure.is_transient && !has_server && pool.roster.opening() == 0;
+        if !has_server {
             pool.greeting = None;
         }
         for (&waiting, _) in pool.roster.shares.iter().filter(|(_, share)| share.demand.is_some()) {
-            let order =
-                Order::Trouble { error: failure.error.clone(), hopeless_by: is_hopeless.then_some(since) };
+            let order = Order::Trouble {
+                error: failure.error.clone(),
+                hopeless_by: is_hopeless.then_some(since),
+                has_server,
+            };
             self.orders.push_back((waiting, id, order));
         }
     }

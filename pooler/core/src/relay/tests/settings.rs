@@ -1,12 +1,12 @@
 //! The batch that takes a server to a client's settings.
 
 use super::{greeting, message, messages, play, tags};
-use crate::relay::{ServerSettings, Settings};
+use crate::relay::{Greeting, ServerSettings, Settings};
 use crate::wire::Reader;
 
 fn startup(pairs: &[(&str, &str)]) -> Settings {
     let pairs: Vec<_> = pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    Settings::from_startup(&pairs, &["ignored".into()])
+    Settings::from_startup(&pairs)
 }
 
 fn wanted(pairs: &[(&str, &str)]) -> Settings {
@@ -53,8 +53,16 @@ fn parameters(bind: &[u8]) -> Vec<String> {
 #[test]
 fn only_what_differs_is_set() {
     let server = server_with(&[("timezone", "CET"), ("work_mem", "1MB")]);
-    assert!(server.matches(&wanted(&[("work_mem", "1MB"), ("timezone", "CET"), ("ignored", "x")])));
+    assert!(server.matches(&wanted(&[("work_mem", "1MB"), ("timezone", "CET")])));
     assert_eq!(replay(&server, &wanted(&[("timezone", "CET"), ("work_mem", "1mb")])), ["work_mem=1mb"]);
+}
+
+#[test]
+fn a_promotion_changes_the_greeting_and_no_setting() {
+    let mut server = ServerSettings::new(Greeting::new(vec![("in_hot_standby".into(), "on".into())]).into());
+    assert!(server.greeting().is_of_standby());
+    server.report(b"in_hot_standby\0off\0").unwrap();
+    assert!(!server.greeting().is_of_standby() && server.matches(&Settings::default()));
 }
 
 #[test]
