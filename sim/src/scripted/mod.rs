@@ -6,3 +6,4 @@ mod clients;
 mod interleavings;
 mod pair;
 mod sharing;
+mod statements;

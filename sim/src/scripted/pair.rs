@@ -34,6 +34,7 @@ struct Client {
     replies: Splitter,
     heard: String,
     key: Vec<u8>,
+    last_number: Option<u32>,
     is_deaf: bool,
     /// Sent again at each ReadyForQuery.
     refrain: Option<Vec<u8>>,
@@ -139,6 +140,11 @@ impl Pair {
         self.client(client).key.clone()
     }
 
+    /// From the second column of its last row.
+    pub(super) fn last_number(&mut self, client: WireId) -> Option<u32> {
+        self.client(client).last_number
+    }
+
     /// Returns the cancel's own connection.
     pub(super) fn cancel(&mut self, worker: u16, key: &[u8]) -> WireId {
         let requester = self.dial(worker);
@@ -239,6 +245,7 @@ impl Client {
                 self.readies += u32::from(message.kind == b'Z');
                 match (message.kind, &self.refrain) {
                     (b'K', _) => self.key = message.body.to_vec(),
+                    (b'D', _) => self.last_number = message.column(1).and_then(|text| text.parse().ok()),
                     (b'Z', Some(refrain)) => drop(self.backlog.write(net, now, (wire, Side::Far), refrain)),
                     _ => {}
                 }

@@ -31,7 +31,7 @@ impl Errand {
                     self.completed += 1;
                     server.completed(body.strip_suffix(&[0]).unwrap_or(body));
                 }
-                (b'1' | b'2' | b'T' | b'D' | b'I' | b'N' | b'A', _) => {}
+                (b'1' | b'2' | b'3' | b'T' | b'D' | b'I' | b'N' | b'A', _) => {}
                 (tag, _) => return Err(WireError::Unexpected(tag)),
             }
         }

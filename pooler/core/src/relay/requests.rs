@@ -241,7 +241,16 @@ impl Relay {
                 sql::scan(text_of(message.body), server.settings.dialect())
             }
             (Request::Query, _) => {
-                let (serial, dialect) = (self.ledger.next_serial(), server.settings.dialect());
+                let dialect = server.settings.dialect();
+                // Once it is under way, it is too late for a stand-in.
+                if let Some(statements) = &self.statements {
+                    let steps = sql::scan(text_of(&message.body[..HEAD_BYTES]), dialect);
+                    let upstream = &mut Upstream { ledger: &mut self.ledger, server, marks };
+                    if !statements.prepare_for(request, &steps, upstream) {
+                        return Treatment::Wait;
+                    }
+                }
+                let serial = self.ledger.next_serial();
                 self.watch.get_or_insert_default().start_scanning(serial, message, dialect);
                 Vec::new()
             }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::upstream::OWN_NAME;
 use crate::sql::Dialect;
 use crate::wire::{Reader, WireError, encode};
 
@@ -246,7 +247,9 @@ impl ServerSettings {
     /// Writes one batch that takes the server to `wanted`. Names and values travel as bound parameters.
     /// Returns how many of its statements, the first ones, undo what earlier clients have set.
     pub(crate) fn encode_replay(&self, wanted: &Settings, out: &mut Vec<u8>) -> usize {
-        encode::parse(out, b"", &[b"SELECT pg_catalog.set_config($1, $2, false)", encode::NO_TYPES]);
+        // An unnamed statement would be there for the client to bind. An earlier replay may have failed.
+        encode::close_statement(out, OWN_NAME);
+        encode::parse(out, OWN_NAME, &[b"SELECT pg_catalog.set_config($1, $2, false)", encode::NO_TYPES]);
         let (mut statements, mut resets) = (0, 0);
         let mut set = |name: &[u8], value: Option<&[u8]>| {
             statements += 1;
@@ -254,7 +257,7 @@ impl ServerSettings {
             if value.is_none() && name != b"datestyle" {
                 resets = statements;
             }
-            encode::bind(out, b"", &[Some(name), value]);
+            encode::bind(out, b"", OWN_NAME, &[Some(name), value]);
             encode::execute(out, b"");
         };
         let differs = |name: &[u8]| {
@@ -273,6 +276,7 @@ impl ServerSettings {
         let changes =
             wanted.in_order_of_setting().filter(|(name, _)| IDENTITY.contains(name) || differs(name));
         changes.for_each(|(name, value)| set(name, Some(value)));
+        encode::close_statement(out, OWN_NAME);
         encode::sync(out);
         resets
     }

@@ -6,7 +6,7 @@ use crate::marks::Marks;
 use crate::wire::encode;
 
 /// A statement and a portal of our own, so that the client's unnamed ones live on.
-const OWN_NAME: &[u8] = b"pgshoal_own";
+pub(super) const OWN_NAME: &[u8] = b"pgshoal_own";
 /// The value in force is kept on the server, where a command of this batch may have changed it unreported.
 const BORROW_SETTING: &str = "SELECT pg_catalog.set_config('pgshoal.' OPERATOR(pg_catalog.||) $1, \
     pg_catalog.current_setting($1), true), pg_catalog.set_config($1, $2, true)";
@@ -96,7 +96,9 @@ impl Upstream<'_> {
         self.close(origin, OWN_NAME);
         self.parse(origin, OWN_NAME, &[sql.as_bytes(), encode::NO_TYPES]);
         for parameters in calls {
-            self.write(origin, Request::Bind, |out| encode::bind(out, OWN_NAME, &parameters.map(Some)));
+            self.write(origin, Request::Bind, |out| {
+                encode::bind(out, OWN_NAME, OWN_NAME, &parameters.map(Some))
+            });
             self.write(origin, Request::Execute, |out| encode::execute(out, OWN_NAME));
             self.write(origin, Request::Close, |out| encode::close_portal(out, OWN_NAME));
         }

@@ -68,7 +68,7 @@ impl Relay {
             && is_sound_preparation(&message)
         {
             if message.kind == Kind::Request(Request::Sync) {
-                return self.statements_follow(allowance);
+                return self.statements_follow(allowance) && !planted!(NeverAnswerLocally);
             }
             input = &input[HEADER_BYTES + message.body.len()..];
         }

@@ -54,11 +54,11 @@ pub(crate) fn parse(out: &mut Vec<u8>, name: &[u8], definition: &[&[u8]]) {
     });
 }
 
-/// Binds a statement to the portal of the same name, with text parameters.
-pub(crate) fn bind(out: &mut Vec<u8>, name: &[u8], parameters: &[Option<&[u8]>]) {
+/// With text parameters.
+pub(crate) fn bind(out: &mut Vec<u8>, portal: &[u8], statement: &[u8], parameters: &[Option<&[u8]>]) {
     message(out, b'B', |out| {
-        c_string(out, name);
-        c_string(out, name);
+        c_string(out, portal);
+        c_string(out, statement);
         out.extend_from_slice(&0u16.to_be_bytes());
         out.extend_from_slice(&(parameters.len() as u16).to_be_bytes());
         for parameter in parameters {

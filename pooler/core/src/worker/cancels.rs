@@ -24,6 +24,8 @@ pub(super) struct Courier {
     requesters: Vec<Requester>,
     /// They came after it was sent, and may mean a later request.
     latecomers: Vec<Requester>,
+    /// The request that it is meant for will be refused, so it must not find another one on the server.
+    pub(super) holds_requests: bool,
 }
 
 impl Worker {
@@ -43,10 +45,14 @@ impl Worker {
             _ if requester.expires.is_some_and(|expires| expires <= now) => return self.answer(requester),
             Some(Role::Client(client)) => match client.link {
                 Link::Serving { server, .. } if client.relay.is_owed() => {
-                    if client.relay.cancel_held_request() {
+                    let is_held = client.relay.cancel_held_request();
+                    self.cancel_running(now, server, requester);
+                    if is_held {
                         self.marks.hit(Mark::CancelDuringFetch);
+                        let courier = self.conns.server(server).courier;
+                        courier.inspect(|&courier| self.conns.courier(courier).holds_requests = true);
                     }
-                    return self.cancel_running(now, server, requester);
+                    return;
                 }
                 Link::Queued { .. } if client.ungreeted.is_none() => Mark::CancelWhileQueued,
                 Link::Preparing { .. } if client.ungreeted.is_none() => Mark::CancelDuringReplay,
@@ -106,7 +112,8 @@ impl Worker {
         let deadline =
             Some(now + self.config.cancel_wait_timeout.unwrap_or(self.config.server_close_timeout));
         let deadline = requesters.iter().map(|requester| requester.expires).fold(deadline, earliest);
-        let courier = Courier { server, key: Some(key), requesters, latecomers: Vec::new() };
+        let courier =
+            Courier { server, key: Some(key), requesters, latecomers: Vec::new(), holds_requests: false };
         let id = self.conns.insert(Role::Courier(Box::new(courier)));
         *self.courier_of(server).expect("the server is there") = Some(id);
         self.outbox.push(Output::Connect(id, address));
@@ -145,7 +152,7 @@ impl Worker {
     pub(super) fn finish_courier(&mut self, now: Instant, id: ConnId, is_confirmed: bool) {
         let courier = self.conns.courier(id);
         let (server_id, may_yet_land) = (courier.server, courier.key.is_none() && !is_confirmed);
-        let latecomers = std::mem::take(&mut courier.latecomers);
+        let (latecomers, has_held) = (std::mem::take(&mut courier.latecomers), courier.holds_requests);
         self.close_courier(id);
         let mut client = None;
         if let Some(Role::Server(server)) = self.conns.role(server_id) {
@@ -161,6 +168,7 @@ impl Worker {
         if may_yet_land {
             self.marks.hit(Mark::CancelUnconfirmed);
         }
+        client.filter(|_| has_held).inspect(|&client| self.wake_client(now, client));
         for requester in latecomers {
             match client {
                 Some(client) => self.cancel_client(now, client, requester),

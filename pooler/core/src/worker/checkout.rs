@@ -251,7 +251,7 @@ impl Worker {
 
     /// What a client had to wait for may have happened.
     #[inline]
-    fn wake_client(&mut self, now: Instant, id: ConnId) {
+    pub(super) fn wake_client(&mut self, now: Instant, id: ConnId) {
         let conn = self.conns.live(id);
         if !conn.unread.is_empty() {
             self.to_reread.push_back(id);

@@ -148,6 +148,10 @@ impl Worker {
         let &mut Client { pool, link: Link::Serving { server, since }, .. } = self.conns.client(id) else {
             unreachable!("only a client with a server relays");
         };
+        if self.conns.server(server).courier.is_some_and(|courier| self.conns.courier(courier).holds_requests)
+        {
+            return 0;
+        }
         let yielding = now - since > PIPELINE_TURN && self.pool(pool).has_others_waiting();
         let (Client { relay, is_deaf, .. }, Server { backend, .. }) = self.conns.pair(id, server);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(server, input));

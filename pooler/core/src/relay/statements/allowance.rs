@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::config::Config;
+use crate::mutant::planted;
 use crate::wire::{ErrorResponse, sqlstate};
 
 /// What a client may hold however full the node is, so that a few cannot lock out the rest.
@@ -45,7 +46,7 @@ impl Allowance {
 
     /// Whether a client that holds `held` bytes may have `more`.
     pub(super) fn admit(&self, held: usize, more: usize) -> Result<(), ErrorResponse> {
-        let setting = if held + more > self.client_bytes {
+        let setting = if held + more > self.client_bytes && !planted!(IgnoreClientBytes) {
             "max_client_prepared_bytes"
         } else if held + more > GUARANTEED_BYTES && self.used_bytes() + more > self.node_bytes {
             "max_prepared_bytes"

@@ -126,10 +126,22 @@ impl ServerStatements {
         Some(statement)
     }
 
+    /// Files `old` as `new` from now on, if it is still here.
+    pub(super) fn refile(&mut self, old: &Statement, new: Arc<Statement>) {
+        if let Some(&Entry { name, epoch, .. }) =
+            self.by_key.get(&old.key).filter(|entry| entry.statement.is_like(old))
+        {
+            self.by_key.remove(&old.key);
+            self.bytes -= old.definition.weight();
+            self.insert(new, name, epoch);
+        }
+    }
+
     /// Evicts until `count` more statements of `bytes` in all fit, or nothing is left.
     pub(super) fn make_room(&mut self, count: usize, bytes: usize, marks: &mut Marks) {
         while (self.by_key.len() + count > self.allowance.server_statements
             || self.bytes + bytes > self.allowance.server_bytes)
+            && !planted!(NeverEvictStatements)
             && let Some((&key, _)) = self.by_key.iter().min_by_key(|(_, entry)| entry.last_used)
         {
             marks.hit(Mark::StatementEvicted);

@@ -110,8 +110,15 @@ struct Batch {
     has_run_commands: bool,
     has_run_set: bool,
     has_changed_settings: bool,
-    /// Statements with literals that were parsed behind a command, and whether behind a SET.
-    unsure: Vec<(Box<[u8]>, bool)>,
+    unsure: Vec<Unsure>,
+}
+
+/// A provisional statement: one with literals that was parsed behind a command.
+#[derive(Debug)]
+struct Unsure {
+    name: Box<[u8]>,
+    key: u64,
+    is_behind_set: bool,
 }
 
 impl Statements {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cache::ServerName;
 use super::statement::Statement;
 use super::uses::REFUSED_NAME;
-use super::{Change, Parse, Prepared, Purpose, Statements, outdated};
+use super::{Change, Parse, Prepared, Purpose, Statements, Unsure, outdated};
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
 use crate::relay::ledger::{Entry, Serial};
@@ -58,18 +58,22 @@ impl Statements {
     fn parsed(&mut self, parse: &mut Parse, server: &ServerSession) {
         parse.is_parsed = true;
         if let Purpose::Define { .. } = parse.purpose {
-            let context = server.settings.context().clone();
-            let statement = Statement::new(parse.definition.clone(), context, None);
+            let (definition, context) = (parse.definition.clone(), server.settings.context().clone());
+            let statement = if definition.has_literals && self.batch.has_run_commands {
+                let statement = Statement::provisional(parse.id, definition, context, None);
+                let (name, is_behind_set) = (parse.name.clone(), self.batch.has_run_set);
+                self.batch.unsure.push(Unsure { name, key: statement.key, is_behind_set });
+                statement
+            } else {
+                Statement::new(definition, context, None)
+            };
             self.forget(&parse.name);
             self.by_name.insert(parse.name.clone(), Prepared { id: parse.id, statement, epoch: parse.epoch });
-            if parse.definition.has_literals && self.batch.has_run_commands {
-                self.batch.unsure.push((parse.name.clone(), self.batch.has_run_set));
-            }
         }
     }
 
     fn described(&mut self, parse: Parse, server: &mut ServerSession, marks: &mut Marks) {
-        let Parse { name, server_name, definition, purpose, epoch, shape, .. } = parse;
+        let Parse { name, id, server_name, definition, purpose, epoch, shape, .. } = parse;
         let is_fetch = matches!(purpose, Purpose::Fetch { .. });
         let (context, known) = match purpose {
             Purpose::Define { predecessor } => (None, predecessor),
@@ -78,7 +82,10 @@ impl Statements {
         let told = known.as_ref().and_then(|known| known.shape.as_ref());
         let is_same_shape = !is_fetch || told.is_none_or(|told| told.admits(&shape, &definition.bytes));
         let context = context.unwrap_or_else(|| server.settings.context().clone());
-        let statement = Statement::new(definition, context, Some(shape));
+        let statement = match self.by_name.get(&name).is_some_and(|old| old.statement.is_provisional) {
+            true => Statement::provisional(id, definition, context, Some(shape)),
+            false => Statement::new(definition, context, Some(shape)),
+        };
         let statement = known.filter(|known| known.is_like(&statement)).unwrap_or(statement);
         server.statements.insert(Arc::clone(&statement), server_name, epoch);
         if let Some(prepared) = self.by_name.get_mut(&name) {
@@ -193,16 +200,20 @@ impl Statements {
         self.batch.has_run_commands = false;
         let has_run_set = std::mem::take(&mut self.batch.has_run_set);
         let is_unsure = std::mem::take(&mut self.batch.has_changed_settings) || has_run_set;
-        // Under which settings these were parsed is a good guess at best, so nobody may share them.
-        while let Some((name, is_behind_set)) = self.batch.unsure.pop() {
-            if let Some(Prepared { statement, .. }) = self.by_name.get_mut(&name).filter(|_| is_unsure) {
-                server.statements.remove(statement.key);
-                if is_behind_set || !has_run_set {
-                    let context = server.settings.context().clone();
-                    *statement =
-                        Statement::new(statement.definition.clone(), context, statement.shape.clone());
+        while let Some(Unsure { name, key, is_behind_set }) = self.batch.unsure.pop() {
+            let prepared = self.by_name.get_mut(&name).filter(|prepared| prepared.statement.key == key);
+            if let Some(Prepared { statement, .. }) = prepared {
+                let has_new_context = is_unsure && (is_behind_set || !has_run_set);
+                let context = if has_new_context { server.settings.context() } else { &statement.context };
+                let settled =
+                    Statement::new(statement.definition.clone(), context.clone(), statement.shape.clone());
+                if !is_unsure {
+                    server.statements.refile(statement, settled.clone());
                 }
+                *statement = settled;
             }
+            // Under which settings it was parsed is a good guess at best, so nobody may share it.
+            server.statements.remove(key);
         }
     }
 }

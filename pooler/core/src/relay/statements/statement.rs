@@ -100,15 +100,34 @@ pub(super) struct Statement {
     /// `None` until a server has described it.
     pub(super) shape: Option<Shape>,
     pub(super) key: u64,
+    /// A command ahead of its Parse may have changed `context`, which only the end of that batch tells.
+    pub(super) is_provisional: bool,
 }
 
 impl Statement {
     pub(super) fn new(definition: Arc<Definition>, context: Settings, shape: Option<Shape>) -> Arc<Self> {
-        Arc::new(Self { key: definition.key(&context), definition, context, shape })
+        Arc::new(Self { key: definition.key(&context), definition, context, shape, is_provisional: false })
+    }
+
+    /// It is filed apart, by its client's `id` for it, so that nobody takes it for another.
+    pub(super) fn provisional(
+        id: u32,
+        definition: Arc<Definition>,
+        context: Settings,
+        shape: Option<Shape>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            key: digest((id, definition.digest)),
+            definition,
+            context,
+            shape,
+            is_provisional: true,
+        })
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        self.definition.bytes == other.definition.bytes
+        self.key == other.key
+            && self.definition.bytes == other.definition.bytes
             && (self.context == other.context || planted!(ShareAcrossSettings))
             && self.shape == other.shape
     }

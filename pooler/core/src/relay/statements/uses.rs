@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::statement::{Definition, Shape};
+use super::statement::{Definition, OVERHEAD_BYTES, Shape};
 use super::{Change, Parse, Purpose, Statements, Treatment};
 use crate::marks::Mark;
 use crate::mutant::planted;
@@ -92,10 +92,14 @@ impl Statements {
         upstream: &mut Upstream<'_>,
     ) -> Treatment {
         if let Err(error) = self.admit_whole(message) {
+            // A Close that is on its way may make room, and so may a Parse that fails.
+            if !self.changes.is_empty() {
+                return Treatment::Wait;
+            }
             upstream.marks.hit(Mark::StatementTooLarge);
             return self.refuse(&error, upstream);
         }
-        if !self.has_room_in_flight(upstream) {
+        if !self.has_room_in_flight(definition.len() + OVERHEAD_BYTES, upstream) {
             return Treatment::Wait;
         }
         let server = &mut *upstream.server;
@@ -124,13 +128,16 @@ impl Statements {
         let (id, statement) = (prepared.id, prepared.statement.clone());
         let has_literals = statement.definition.has_literals;
         // Only what is still running can tell which settings are in force.
-        if (has_literals && upstream.ledger.is_owed()) || !self.has_room_in_flight(upstream) {
+        if (has_literals && upstream.ledger.is_owed())
+            || !self.has_room_in_flight(statement.definition.weight(), upstream)
+        {
             return Treatment::Wait;
         }
         upstream.marks.hit(Mark::StatementFetched);
         let settings = &upstream.server.settings;
         let original = &statement.context;
-        let borrowed = match has_literals {
+        // The settings in force are nearer to those of a provisional statement than its context is.
+        let borrowed = match has_literals && !statement.is_provisional {
             true => settings.literal_settings_of(original, self.batch.has_run_commands),
             false => Settings::default(),
         };
@@ -138,7 +145,7 @@ impl Statements {
         let key = statement.definition.key(context.as_ref().unwrap_or(settings.context()));
         upstream.server.statements.remove(key);
 
-        let is_wrapped = borrowed.iter().next().is_some();
+        let is_wrapped = borrowed.iter().next().is_some() && !planted!(ReadLiteralsAgain);
         if is_wrapped {
             upstream.marks.hit(Mark::LiteralsReadAsAtParse);
             upstream.borrow_settings(Origin::Own, borrowed.iter());
@@ -158,11 +165,16 @@ impl Statements {
         })
     }
 
-    /// What the server has not confirmed cannot be evicted.
-    fn has_room_in_flight(&self, upstream: &Upstream<'_>) -> bool {
+    /// What the server has not confirmed cannot be evicted, and an eviction in an earlier batch may be skipped.
+    fn has_room_in_flight(&self, weight: usize, upstream: &Upstream<'_>) -> bool {
         let allowance = &upstream.server.statements.allowance;
         let bytes: usize = self.parses_in_flight().map(|parse| parse.definition.weight()).sum();
-        self.parses_in_flight().count() < allowance.server_statements && bytes <= allowance.server_bytes / 2
+        let is_unsure = |(serial, change): &(_, Change)| {
+            matches!(change, Change::CloseDead(_)) && !upstream.ledger.is_in_open_batch(*serial)
+        };
+        !self.changes.iter().any(is_unsure)
+            && self.parses_in_flight().count() < allowance.server_statements
+            && (bytes == 0 || bytes + weight <= allowance.server_bytes)
     }
 
     fn parse(
@@ -183,7 +195,7 @@ impl Statements {
 
         let server_name = upstream.server.statements.new_name();
         let origin = if matches!(purpose, Purpose::Define { .. }) { Origin::Client } else { Origin::Own };
-        let serial = match shape {
+        let serial = match shape.filter(|_| !planted!(InferTypesAgain)) {
             Some(shape) => {
                 upstream.parse(origin, &server_name.spelled(), &shape.pin_types(&definition.bytes))
             }

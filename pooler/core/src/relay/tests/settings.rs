@@ -28,16 +28,15 @@ fn replay(server: &ServerSettings, wanted: &Settings) -> Vec<String> {
     let mut batch = Vec::new();
     server.encode_replay(wanted, &mut batch);
     let all = messages(&batch);
-    assert_eq!(all[0].body, b"\0SELECT pg_catalog.set_config($1, $2, false)\0\0\0");
+    assert_eq!(all[1].body, b"pgshoal_own\0SELECT pg_catalog.set_config($1, $2, false)\0\0\0");
     let binds = all.iter().filter(|message| message.tag == b'B');
     let calls: Vec<_> = binds.map(|bind| parameters(bind.body).join("=")).collect();
-    assert_eq!(tags(&batch), format!("P{}S", "BE".repeat(calls.len())));
+    assert_eq!(tags(&batch), format!("CP{}CS", "BE".repeat(calls.len())));
     calls
 }
 
 fn parameters(bind: &[u8]) -> Vec<String> {
-    let mut rest =
-        bind.strip_prefix(b"\0\0\0\0\0\x02").expect("two text parameters for the unnamed statement");
+    let mut rest = bind.strip_prefix(b"\0pgshoal_own\0\0\0\0\x02").expect("two text parameters");
     let mut values = Vec::new();
     for _ in 0..2 {
         let length = Reader::new(rest).u32().unwrap();

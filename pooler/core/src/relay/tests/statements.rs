@@ -199,8 +199,9 @@ fn a_cancel_during_a_fetch_stops_the_request_that_waits() {
 fn a_client_past_its_bytes_gets_an_error_and_all_bytes_are_given_back() {
     let mut client = Client::new(Config { max_client_prepared_bytes: 400, ..Config::default() });
     let allowance = client.talk.server.statements.allowance.clone();
-    assert_eq!(client.sends("Pa Pb S"), "PDDS");
-    client.expect("1tTEZ", "1EZ", "");
+    assert_eq!(client.sends("Pa Pb S"), "PDH");
+    client.expect("1tT", "1", "DS");
+    client.expect("EZ", "EZ", "");
     assert!(client.has_heard("54000"));
     assert_ne!(allowance.used_bytes(), 0);
     drop(client);
