@@ -12,7 +12,7 @@ const READY_AND_IDLE: &[u8] = b"Z\0\0\0\x05I";
 pub(crate) enum Sight {
     Model(Event),
     Input(SessionId),
-    /// The backend has said that it is idle.
+    /// The backend has said that it is idle, and has not begun on anything else.
     Idle(SessionId),
 }
 
@@ -121,7 +121,7 @@ impl Database {
                     if !link.backlog.is_empty() {
                         self.model.set_writable(now, session, false);
                     }
-                    if bytes.ends_with(READY_AND_IDLE) {
+                    if bytes.ends_with(READY_AND_IDLE) && self.model.is_idle(session) {
                         self.sights.push(Sight::Idle(session));
                     }
                 }

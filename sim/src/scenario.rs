@@ -76,6 +76,8 @@ pub(crate) struct Scenario {
     /// The mean pause between an application's transactions.
     pub(crate) think_time: Duration,
     pub(crate) faults: Vec<Fault>,
+    /// When the table changes under the statements that clients have prepared.
+    pub(crate) migrations: Vec<Duration>,
     /// Ends the run by a signal under load, in place of letting it calm down first.
     pub(crate) signal: Option<Shutdown>,
 }
@@ -157,6 +159,9 @@ impl Scenario {
                 *rng.pick(&[600, 1000, 2000]) * (applications.len() as u64 - crowd),
             ),
             faults: if is_faulty { generate_faults(rng, settings) } else { Vec::new() },
+            migrations: (0..*rng.pick(&[0, 1, 3, 8]))
+                .map(|_| rng.duration(&(Duration::ZERO..settings.duration)))
+                .collect(),
             signal: rng
                 .chance(0.08)
                 .then(|| *rng.pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers])),
@@ -221,6 +226,10 @@ fn generate_ini(rng: &mut Rng, tier: Tier, climate: Climate, applications: usize
     set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.06", least_wait]);
     set("client_login_timeout", true, &["60", "60", "0.3", "0.05"]);
     set("cancel_wait_timeout", true, &["10", "10", "0.1", "0.02"]);
+    set("max_prepared_statements", false, &["200", "200", "200", "200", "3", "2", "1", "1", "0"]);
+    set("max_server_prepared_bytes", false, &["1000000", "1000000", "1000000", "1500", "400"]);
+    set("max_client_prepared_bytes", false, &[&["1000000"; 7][..], &["1500"]].concat());
+    set("prepare_wait_timeout", false, &["0.1", "0.003", "0.001", "0"]);
     set("peer_id", false, &["0", "513"]);
     ini
 }
@@ -276,7 +285,8 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logi
     Options {
         users: logins.iter().map(user).collect(),
         seed: rng.u64(),
-        speaks_3_2: false,
+        speaks_3_2: rng.chance(0.5),
+        negotiates: rng.chance(0.9),
         max_connections: usize::MAX,
         databases: databases.to_vec(),
         login_delay,

@@ -231,11 +231,33 @@ impl<'a> Message<'a> {
         self.field(b'C')
     }
 
-    /// The first column of a DataRow, unless it is NULL.
-    pub fn first_column(&self) -> Option<&'a str> {
+    /// A column of a DataRow, unless it is NULL.
+    pub fn column(&self, index: usize) -> Option<&'a str> {
         let mut reader = self.reader(b"D")?;
-        reader.u16()?;
-        reader.value()?
+        (0..reader.u16()?).map(|_| reader.value()).nth(index)??
+    }
+
+    pub fn first_column(&self) -> Option<&'a str> {
+        self.column(0)
+    }
+
+    /// The types in a RowDescription.
+    pub fn column_types(&self) -> Option<Vec<u32>> {
+        let mut reader = self.reader(b"T")?;
+        let columns = (0..reader.u16()?).map(|_| {
+            let (_name, _origin, oid) = (reader.string()?, reader.bytes(6)?, reader.u32()?);
+            reader.bytes(8).map(|_| oid)
+        });
+        columns.collect()
+    }
+
+    pub fn parameter_types(&self) -> Option<Vec<u32>> {
+        let mut reader = self.reader(b"t")?;
+        (0..reader.u16()?).map(|_| reader.u32()).collect()
+    }
+
+    pub fn negotiated_version(&self) -> Option<u32> {
+        self.reader(b"v")?.u32()
     }
 
     pub fn function_result(&self) -> Option<&'a str> {

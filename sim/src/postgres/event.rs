@@ -96,6 +96,8 @@ pub enum Event {
         connection: SessionId,
         session: SessionId,
         tag: Option<Tag>,
+        /// It is one of the statements that the pooler runs in the middle of a client's request.
+        is_interjection: bool,
     },
     /// The target was idle or gone, or there was none.
     CancelMissed {

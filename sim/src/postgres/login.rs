@@ -84,6 +84,9 @@ impl Login {
             (_, None) => return Err(Error::new("22023", "invalid value for parameter \"replication\"")),
         };
         let newest = if context.world.options.speaks_3_2 { wire::PROTOCOL_3_2 } else { wire::PROTOCOL_3_0 };
+        if version > newest && !context.world.options.negotiates {
+            return Err(Error::new("0A000", "unsupported frontend protocol"));
+        }
         self.has_long_key = version.min(newest) == wire::PROTOCOL_3_2;
         if version > newest || !extensions.is_empty() {
             context.outbox.message(b'v', |body| {

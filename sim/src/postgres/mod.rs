@@ -29,6 +29,7 @@ use backend::Backend;
 pub use event::{Event, Outcome, Tag};
 pub use options::{Auth, Options, User};
 use session::{CancelKey, Pause, Peer, Session, World};
+pub(crate) use settings::SessionSettings;
 pub use settings::Settings;
 pub use statement::{ECHO_FUNCTION_OID, SETUP_SQL, Statement};
 pub use template::{INT4_OID, INT8_OID, TEXT_OID, Template, Width, new_year};
@@ -129,6 +130,13 @@ impl Postgres {
     /// False while the backend is stopped at a flush, and once it is gone.
     pub fn wants_input(&self, id: SessionId) -> bool {
         self.sessions.get(&id).is_some_and(|session| !session.is_blocked())
+    }
+
+    pub fn is_idle(&self, id: SessionId) -> bool {
+        self.sessions
+            .get(&id)
+            .and_then(|session| session.backend())
+            .is_some_and(|backend| backend.state() == SessionState::Idle)
     }
 
     /// Like `pg_terminate_backend`.

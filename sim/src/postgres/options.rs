@@ -9,8 +9,10 @@ pub struct Options {
     pub max_connections: usize,
     pub users: Vec<User>,
     pub databases: Vec<String>,
-    /// As from version 18 on. Otherwise it negotiates down to 3.0.
+    /// As from version 18 on.
     pub speaks_3_2: bool,
+    /// Otherwise it refuses a newer protocol than its own, as old poolers do.
+    pub negotiates: bool,
     /// From the startup packet to its first answer.
     pub login_delay: Range<Duration>,
     /// From a cancel packet to its signal.
@@ -30,6 +32,7 @@ impl Default for Options {
             users: vec![User::new("postgres", Auth::Trust)],
             databases: vec!["postgres".to_owned()],
             speaks_3_2: false,
+            negotiates: true,
             login_delay: Range::default(),
             cancel_delay: Range::default(),
             exit_delay: Range::default(),

@@ -33,6 +33,7 @@ const fn unreported(name: &'static str, default: &'static str, canonicalise: Can
 const ENCODINGS: [usize; 2] = [1, 10];
 const READ_ONLY: usize = 3;
 const SESSION_AUTHORIZATION: usize = 12;
+const TIME_ZONE: usize = 14;
 const CONNECT_ONLY: usize = 15;
 const INTERVAL_STYLES: &[&str] = &["postgres", "postgres_verbose", "sql_standard", "iso_8601"];
 const TIME_ZONES: &[&str] = &["UTC", "GMT", "Etc/UTC", "Europe/Berlin", "America/New_York", "Asia/Tokyo"];
@@ -95,6 +96,10 @@ impl Settings {
 
     pub(super) fn read(&self, name: &str) -> Result<Rc<str>> {
         Ok(self.0[index(name)?].clone())
+    }
+
+    pub(crate) fn time_zone(&self) -> &str {
+        &self.0[TIME_ZONE]
     }
 
     pub(super) fn read_only_by_default(&self) -> bool {
@@ -161,6 +166,11 @@ impl SessionSettings {
             self.after_commit = self.after_commit.replace(index, self.current.0[index].clone());
         }
         Ok(())
+    }
+
+    /// Follows a SET or RESET that a server has accepted.
+    pub(crate) fn follow(&mut self, name: &str, value: Option<&str>, local: bool) {
+        self.set(name, value, local).expect("the server has accepted it");
     }
 
     pub(crate) fn reset_all(&mut self) {

@@ -121,7 +121,7 @@ fn a_late_cancel_hits_whatever_runs_then_and_closes_only_afterwards() {
     rig.advance_to(9);
     assert_eq!((rig.replies(session).as_str(), rig.closed.len()), ("T D C ZI", 0));
     rig.advance_to(10);
-    rig.assert_saw(Event::CancelHit { connection, session, tag: Some(NEXT_TAG) });
+    rig.assert_saw(Event::CancelHit { connection, session, tag: Some(NEXT_TAG), is_interjection: false });
     assert_eq!(rig.replies(session), "T E57014 ZI T D C ZI");
     assert_eq!((rig.closed, rig.model.next_deadline()), (vec![connection], None));
 }
@@ -144,7 +144,7 @@ fn a_cancel_can_hit_an_untagged_begin() {
     let (mut rig, session) = Rig::with_session(Options { running_time: exactly(1), ..Options::default() });
     rig.send(session, |out| wire::query(out, "BEGIN"));
     let connection = rig.cancel(session);
-    rig.assert_saw(Event::CancelHit { connection, session, tag: None });
+    rig.assert_saw(Event::CancelHit { connection, session, tag: None, is_interjection: false });
     assert_eq!(rig.replies(session), "E57014 ZI");
 }
 
@@ -153,7 +153,7 @@ fn a_cancelled_copy_fails_when_data_arrives() {
     let (mut rig, session) = Rig::with_session(Options::default());
     rig.query(session, Statement::CopyIn);
     let connection = rig.cancel(session);
-    rig.assert_saw(Event::CancelHit { connection, session, tag: Some(TAG) });
+    rig.assert_saw(Event::CancelHit { connection, session, tag: Some(TAG), is_interjection: false });
     assert_eq!(rig.replies(session), "G");
     rig.send(session, |out| wire::copy_data(out, b"c1 r1\n"));
     assert_eq!(rig.replies(session), "E57014 ZI");

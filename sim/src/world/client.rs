@@ -3,26 +3,13 @@
 
 use std::time::Duration;
 
-use pgshoal_core::config::{AuthType, PoolMode};
-
-use super::checks::{Judge, Login};
+use super::checks::Judge;
 use super::script::{Author, Habits, Step};
+use super::startup::Startup;
 use crate::network::{Backlog, Network, Read, Side, WireId};
-use crate::postgres::Settings;
 use crate::rng::Rng;
-use crate::scenario::{Climate, Scenario, micros, password_of, resets_everything};
+use crate::scenario::{Climate, Scenario, micros};
 use crate::wire::{self, Splitter};
-
-/// As clients spell them, which is not always as the server does.
-const STARTUP_SETTINGS: &[(&str, &str)] = &[
-    ("client_encoding", "latin1"),
-    ("DateStyle", "postgres"),
-    ("DateStyle", "ISO, DMY"),
-    ("TimeZone", "asia/tokyo"),
-    ("search_path", "app"),
-    ("extra_float_digits", "3"),
-    ("IntervalStyle", "sql_standard"),
-];
 
 pub(super) struct Stage<'a> {
     pub(super) net: &'a mut Network,
@@ -75,47 +62,11 @@ impl Client {
         probe: Option<(&str, &str)>,
     ) -> Self {
         let is_tame = probe.is_some() || scenario.climate == Climate::Orderly;
-        let (picked_database, picked_user) = (rng.pick(&scenario.databases), rng.pick(&scenario.users));
-        let (mut database, mut user) = probe.unwrap_or((picked_database, picked_user));
-        let mut password = password_of(user);
-        let mut parameters = Vec::new();
-        let mistake = if is_tame { u64::MAX } else { rng.below(80) };
-        match mistake {
-            0..3 => password = password_of(["alice", "bob", "nobody"][mistake as usize]),
-            3 => user = "mallory",
-            4 => database = "pgbouncer",
-            5 => parameters.push(("TimeZone", "Mars/Olympus")),
-            _ => {}
-        }
         let id = stage.judge.next_client();
-        let name = format!("c{id}");
-        if parameters.is_empty() && probe.is_none() && rng.chance(0.06) {
-            parameters.push(if rng.chance(0.4) {
-                ("application_name", &name)
-            } else {
-                *rng.pick(STARTUP_SETTINGS)
-            });
-        }
-        let config = &scenario.config;
-        let settings = parameters
-            .iter()
-            .try_fold(Settings::defaults(user), |settings, (name, value)| settings.with(name, value));
-        let has_password = config.auth_type == AuthType::Trust || password == password_of(user);
+        let startup = Startup::generate(&mut rng, scenario, id, probe);
         let wire = stage.net.dial_pooler(stage.now, rng.below(scenario.workers.into()) as u16, rng.fork());
-        let login = Login {
-            wire,
-            database,
-            user,
-            is_proved: has_password && user != "mallory",
-            parameters: &parameters,
-            settings,
-        };
-        let mode = stage.judge.client_connected(stage.net, stage.now, login);
-
-        let mut startup = Vec::new();
-        parameters.extend([("user", user), ("database", database)]);
-        wire::startup(&mut startup, wire::PROTOCOL_3_0, &parameters);
-        let is_reset = resets_everything(config);
+        let terms = stage.judge.client_connected(stage.net, stage.now, wire, &startup);
+        let mut packet = startup.encode();
         let mut client = Self {
             id,
             wire,
@@ -123,8 +74,8 @@ impl Client {
             open_cancels: 0,
             is_closed: false,
             is_probe: probe.is_some(),
-            user: user.to_owned(),
-            password,
+            user: startup.user.to_owned(),
+            password: startup.password,
             is_ready: false,
             replies: Splitter::default(),
             backlog: Backlog::default(),
@@ -134,19 +85,16 @@ impl Client {
             waits_for_cancels: rng.chance(0.6),
             transactions: 0,
             has_said_goodbye: false,
-            author: Author::new(id, habits, mode, is_reset, is_tame),
+            author: Author::new(id, habits, terms, is_tame),
             rng,
         };
-        if mode == PoolMode::Session {
-            client.author.habits.leaves += 0.2;
-        }
-        if mistake == 6 {
-            let position = client.rng.below(startup.len() as u64) as usize;
-            startup[position] = 0xff;
+        if startup.is_garbled {
+            let position = client.rng.below(packet.len() as u64) as usize;
+            packet[position] = 0xff;
             stage.judge.client_babbles(stage.now, id);
             client.author.steps.extend([Step::Pause(Duration::from_millis(3)), Step::Vanish]);
         }
-        client.send(stage, &startup);
+        client.send(stage, &packet);
         client.advance(stage);
         client
     }

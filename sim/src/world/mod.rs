@@ -7,6 +7,7 @@ mod checks;
 mod client;
 mod faults;
 mod script;
+mod startup;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -59,6 +60,7 @@ enum Cue {
     Cancel { application: usize, client: u32 },
     StartFault(usize),
     HealFault(usize),
+    Migrate,
     WindDown,
     Recover,
     Tick,
@@ -117,6 +119,7 @@ impl World {
                 (fault.at + fault.lasts, Cue::HealFault(index)),
             ]);
         }
+        cues.extend(scenario.migrations.iter().map(|&time| (time, Cue::Migrate)));
         // A delayed packet may arrive an eighth of its fault's length after the fault.
         let healed = scenario
             .faults
@@ -196,6 +199,11 @@ impl World {
             Cue::Cancel { application, client } => self.send_cancel(net, now, application, client),
             Cue::StartFault(index) => self.start_fault(net, now, &self.scenario.faults[index].clone()),
             Cue::HealFault(index) => self.heal_fault(net, now, &self.scenario.faults[index].clone()),
+            Cue::Migrate => match self.database.model.migrate() {
+                Some(width) => self.judge.migrated(now, width),
+                None if self.is_winding_down => {}
+                None => self.cue(now + Duration::from_millis(2), Cue::Migrate),
+            },
             Cue::WindDown => {
                 self.is_winding_down = true;
                 self.scenario.signal.into_iter().for_each(|mode| self.signal(now, mode));
@@ -279,7 +287,16 @@ impl World {
             return;
         };
         let is_wrong = rng.chance(0.1);
-        if is_wrong {
+        if is_wrong && key.len() > 8 && rng.chance(0.6) {
+            // All of a long key counts, and its beginning is not a short key.
+            match rng.below(3) {
+                0 => key.truncate(8),
+                _ => {
+                    let byte = rng.range(8..key.len() as u64) as usize;
+                    key[byte] ^= 1;
+                }
+            }
+        } else if is_wrong {
             // Any bit of the secret but the two that count hops.
             let bit = rng.range(32..62) as usize;
             key[bit / 8] ^= 0x80 >> (bit % 8);

@@ -15,6 +15,7 @@ use crate::wire::Splitter;
 
 pub(super) struct Running {
     pub(super) tag: Option<Tag>,
+    pub(super) is_interjection: bool,
     pub(super) cancelled: bool,
     origin: Origin,
     stage: Stage,
@@ -71,8 +72,17 @@ impl Backend {
         if let (Some(Select::Constant { after, .. }), false) = (portal.parsed.command.select(), resumed) {
             until = until.saturating_add(*after);
         }
-        self.running =
-            Some(Running { tag, cancelled: false, origin, stage: Stage::Working { until, portal } });
+        let is_interjection = matches!(
+            portal.parsed.command.select(),
+            Some(Select::SetConfig { has_scope: true } | Select::SwapSetting | Select::RestoreSetting)
+        );
+        self.running = Some(Running {
+            tag,
+            is_interjection,
+            cancelled: false,
+            origin,
+            stage: Stage::Working { until, portal },
+        });
     }
 
     pub(super) fn finish(&mut self, outcome: Outcome, context: &mut Context<'_>) {

@@ -113,7 +113,8 @@ impl Backend {
     pub(super) fn cancel(&mut self, connection: SessionId, context: &mut Context<'_>) -> bool {
         let Some(running) = &mut self.running else { return false };
         running.cancelled = true;
-        context.emit(Event::CancelHit { connection, session: context.session, tag: running.tag });
+        let Running { tag, is_interjection, .. } = *running;
+        context.emit(Event::CancelHit { connection, session: context.session, tag, is_interjection });
         true
     }
 

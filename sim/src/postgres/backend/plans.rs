@@ -129,5 +129,5 @@ impl Backend {
 }
 
 fn instant(settings: &Settings) -> u32 {
-    1 + new_year(settings.get("TimeZone").unwrap_or_default())
+    1 + new_year(settings.time_zone())
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Judge, Promise};
+use super::{Client, Judge, Promise};
 use crate::network::{Network, Side};
 use crate::postgres::{Outcome, SessionId, Statement, Tag};
 use crate::trace::Party;
-use crate::world::script::LONG_SLEEP;
+use crate::world::script::{Form, LONG_SLEEP, Part};
 
 /// Without faults, a cancel has had its effect after this long.
 const DELIVERY: Duration = Duration::from_millis(60);
@@ -57,12 +57,15 @@ impl Judge {
         if is_only_one && net.is_drained(client.wire, Side::Far) {
             // The last request may be written only in part, so it proves nothing about the one before.
             for awaited in client.awaited.iter().rev().skip(2) {
-                client.statements[awaited.request.statements[0].1 as usize].was_followed = true;
+                awaited
+                    .request
+                    .numbers()
+                    .for_each(|number| client.statements[number as usize].was_followed = true);
             }
         }
         if let (1, Some(awaited)) = (client.awaited.len(), client.awaited.front())
-            && let [(Statement::Sleep(LONG_SLEEP), number)] = awaited.request.statements[..]
-            && !awaited.request.is_batch
+            && let [Part::Run(Statement::Sleep(LONG_SLEEP), number)] = awaited.request.parts[..]
+            && awaited.request.form == Form::Query
             && !client.has_left
             && net.is_drained(client.wire, Side::Far)
             && net.is_drained(client.wire, Side::Pooler)
@@ -106,7 +109,14 @@ impl Judge {
         }
     }
 
-    pub(super) fn judge_hit(&mut self, net: &Network, now: Duration, session: SessionId, tag: Option<Tag>) {
+    pub(super) fn judge_hit(
+        &mut self,
+        net: &Network,
+        now: Duration,
+        session: SessionId,
+        tag: Option<Tag>,
+        is_interjection: bool,
+    ) {
         // The pooler cancels on its own account what runs on a server that it has given up.
         let is_given_up = |wire| {
             let facts = net.facts(wire);
@@ -116,6 +126,13 @@ impl Judge {
             return;
         }
         let backend = Party::Backend(session.0);
+        // It is part of some client's request. If that was not the sender, it hears an error that it cannot explain.
+        let pool = Some(self.backends[&session].pool);
+        let is_cancelling =
+            |client: &Client| client.pool == pool && client.cancels.open + client.cancels.astray > 0;
+        if is_interjection && self.clients.iter().any(is_cancelling) {
+            return;
+        }
         let Some(tag) = tag else {
             return self.accuse(
                 now,

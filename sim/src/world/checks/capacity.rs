@@ -11,6 +11,7 @@ use crate::network::{Network, Side};
 use crate::postgres::SessionId;
 use crate::scenario::Climate;
 use crate::trace::Party;
+use crate::world::script::Request;
 
 const PROMISED: Duration = Duration::from_millis(10);
 
@@ -28,6 +29,8 @@ struct Waiter {
     pool: usize,
     since: Duration,
     overtaken: Option<(u32, Duration)>,
+    /// After this long it must be answered without a server.
+    patience: Option<Duration>,
 }
 
 impl Waits {
@@ -42,13 +45,14 @@ impl Waits {
 }
 
 impl Judge {
-    pub(super) fn begin_wait(&mut self, now: Duration, id: u32) {
+    pub(super) fn begin_wait(&mut self, now: Duration, id: u32, request: &Request) {
         let client = &self.clients[id as usize];
         if let Some(pool) = client.pool.filter(|&pool| self.pools[pool].pool_mode != PoolMode::Session)
             && self.scenario.climate == Climate::Orderly
-            && !client.in_transaction
+            && client.status == b'I'
         {
-            self.waits.waiters.push(Waiter { client: id, pool, since: now, overtaken: None });
+            let patience = self.scenario.config.prepare_wait_timeout.filter(|_| request.only_prepares());
+            self.waits.waiters.push(Waiter { client: id, pool, since: now, overtaken: None, patience });
         }
     }
 
@@ -82,7 +86,7 @@ impl Judge {
             *free_since = free_since.or(Some(now)).filter(|_| is_free);
         }
         for index in 0..self.waits.waiters.len() {
-            let Waiter { client, pool, since, overtaken } = self.waits.waiters[index];
+            let Waiter { client, pool, since, overtaken, patience } = self.waits.waiters[index];
             let is_long = |free_since: Duration| now > since.max(free_since) + PROMISED + slack;
             let waiter = Party::Client(client);
             let idle = self
@@ -103,6 +107,9 @@ impl Judge {
                     &[waiter],
                     format_args!("{waiter} waited over 10 ms beside a free permit"),
                 );
+            } else if patience.is_some_and(|patience| now > since + patience + slack) {
+                let what = format_args!("{waiter} only prepared, and waited past prepare_wait_timeout");
+                self.accuse(now, Promise::Capacity, &[waiter], what);
             } else if let Some((later, _)) = overtaken.filter(|&(_, at)| now > at + slack) {
                 let later = Party::Client(later);
                 self.accuse(

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Judge, Promise};
+use super::{Client, Judge, Promise};
 use crate::postgres::{SessionId, Tag};
 use crate::trace::Party;
-use crate::wire::Message;
+use crate::wire::{Message, PROTOCOL_3_2};
 
 impl Judge {
     /// The pool that a login is entitled to: that of the entry's user, or else its own.
@@ -23,6 +23,20 @@ impl Judge {
                 &[Party::Client(id)],
                 format_args!("client {id} was let in without the password"),
             );
+        }
+    }
+
+    /// At BackendKeyData.
+    pub(super) fn judge_protocol(&mut self, now: Duration, id: u32, key: &[u8]) {
+        let Client { version, negotiated, is_babbling, .. } = *self.client(id);
+        let has_right_key = if version >= PROTOCOL_3_2 { key.len() > 8 } else { key.len() == 8 };
+        if !is_babbling && (negotiated != (version > PROTOCOL_3_2).then_some(PROTOCOL_3_2) || !has_right_key)
+        {
+            let (minor, bytes) = (version & 0xffff, key.len());
+            let what = format_args!(
+                "client {id} asked for protocol 3.{minor}, and got {negotiated:x?} and a key of {bytes} bytes"
+            );
+            self.accuse(now, Promise::Replies, &[Party::Client(id)], what);
         }
     }
 

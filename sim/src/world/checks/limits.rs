@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use pgshoal_core::config::Route;
+use pgshoal_core::config::{PoolMode, Route};
 
 use super::{Judge, Promise};
 use crate::network::{Network, Side, WireId};
 use crate::pooler::Census;
 use crate::postgres::SessionId;
 use crate::trace::Party;
+
+/// What the pooler may prepare for itself on a server: one statement that sets a setting, and an empty one under
+/// each of the clients' names.
+const OWN_STATEMENTS: usize = 4;
 
 /// A limit's name and size, and whether it covers a second pool along with the first.
 pub(super) type Limit = (&'static str, u32, fn(&Route, &Route) -> bool);
@@ -50,6 +54,38 @@ impl Judge {
                 &counted,
                 format_args!("{} backends under {name} = {max}", counted.len()),
             );
+        }
+    }
+
+    /// `None` unless the pooler keeps track of the client's statements.
+    pub(super) fn max_client_bytes(&self, id: u32) -> Option<usize> {
+        self.clients[id as usize]
+            .is_tracked
+            .then_some(self.scenario.config.max_client_prepared_bytes as usize)
+    }
+
+    /// One statement is let in whatever its size.
+    pub(super) fn judge_statement_limits(
+        &mut self,
+        now: Duration,
+        session: SessionId,
+        [named, templates, bytes]: [usize; 3],
+    ) {
+        let config = &self.scenario.config;
+        let is_tracked = |backend: &super::Backend| {
+            self.pools[backend.pool].pool_mode != PoolMode::Session && config.max_prepared_statements > 0
+        };
+        let max = config.max_prepared_statements as usize;
+        let is_over = templates > max
+            || named > max + OWN_STATEMENTS
+            || (templates > 1 && bytes > config.max_server_prepared_bytes as usize);
+        if is_over && self.backends.get(&session).is_some_and(is_tracked) {
+            let what = format_args!(
+                "a backend holds {named} statements, with {bytes} bytes in {templates} of its clients'"
+            );
+            let last_client = self.backends[&session].last_client.map(Party::Client);
+            let involved: Vec<_> = last_client.into_iter().chain([Party::Backend(session.0)]).collect();
+            self.accuse(now, Promise::Limits, &involved, what);
         }
     }
 

@@ -7,7 +7,10 @@ mod harm;
 mod identity;
 mod isolation;
 mod limits;
+mod narration;
 mod replies;
+mod requests;
+mod statements;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -16,11 +19,12 @@ use std::time::Duration;
 use pgshoal_core::Shutdown;
 use pgshoal_core::config::{PoolMode, Route};
 
-use super::script::{Planned, Request};
+use super::script::{Part, Planned, Request, Terms};
+use super::startup::Startup;
 use crate::database::{Database, Sight};
 use crate::network::{Network, Side, WireId};
-use crate::postgres::{Event, Outcome, SessionId, Settings, Tag};
-use crate::scenario::{Fault, Scenario};
+use crate::postgres::{Event, Outcome, SessionId, Settings, Tag, Width};
+use crate::scenario::{Fault, Scenario, resets_everything};
 use crate::trace::{Party, Trace};
 use crate::wire::Message;
 
@@ -66,16 +70,6 @@ pub(crate) struct Tally {
     pub(crate) faults: u64,
 }
 
-pub(super) struct Login<'a> {
-    pub(super) wire: WireId,
-    pub(super) database: &'a str,
-    pub(super) user: &'a str,
-    pub(super) is_proved: bool,
-    pub(super) parameters: &'a [(&'a str, &'a str)],
-    /// `None` if it asks for an invalid one.
-    pub(super) settings: Option<Settings>,
-}
-
 /// What is known about one client connection.
 struct Client {
     wire: WireId,
@@ -83,6 +77,11 @@ struct Client {
     /// `None` if it asked for a database that is not there.
     pool: Option<usize>,
     is_proved: bool,
+    version: u32,
+    negotiated: Option<u32>,
+    is_replication: bool,
+    /// The pooler keeps track of its statements.
+    is_tracked: bool,
     is_greeted: bool,
     has_left: bool,
     /// It sent Terminate behind requests that were still to run.
@@ -93,16 +92,18 @@ struct Client {
     was_told_why: bool,
     was_served: bool,
     has_begun_block: bool,
-    in_transaction: bool,
+    /// From its last ReadyForQuery.
+    status: u8,
     statements: Vec<Statement>,
     last_started: Option<u32>,
-    awaited: VecDeque<replies::Awaited>,
+    awaited: VecDeque<requests::Awaited>,
     /// ReadyForQuery messages that a failed COPY may still be owed.
     spare_readies: u32,
     /// When that COPY was asked for. Its closing Sync may be waiting for a server.
     spare_since: Duration,
     has_copy_begun: bool,
     state: isolation::OwnState,
+    prepared: statements::OwnStatements,
     cancels: cancels::Cancels,
 }
 
@@ -113,6 +114,7 @@ struct Statement {
     has_started: bool,
     /// A later request had reached the pooler before any cancel that could hit this one.
     was_followed: bool,
+    ran_under: Option<Settings>,
     outcome: Option<Outcome>,
     finished_at: Option<Duration>,
     may_commit: bool,
@@ -123,6 +125,8 @@ struct Statement {
 struct Backend {
     wire: WireId,
     pool: usize,
+    is_replication: bool,
+    last_client: Option<u32>,
     idle_since: Option<Duration>,
     last_missed_cancel: Option<Duration>,
 }
@@ -134,6 +138,7 @@ pub(super) struct Judge {
     backends: BTreeMap<SessionId, Backend>,
     keys: BTreeMap<Vec<u8>, u32>,
     waits: capacity::Waits,
+    table: statements::Table,
     /// A fault has happened, so connections may break and timeouts may pass.
     is_disturbed: bool,
     is_signalled: bool,
@@ -154,6 +159,7 @@ impl Judge {
         Self {
             waits: capacity::Waits::new(pools.len()),
             pools,
+            table: statements::Table::default(),
             clients: Vec::new(),
             backends: BTreeMap::new(),
             keys: BTreeMap::new(),
@@ -192,20 +198,34 @@ impl Judge {
         self.clients.len() as u32
     }
 
-    pub(super) fn client_connected(&mut self, net: &Network, now: Duration, login: Login<'_>) -> PoolMode {
-        let Login { wire, database, user, is_proved, parameters, settings } = login;
+    pub(super) fn client_connected(
+        &mut self,
+        net: &Network,
+        now: Duration,
+        wire: WireId,
+        startup: &Startup<'_>,
+    ) -> Terms {
+        let Startup { database, user, is_proved, version, replication, .. } = *startup;
         let worker = net.worker(wire).unwrap_or_default();
-        self.note_sent(now, self.next_client(), || {
-            let proof = if is_proved { "" } else { " without the password" };
-            let asked: String = parameters.iter().map(|(name, value)| format!(", {name}={value}")).collect();
-            format!("connects to worker {worker} as {user} to {database}{proof}{asked}")
-        });
+        self.note_sent(now, self.next_client(), || format!("connects to worker {worker} {startup}"));
         let pool = self.pool_for(database, user);
+        let config = &self.scenario.config;
+        let mode = match pool {
+            _ if replication.is_some() => PoolMode::Session,
+            Some(pool) => self.pools[pool].pool_mode,
+            None => PoolMode::Transaction,
+        };
+        let owns_its_session = mode == PoolMode::Session && resets_everything(config);
+        let is_tracked = mode != PoolMode::Session && config.max_prepared_statements > 0;
         self.clients.push(Client {
             wire,
             connected_at: now,
             pool,
             is_proved,
+            version,
+            negotiated: None,
+            is_replication: replication.is_some(),
+            is_tracked,
             is_greeted: false,
             has_left: false,
             has_left_work: false,
@@ -214,17 +234,18 @@ impl Judge {
             was_told_why: false,
             was_served: false,
             has_begun_block: false,
-            in_transaction: false,
+            status: b'I',
             statements: Vec::new(),
             last_started: None,
             awaited: VecDeque::new(),
             spare_readies: 0,
             spare_since: Duration::ZERO,
             has_copy_begun: false,
-            state: isolation::OwnState::new(settings),
+            state: isolation::OwnState::new(startup.settings()),
+            prepared: statements::OwnStatements::default(),
             cancels: cancels::Cancels::default(),
         });
-        pool.map_or(PoolMode::Transaction, |pool| self.pools[pool].pool_mode)
+        Terms { mode, owns_its_session, keeps_statements: is_tracked || owns_its_session, replication }
     }
 
     pub(super) fn client_planned(&mut self, id: u32, planned: impl Iterator<Item = Planned>) {
@@ -232,21 +253,16 @@ impl Judge {
     }
 
     pub(super) fn client_asks(&mut self, now: Duration, id: u32, request: Request) {
-        self.note_sent(now, id, || {
-            let statements =
-                request.statements.iter().map(|(statement, number)| format!("r{number} {statement:?}"));
-            let kind = if request.is_batch { "batch" } else { "query" };
-            format!("{kind}: {}", statements.collect::<Vec<_>>().join("; "))
-        });
-        self.begin_wait(now, id);
+        self.note_request(now, id, &request);
+        self.begin_wait(now, id, &request);
         let client = self.client(id);
-        for (statement, number) in &request.statements {
-            client.statements[*number as usize].asked_at = Some(now);
+        request.numbers().for_each(|number| client.statements[number as usize].asked_at = Some(now));
+        for statement in request.parts.iter().filter_map(Part::statement) {
             client.has_begun_block |= *statement == crate::postgres::Statement::Begin;
             client.state.allow(statement);
         }
         client.has_copy_begun = false;
-        client.awaited.push_back(replies::Awaited::new(request, now));
+        client.awaited.push_back(requests::Awaited::new(request, now));
     }
 
     pub(super) fn client_babbles(&mut self, now: Duration, id: u32) {
@@ -269,18 +285,16 @@ impl Judge {
     }
 
     pub(super) fn client_heard(&mut self, net: &Network, now: Duration, id: u32, message: Message<'_>) {
-        if matches!(message.kind, b'E' | b'Z' | b'A') {
-            self.trace.note(now, Party::Pooler, Party::Client(id), || match message.transaction_status() {
-                Some(status) => format!("ReadyForQuery {}", char::from(status)),
-                None if message.kind == b'A' => "a notification".into(),
-                None => b"SCM".map(|field| message.field(field).unwrap_or_default()).join(" "),
-            });
-        }
+        self.note_reply(now, id, message);
         self.end_wait(now, id, false);
         match message.kind {
             b'E' if message.field(b'S') == Some("FATAL") => self.judge_dismissal(net, now, id, message),
-            b'R' | b'v' if !self.client(id).is_greeted => self.judge_authentication(now, id, message),
-            b'K' => drop(self.keys.insert(message.body.to_vec(), id)),
+            b'R' if !self.client(id).is_greeted => self.judge_authentication(now, id, message),
+            b'v' if !self.client(id).is_greeted => self.client(id).negotiated = message.negotiated_version(),
+            b'K' => {
+                self.keys.insert(message.body.to_vec(), id);
+                self.judge_protocol(now, id, message.body);
+            }
             b'S' | b'A' => self.judge_state_heard(now, id, message),
             b'Z' if !self.client(id).is_greeted => {
                 self.client(id).is_greeted = true;
@@ -301,13 +315,15 @@ impl Judge {
         };
         self.note_event(now, &event);
         match event {
-            Event::LoggedIn { session, user, database: name, .. } => {
+            Event::LoggedIn { session, user, database: name, is_replication } => {
                 let pool =
                     self.pools.iter().position(|pool| (&*pool.database, &*pool.user) == (&name, &user));
                 let Some(pool) = pool else { return self.unknown_login(now, session, &user, &name) };
                 let backend = Backend {
                     wire: database.wire(session),
                     pool,
+                    is_replication,
+                    last_client: None,
                     idle_since: Some(now),
                     last_missed_cancel: None,
                 };
@@ -318,6 +334,7 @@ impl Judge {
             Event::Started { session, tag: Some(tag), transaction, settings, resumed } => {
                 self.judge_identity(now, session, tag);
                 self.judge_isolation(now, session, tag, transaction, &settings);
+                self.judge_replication(now, session, tag);
                 self.judge_start(now, session, tag, resumed);
                 self.judge_afterlife(net, now, session, tag);
                 self.end_wait(now, tag.client, true);
@@ -332,7 +349,12 @@ impl Judge {
             Event::Committed { session, writes } => {
                 writes.into_iter().for_each(|tag| self.judge_commit(now, session, tag))
             }
-            Event::CancelHit { session, tag, .. } => self.judge_hit(net, now, session, tag),
+            Event::Prepared { session, named, templates, bytes } => {
+                self.judge_statement_limits(now, session, [named, templates, bytes])
+            }
+            Event::CancelHit { session, tag, is_interjection, .. } => {
+                self.judge_hit(net, now, session, tag, is_interjection)
+            }
             Event::CancelMissed { target: Some(session), .. } => {
                 self.backends
                     .get_mut(&session)
@@ -343,46 +365,16 @@ impl Judge {
         }
     }
 
-    fn note_event(&mut self, now: Duration, event: &Event) {
-        let whose =
-            |tag: &Option<Tag>| tag.map_or("a statement of the pooler's".to_owned(), |tag| tag.to_string());
-        let list = |writes: &[Tag]| writes.iter().map(Tag::to_string).collect::<Vec<_>>().join(", ");
-        let mut note = |session: &SessionId, is_message: bool, text: &dyn Fn() -> String| {
-            let backend = Party::Backend(session.0);
-            self.trace.note(now, if is_message { Party::Pooler } else { backend }, backend, text);
-        };
-        match event {
-            Event::LoggedIn { session, user, database, .. } => {
-                note(session, true, &|| format!("logs in as {user} to {database}"))
-            }
-            Event::Gone { session } if self.backends.contains_key(session) => {
-                note(session, false, &|| "is gone".into())
-            }
-            Event::Started { session, tag, .. } => note(session, true, &|| format!("runs {}", whose(tag))),
-            Event::Finished { session, tag, outcome: Outcome::Failed(code) } => {
-                note(session, false, &|| format!("{} fails with {code}", whose(tag)));
-            }
-            Event::Committed { session, writes } if !writes.is_empty() => {
-                note(session, false, &|| format!("commits {}", list(writes)))
-            }
-            Event::CancelReceived { target: Some(session), .. } => {
-                note(session, true, &|| "a cancel arrives".into())
-            }
-            Event::CancelHit { session, tag, .. } => {
-                note(session, false, &|| format!("the cancel hits {}", whose(tag)))
-            }
-            Event::CancelMissed { target: Some(session), .. } => {
-                note(session, false, &|| "the cancel finds it idle".into())
-            }
-            _ => {}
-        }
-    }
-
     pub(super) fn fault_started(&mut self, now: Duration, fault: &Fault) {
         self.trace
             .note(now, Party::Faults, Party::Faults, || format!("{:?} for {:.1?}", fault.kind, fault.lasts));
         self.is_disturbed = true;
         self.tally.faults += 1;
+    }
+
+    pub(super) fn migrated(&mut self, now: Duration, width: Width) {
+        self.trace.note(now, Party::Faults, Party::Faults, || format!("a migration to {width:?}"));
+        self.table = statements::Table { width, migrated_at: Some(now) };
     }
 
     pub(super) fn signalled(&mut self, now: Duration, mode: Shutdown) {

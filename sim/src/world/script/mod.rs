@@ -1,19 +1,27 @@
 //! What a client is going to send, and what it expects back.
 
+mod habits;
+mod prepared;
+mod request;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
+pub(super) use habits::Habits;
 use pgshoal_core::config::PoolMode;
+pub(super) use prepared::LONG_PADDING;
+pub(super) use request::{Form, NAMES, Part, Request, Text};
 
 use crate::postgres::{ECHO_FUNCTION_OID, Statement, Tag};
 use crate::rng::Rng;
 use crate::scenario::micros;
-use crate::wire::{self, Target};
+use crate::wire;
 
 /// Long enough that only a cancel explains an early end.
 pub(super) const LONG_SLEEP: Duration = Duration::from_millis(120);
 /// Well above what the pooler may buffer for one connection.
 const FLOOD_BYTES: u32 = 120_000;
+const READ_AHEAD_BYTES: usize = 16 * 1024;
 pub(super) const CHANNEL: &str = "news";
 
 /// Canonical values, so that a client can know what it has set.
@@ -47,84 +55,23 @@ pub(super) enum Step {
     Vanish,
 }
 
-/// What one ReadyForQuery ends: a Query, a batch or a FunctionCall.
-#[derive(Debug)]
-pub(super) struct Request {
-    pub(super) statements: Vec<(Statement, u32)>,
-    pub(super) is_batch: bool,
-    /// Its COPY has a Sync on each side of the data, and if it fails both may be answered.
-    pub(super) has_two_syncs: bool,
-    pub(super) sends_copy_fail: bool,
-    /// It is longer than what the pooler reads ahead.
-    pub(super) is_flood: bool,
-}
-
 /// The BEGIN that a statement was planned under.
 pub(super) type Planned = Option<u32>;
 
-/// Which kinds of work an application does. Most are off in any one run, which makes the rest dense.
-#[derive(Clone, Debug)]
-pub(super) struct Habits {
-    pub(super) extended: f64,
-    pub(super) blocks: f64,
-    pub(super) errors: f64,
-    pub(super) settings: f64,
-    pub(super) sleeps: f64,
-    pub(super) cancels: f64,
-    pub(super) copies: f64,
-    pub(super) pipelines: f64,
-    pub(super) stalls: f64,
-    pub(super) floods: f64,
-    pub(super) vanishes: f64,
-    pub(super) babbles: f64,
-    pub(super) leaves: f64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Replication {
+    Physical,
+    Logical,
 }
 
-impl Habits {
-    pub(super) fn generate(rng: &mut Rng, is_orderly: bool) -> Self {
-        // Applications that only ask and wait are the bystanders whom the others must not harm.
-        let boldness = if rng.chance(0.35) { 0.0 } else { 1.0 };
-        let mut habit = |share: f64, most: f64| {
-            if rng.chance(share * boldness) { most * rng.range(2..11) as f64 / 10.0 } else { 0.0 }
-        };
-        let mut habits = Self {
-            extended: habit(0.6, 1.0),
-            blocks: habit(0.6, 0.3),
-            errors: habit(0.4, 0.2),
-            settings: habit(0.2, 0.12),
-            sleeps: habit(0.5, if is_orderly { 0.6 } else { 0.15 }),
-            cancels: habit(0.65, 0.2),
-            leaves: habit(0.7, 0.05),
-            ..Self::tame()
-        };
-        if !is_orderly {
-            (habits.copies, habits.pipelines, habits.stalls) =
-                (habit(0.25, 0.2), habit(0.4, 0.9), habit(0.25, 0.1));
-            (habits.floods, habits.vanishes, habits.babbles) =
-                (habit(0.04, 0.03), habit(0.5, 0.12), habit(0.15, 0.05));
-        }
-        habits
-    }
-
-    pub(super) fn tame() -> Self {
-        let [extended, blocks, errors, settings, sleeps, cancels, copies] = [0.0; 7];
-        let [pipelines, stalls, floods, vanishes, babbles, leaves] = [0.0; 6];
-        Self {
-            extended,
-            blocks,
-            errors,
-            settings,
-            sleeps,
-            cancels,
-            copies,
-            pipelines,
-            stalls,
-            floods,
-            vanishes,
-            babbles,
-            leaves,
-        }
-    }
+/// What a client may count on.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) mode: PoolMode,
+    /// Its server is its own and is reset afterwards, so any setting may be changed.
+    pub(super) owns_its_session: bool,
+    pub(super) keeps_statements: bool,
+    pub(super) replication: Option<Replication>,
 }
 
 /// Writes one client's steps, a transaction at a time.
@@ -135,29 +82,37 @@ pub(super) struct Author {
     pub(super) habits: Habits,
     client: u32,
     next_statement: u32,
-    mode: PoolMode,
-    /// Its server is its own and is reset afterwards, so any setting may be changed.
-    owns_its_session: bool,
+    terms: Terms,
     is_orderly: bool,
     block: Option<u32>,
     writes: Vec<u32>,
+    /// By name, as far as it knows.
+    is_prepared: [bool; NAMES.len()],
 }
 
 impl Author {
-    pub(super) fn new(client: u32, habits: Habits, mode: PoolMode, is_reset: bool, is_orderly: bool) -> Self {
-        let (steps, planned, writes) = Default::default();
-        let owns_its_session = mode == PoolMode::Session && is_reset;
+    pub(super) fn new(client: u32, mut habits: Habits, terms: Terms, is_orderly: bool) -> Self {
+        if terms.replication.is_some() {
+            (habits.extended, habits.copies) = (0.0, 0.0);
+        }
+        if terms.replication.is_some() || !terms.keeps_statements {
+            habits.prepares = 0.0;
+        }
+        if terms.mode == PoolMode::Session {
+            habits.leaves += 0.2;
+        }
+        let (steps, planned, writes, is_prepared) = Default::default();
         Self {
             steps,
             planned,
             habits,
             client,
             next_statement: 0,
-            mode,
-            owns_its_session,
+            terms,
             is_orderly,
             block: None,
             writes,
+            is_prepared,
         }
     }
 
@@ -192,8 +147,10 @@ impl Author {
             self.steps.push_back(Step::StopReading(rng.duration(&micros(0..20_000))));
         }
         let is_pipelined = rng.chance(self.habits.pipelines);
-        let blocks = self.habits.blocks * if self.mode == PoolMode::Statement { 0.1 } else { 1.0 };
-        if wants_cancel && rng.chance(0.06) {
+        let blocks = self.habits.blocks * if self.terms.mode == PoolMode::Statement { 0.1 } else { 1.0 };
+        if self.terms.replication.is_some_and(|kind| kind == Replication::Physical || rng.chance(0.3)) {
+            self.stream(rng);
+        } else if wants_cancel && rng.chance(0.06) {
             self.steps.push_back(Step::Cancel(rng.duration(&micros(2000..12_000))));
             self.request(rng, vec![Statement::Sleep(LONG_SLEEP)]);
         } else if rng.chance(blocks) {
@@ -246,11 +203,13 @@ impl Author {
         if rng.chance(self.habits.copies) {
             self.copy_in(rng);
         } else if rng.chance(self.habits.settings) {
-            let statement = self.setting(rng);
-            self.request(rng, vec![statement]);
+            self.change_setting(rng);
+        } else if rng.chance(self.habits.prepares) {
+            self.use_statements(rng);
         } else if rng.chance(self.habits.extended / 30.0) {
             let number = self.number();
-            self.expect(vec![(Statement::Echo, number)], false, false);
+            let request = Request::new(Form::FunctionCall, vec![Part::Run(Statement::Echo, number)]);
+            self.steps.push_back(Step::Expect(request));
             let text = self.tag(number).to_string();
             self.send(|out| wire::function_call(out, ECHO_FUNCTION_OID, &[Some(&text)]));
         } else {
@@ -283,6 +242,27 @@ impl Author {
         }
     }
 
+    fn change_setting(&mut self, rng: &mut Rng) {
+        let statement = self.setting(rng);
+        let is_reset =
+            matches!(statement, Statement::Reset { .. } | Statement::ResetAll | Statement::DiscardAll);
+        if is_reset && rng.chance(self.habits.extended / 2.0) {
+            // Not in a Query, whose rest runs under the server's defaults.
+            let statements = [self.statement(rng), statement, self.statement(rng)];
+            let parts = statements
+                .into_iter()
+                .skip(rng.below(2) as usize)
+                .map(|it| Part::Run(it, self.number()))
+                .collect();
+            return self.send_request(rng, Form::Batch, parts);
+        }
+        self.request(rng, vec![statement]);
+        if is_reset && !self.is_orderly && rng.chance(0.5) {
+            let next = self.statement(rng);
+            self.request(rng, vec![next]);
+        }
+    }
+
     fn setting(&mut self, rng: &mut Rng) -> Statement {
         let (name, values) = *rng.pick(REPORTED);
         let (name, value) = (name.to_owned(), (*rng.pick(values)).to_owned());
@@ -291,51 +271,56 @@ impl Author {
             4 if self.block.is_some() => Statement::SetLocal { name, value },
             5 => Statement::Reset { name },
             6 => rng.pick(&[Statement::ResetAll, Statement::DiscardAll]).clone(),
-            7 if !self.is_orderly && (self.owns_its_session || self.mode != PoolMode::Session) => {
+            7 if !self.is_orderly
+                && (self.terms.owns_its_session || self.terms.mode != PoolMode::Session) =>
+            {
                 Statement::Listen { channel: CHANNEL.into() }
             }
-            8..11 if self.owns_its_session => {
+            8..11 if self.terms.owns_its_session => {
                 Statement::Set { name: "search_path".into(), value: format!("c{}", self.client) }
             }
             _ => Statement::ReadSetting { name },
         }
     }
 
-    fn expect(&mut self, statements: Vec<(Statement, u32)>, is_batch: bool, is_flood: bool) {
-        let request =
-            Request { statements, is_batch, has_two_syncs: false, sends_copy_fail: false, is_flood };
-        self.steps.push_back(Step::Expect(request));
+    fn request(&mut self, rng: &mut Rng, statements: Vec<Statement>) {
+        let parts = statements.into_iter().map(|statement| Part::Run(statement, self.number())).collect();
+        let form = if rng.chance(self.habits.extended) { Form::Batch } else { Form::Query };
+        self.send_request(rng, form, parts);
     }
 
-    fn request(&mut self, rng: &mut Rng, statements: Vec<Statement>) {
-        let statements: Vec<_> = statements.into_iter().map(|statement| (statement, self.number())).collect();
-        let is_write =
-            |statement: &Statement| matches!(statement, Statement::Write | Statement::WriteFailingAtCommit);
-        self.writes
-            .extend(statements.iter().filter(|(statement, _)| is_write(statement)).map(|(_, number)| number));
-        let (first, is_batch) = (statements[0].0.clone(), rng.chance(self.habits.extended));
+    fn send_request(&mut self, rng: &mut Rng, form: Form, parts: Vec<Part>) {
+        let may_write = |part: &&Part| {
+            matches!(
+                part,
+                Part::Run(Statement::Write | Statement::WriteFailingAtCommit, _) | Part::Execute(..)
+            )
+        };
+        self.writes.extend(parts.iter().filter(may_write).filter_map(Part::number));
+        self.is_prepared[0] &= parts.iter().all(|part| part.statement().is_none());
+        let first = parts[0].statement().cloned();
         let mut bytes = Vec::with_capacity(128);
-        if is_batch {
-            for (statement, number) in &statements {
-                encode_execution(&mut bytes, &statement.to_sql(self.tag(*number)), rng.chance(0.3));
-            }
+        if form == Form::Batch {
+            parts.iter().for_each(|part| part.encode(&mut bytes, self.client, rng.chance(0.3)));
         } else {
-            let mut sql =
-                Statement::join(statements.iter().map(|(statement, number)| (statement, self.tag(*number))));
+            let mut sql = Statement::join(
+                parts.iter().filter_map(|part| Some((part.statement()?, self.tag(part.number()?)))),
+            );
             if rng.chance(self.habits.floods) {
                 sql.push_str(&" ".repeat(FLOOD_BYTES as usize));
             }
             wire::query(&mut bytes, &sql);
         }
-        self.expect(statements, is_batch, bytes.len() > FLOOD_BYTES as usize);
-        self.steps.push_back(Step::Send(bytes));
+        let is_flood = bytes.len() > READ_AHEAD_BYTES;
+        self.steps
+            .extend([Step::Expect(Request { is_flood, ..Request::new(form, parts) }), Step::Send(bytes)]);
         match first {
-            Statement::Commit => self.commit(),
-            Statement::Rollback => self.writes.clear(),
+            Some(Statement::Commit) => self.commit(),
+            Some(Statement::Rollback) => self.writes.clear(),
             _ => {}
         }
-        if is_batch {
-            self.end_batch(rng, first == Statement::RuntimeError);
+        if form == Form::Batch {
+            self.end_batch(rng, first == Some(Statement::RuntimeError));
         }
         if self.block.is_none() {
             self.commit();
@@ -365,19 +350,14 @@ impl Author {
     fn copy_in(&mut self, rng: &mut Rng) {
         let statement = if rng.chance(0.2) { Statement::CopyInFailingEarly } else { Statement::CopyIn };
         let (number, is_batch, sends_copy_fail) = (self.number(), rng.chance(0.5), rng.chance(0.15));
-        let sql = statement.to_sql(self.tag(number));
-        let statements = vec![(statement, number)];
-        self.steps.push_back(Step::Expect(Request {
-            statements,
-            is_batch,
-            has_two_syncs: is_batch,
-            sends_copy_fail,
-            is_flood: false,
-        }));
+        let (sql, part, client) =
+            (statement.to_sql(self.tag(number)), Part::Run(statement, number), self.client);
+        let request = Request::new(if is_batch { Form::Batch } else { Form::Query }, vec![part.clone()]);
+        self.steps.push_back(Step::Expect(Request { has_two_syncs: is_batch, sends_copy_fail, ..request }));
         match is_batch {
             // As libpq does.
             true => self.send(|out| {
-                encode_execution(out, &sql, true);
+                part.encode(out, client, true);
                 wire::sync(out);
             }),
             false => self.send(|out| wire::query(out, &sql)),
@@ -402,6 +382,21 @@ impl Author {
         }
     }
 
+    fn stream(&mut self, rng: &mut Rng) {
+        let (number, echoes) = (self.number(), rng.below(3) as u32);
+        let request = Request::new(Form::Query, vec![Part::Run(Statement::StartReplication, number)]);
+        let tag = self.tag(number);
+        self.steps.push_back(Step::Expect(Request { echoes, ..request }));
+        self.send(|out| wire::query(out, &Statement::StartReplication.to_sql(tag)));
+        self.steps.push_back(Step::AwaitCopyIn);
+        for _ in 0..echoes {
+            self.send(|out| wire::copy_data(out, tag.to_string().as_bytes()));
+            self.maybe_stall(rng);
+        }
+        self.send(wire::copy_done);
+        self.steps.push_back(Step::EndOfCopy);
+    }
+
     fn babble(&mut self, rng: &mut Rng) {
         let mut bytes = Vec::new();
         for _ in 0..rng.range(1..4) {
@@ -414,13 +409,4 @@ impl Author {
         }
         self.steps.extend([Step::Babble(bytes), Step::Pause(rng.duration(&micros(0..4000))), Step::Vanish]);
     }
-}
-
-fn encode_execution(out: &mut Vec<u8>, sql: &str, describes: bool) {
-    wire::parse(out, "", sql);
-    wire::bind(out, "", "", &[]);
-    if describes {
-        wire::describe(out, Target::Portal, "");
-    }
-    wire::execute(out, "", 0);
 }

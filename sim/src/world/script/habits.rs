@@ -1,0 +1,71 @@
+//! What sets one application apart from another.
+
+use crate::rng::Rng;
+
+/// Which kinds of work an application does. Most are off in any one run, which makes the rest dense.
+#[derive(Clone, Debug)]
+pub(in crate::world) struct Habits {
+    pub(in crate::world) extended: f64,
+    pub(in crate::world) prepares: f64,
+    pub(in crate::world) blocks: f64,
+    pub(in crate::world) errors: f64,
+    pub(in crate::world) settings: f64,
+    pub(in crate::world) sleeps: f64,
+    pub(in crate::world) cancels: f64,
+    pub(in crate::world) copies: f64,
+    pub(in crate::world) pipelines: f64,
+    pub(in crate::world) stalls: f64,
+    pub(in crate::world) floods: f64,
+    pub(in crate::world) vanishes: f64,
+    pub(in crate::world) babbles: f64,
+    pub(in crate::world) leaves: f64,
+}
+
+impl Habits {
+    pub(in crate::world) fn generate(rng: &mut Rng, is_orderly: bool) -> Self {
+        // Applications that only ask and wait are the bystanders whom the others must not harm.
+        let boldness = if rng.chance(0.35) { 0.0 } else { 1.0 };
+        let mut habit = |share: f64, most: f64| {
+            if rng.chance(share * boldness) { most * rng.range(2..11) as f64 / 10.0 } else { 0.0 }
+        };
+        let mut habits = Self {
+            extended: habit(0.6, 1.0),
+            prepares: habit(0.4, 1.0),
+            blocks: habit(0.6, 0.3),
+            errors: habit(0.4, 0.2),
+            settings: habit(0.2, 0.12),
+            sleeps: habit(0.5, if is_orderly { 0.6 } else { 0.15 }),
+            cancels: habit(0.65, 0.2),
+            leaves: habit(0.7, 0.05),
+            ..Self::tame()
+        };
+        if !is_orderly {
+            (habits.copies, habits.pipelines, habits.stalls) =
+                (habit(0.25, 0.2), habit(0.4, 0.9), habit(0.25, 0.1));
+            (habits.floods, habits.vanishes, habits.babbles) =
+                (habit(0.04, 0.03), habit(0.5, 0.12), habit(0.15, 0.05));
+        }
+        habits
+    }
+
+    pub(in crate::world) fn tame() -> Self {
+        let [extended, prepares, blocks, errors, settings, sleeps, cancels, copies] = [0.0; 8];
+        let [pipelines, stalls, floods, vanishes, babbles, leaves] = [0.0; 6];
+        Self {
+            extended,
+            prepares,
+            blocks,
+            errors,
+            settings,
+            sleeps,
+            cancels,
+            copies,
+            pipelines,
+            stalls,
+            floods,
+            vanishes,
+            babbles,
+            leaves,
+        }
+    }
+}
