@@ -47,6 +47,38 @@ pub fn seeds() -> Vec<Vec<u8>> {
         vec![select, log_in, Step::of(Accept), step(ShutDown, 0, 1), serve],
         vec![step(Join, 0, identity(2, 1, 3)), step(Join, 1, identity(1, 2, 0)), log_in, Step::of(ShutDown)],
         vec![Step::of(Client(StopReading)), select, serve, ask(0, "QX", "SELECT"), step(Client(Reset), 0, 1)],
+        vec![ask(0, "pbES", "SELECT"), serve, ask(1, "pS", "BEGIN"), serve, ask(0, "bES", "SELECT"), serve],
+        vec![
+            ask(0, "lS", "SELECT"),
+            serve,
+            ask(0, "Q", "SET"),
+            serve,
+            ask(1, "pS", "SELECT"),
+            serve,
+            ask(0, "tS", "SELECT"),
+            serve,
+        ],
+        vec![
+            ask(1, "Q", "BEGIN"),
+            serve,
+            ask(0, "pS", "SELECT"),
+            step(Wait, 0, 3),
+            ask(1, "Q", "COMMIT"),
+            serve,
+            ask(0, "bES", "SELECT"),
+            step(Cancel, 0, 0),
+            serve,
+        ],
+        vec![ask(0, "PuS", "SELECT"), serve, ask(1, "PBES", "SET"), serve, ask(0, "BES", "SELECT"), serve],
+        vec![
+            ask(1, "pS", "SELECT"),
+            serve,
+            ask(1, "a", "SELECT"),
+            ask(1, "rQ", "SELECT"),
+            serve,
+            ask(1, "pbES", "DISCARD ALL"),
+            serve,
+        ],
     ];
     let opening =
         [step(Join, 0, 0), step(Join, 1, identity(0, 0, 2)), step(Join, 2, identity(0, 0, 1)), serve];
@@ -54,6 +86,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Setup::default(),
         Setup { workers: 1, limits: 0b01_0100, ..Setup::default() },
         Setup { workers: 2, client_auth: 3, server_auth: 3, limits: 1, switches: 3, ..Setup::default() },
+        Setup { switches: 0b0101_0000, ..Setup::default() },
         Setup { workers: 1, pool_mode: 1, timeouts: 0b11_1111, ..Setup::default() },
     ];
     let encode = |setup, script: &[_]| LANGUAGE.encode(setup, &[&opening, script].concat());

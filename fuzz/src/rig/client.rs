@@ -9,9 +9,14 @@ use super::wire::{Message, PROTOCOL_3_0, UNTAGGED, contains, decode, message};
 const SETTINGS: [&str; 4] =
     ["", "application_name\0a\0", "TimeZone\0Asia/Tokyo\0", "options\0-c search_path=a -c role=r\0"];
 const STATEMENTS: [&str; 8] = ["SELECT", "BEGIN", "COMMIT", "COPY", "FAIL", "SET", "LISTEN", "DISCARD ALL"];
-/// The tags of the messages that are sent together.
-const BATCHES: [&str; 16] =
-    ["Q", "PBES", "PBDEH", "S", "dc", "dcS", "X", "QQ", "QX", "d", "f", "F", "CS", "PBE", "PBESdcS", "H"];
+/// The tags of the messages that are sent together. Other letters concern a name, `a` or `b` by the statement's
+/// place in its list: `p` prepares it, `l` prepares a literal under it, `b` binds, `t` describes, `k` closes and `a`
+/// deallocates it. `u` describes the unnamed statement, and `r` is a RESET.
+#[rustfmt::skip]
+const BATCHES: [&str; 31] = [
+    "Q", "PBES", "PBDEH", "S", "dc", "dcS", "X", "QQ", "QX", "d", "f", "F", "CS", "PBE", "PBESdcS", "H",
+    "pS", "lS", "pbES", "bES", "bE", "tS", "kS", "kpSbES", "p", "a", "PuS", "BES", "r", "rQ", "bESdcS",
+];
 
 pub(crate) const STOCK_REQUESTS: u8 = (STATEMENTS.len() * BATCHES.len()) as u8;
 
@@ -65,16 +70,33 @@ impl Client {
 
     pub(super) fn stock(choice: u8) -> Vec<Message> {
         let statement = pick(&STATEMENTS, choice);
-        let body = |tag| match tag {
+        let name = pick(&["a", "b"], choice);
+        let body = |letter| match letter {
             b'Q' => format!("{statement}\0"),
             b'P' => format!("\0{statement}\0\0\0"),
             b'B' | b'F' => "\0".repeat(8),
             b'E' => "\0".repeat(5),
             b'D' | b'C' => "P\0".into(),
             b'd' | b'f' => "row\0".into(),
+            b'p' => format!("{name}\0{statement}\0\0\0"),
+            b'l' => format!("{name}\0SELECT 'now'\0\0\0"),
+            b'b' => format!("\0{name}\0\0\0\0\0\0\0"),
+            b't' | b'k' => format!("S{name}\0"),
+            b'u' => "S\0".into(),
+            b'a' => format!("DEALLOCATE {name}\0"),
+            b'r' => "RESET ALL\0".into(),
             _ => String::new(),
         };
-        pick(&BATCHES, choice / STATEMENTS.len() as u8).bytes().map(|tag| message(tag, body(tag))).collect()
+        let tag = |letter| match letter {
+            b'p' | b'l' => b'P',
+            b'b' => b'B',
+            b't' | b'u' => b'D',
+            b'k' => b'C',
+            b'a' | b'r' => b'Q',
+            tag => tag,
+        };
+        let letters = pick(&BATCHES, choice / STATEMENTS.len() as u8).bytes();
+        letters.map(|letter| message(tag(letter), body(letter))).collect()
     }
 
     pub(super) fn note_said(&mut self, bytes: &[u8]) {

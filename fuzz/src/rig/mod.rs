@@ -29,8 +29,8 @@ const NODE: usize = MAX_WORKERS;
 const PARTIES: usize = MAX_WORKERS + 1;
 
 const READ_BYTES: usize = 16 * 1024;
-/// The longest message that is collected, and one read.
-const MAX_HELD_OF_CLIENT: usize = 65_541 + READ_BYTES;
+/// What is read ahead, the longest Parse, and one read.
+const MAX_HELD_OF_CLIENT: usize = 32 * 1024 + setup::MAX_PREPARED_BYTES as usize + READ_BYTES;
 const MAX_HELD_OF_SERVER: usize = (1 << 20) + 5 + READ_BYTES;
 /// A greeting, corrected settings, a reply and a last error may each come from one.
 const MAX_READS_INTO_BACKLOG: usize = 4;

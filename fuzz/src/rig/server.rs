@@ -1,6 +1,6 @@
 //! Just enough of PostgreSQL to have a valid next reply, whatever it was sent.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::password::{SALT_AND_ITERATIONS, client_first_bare, scram_signature};
 use super::setup::pick;
@@ -36,13 +36,21 @@ const STOCK: [(u8, &[u8]); 24] = [
 
 pub(crate) const STOCK_REPLIES: u8 = STOCK.len() as u8;
 
+fn unknown(name: &[u8]) -> Message {
+    message(b'E', [b"SERROR\0C26000\0Mprepared statement \"", name, b"\" does not exist\0\0"].concat())
+}
+
 #[derive(Default)]
 pub(super) struct Server {
     auth: u8,
     unanswered: VecDeque<Message>,
     /// The SCRAM exchange so far.
     transcript: Vec<u8>,
-    statement: Vec<u8>,
+    statements: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// The text that was bound last.
+    portal: Vec<u8>,
+    /// A SET changes the shape of every statement.
+    has_columns: bool,
     in_transaction: bool,
     is_skipping: bool,
     /// The tag of the message that began the COPY which is running.
@@ -82,7 +90,6 @@ impl Server {
             return None;
         }
         let Message { tag, body } = self.unanswered.pop_front()?;
-        let empty = |tag| vec![message(tag, "")];
         Some(match (tag, self.copy) {
             (UNTAGGED, _) => self.challenge(),
             (b'p', _) => self.authenticate(&body),
@@ -100,16 +107,46 @@ impl Server {
             }
             _ if self.is_skipping => Vec::new(),
             (b'Q', _) => self.execute(tag, &body),
-            (b'E', _) => self.execute(tag, &self.statement.clone()),
+            (b'E', _) => self.execute(tag, &self.portal.clone()),
             (b'F', _) => self.conclude(tag, message(b'V', [0; 4])),
-            (b'P', _) => {
-                self.statement = body.get(1..).unwrap_or_default().to_vec();
-                empty(b'1')
-            }
-            (b'B', _) => empty(b'2'),
-            (b'C', _) => empty(b'3'),
-            _ => empty(b'n'),
+            _ => self.prepare(tag, &body),
         })
+    }
+
+    /// Parse, Bind, Describe or Close.
+    fn prepare(&mut self, tag: u8, body: &[u8]) -> Vec<Message> {
+        let mut strings = body.split(|&byte| byte == 0);
+        let [first, second] = [(); 2].map(|()| strings.next().unwrap_or_default());
+        let reply = match (tag, first) {
+            (b'P', [_, ..]) if self.statements.contains_key(first) => {
+                return self.conclude(tag, message(b'E', "SERROR\0C42P05\0Mit exists\0\0"));
+            }
+            (b'P', _) => {
+                self.statements.insert(first.to_vec(), second.to_vec());
+                b'1'
+            }
+            (b'B', _) => {
+                let Some(text) = self.statements.get(second) else {
+                    return self.conclude(tag, unknown(second));
+                };
+                self.portal.clone_from(text);
+                b'2'
+            }
+            (b'C', _) => {
+                first.strip_prefix(b"S").map(|name| self.statements.remove(name));
+                b'3'
+            }
+            (_, [b'S', name @ ..]) if !self.statements.contains_key(name) => {
+                return self.conclude(tag, unknown(name));
+            }
+            (_, [b'S', ..]) => {
+                let column = [&b"\0\x01x\0"[..], &[0; 18]].concat();
+                let rows = if self.has_columns { message(b'T', column) } else { message(b'n', "") };
+                return vec![message(b't', [0; 2]), rows];
+            }
+            _ => b'n',
+        };
+        vec![message(reply, "")]
     }
 
     fn execute(&mut self, origin: u8, sql: &[u8]) -> Vec<Message> {
@@ -123,7 +160,18 @@ impl Server {
             }
             b"BEGIN" => self.in_transaction = true,
             b"COMMIT" | b"ROLLBACK" => self.in_transaction = false,
-            b"SET" => replies.push(message(b'S', "DateStyle\0German, DMY\0")),
+            b"SET" => {
+                self.has_columns ^= true;
+                replies.push(message(b'S', "DateStyle\0German, DMY\0"));
+            }
+            b"RESET ALL" => return self.conclude(origin, message(b'C', "RESET\0")),
+            b"DISCARD ALL" => self.statements.clear(),
+            [b'D', b'E', b'A', .., b' ', name] => {
+                let name = &[*name][..];
+                let reply =
+                    self.statements.remove(name).map_or(unknown(name), |_| message(b'C', "DEALLOCATE\0"));
+                return self.conclude(origin, reply);
+            }
             _ => replies.push(message(b'D', [0; 2])),
         }
         replies.extend(self.conclude(origin, message(b'C', [sql, b"\0"].concat())));
@@ -131,7 +179,7 @@ impl Server {
     }
 
     fn conclude(&mut self, origin: u8, last: Message) -> Vec<Message> {
-        if origin == b'E' {
+        if !b"QF".contains(&origin) {
             self.is_skipping = last.tag == b'E';
             return vec![last];
         }

@@ -11,6 +11,9 @@ use super::password::{PASSWORD, md5_secret, scram_verifier};
 pub(super) const USERS: [&str; 6] = ["scram", "md5", "plain", "other", "empty", "unlisted"];
 pub(super) const DATABASES: [&str; 4] = ["app", "shared", "session", "missing"];
 
+/// There is room for one flood.
+pub(super) const MAX_PREPARED_BYTES: u32 = 45_000;
+
 const AUTH_TYPES: [AuthType; 5] =
     [AuthType::Trust, AuthType::Plain, AuthType::Md5, AuthType::ScramSha256, AuthType::Any];
 const POOL_MODES: [PoolMode; 3] = [PoolMode::Transaction, PoolMode::Session, PoolMode::Statement];
@@ -87,6 +90,10 @@ impl Setup {
             server_reset_query_always: switch(1),
             server_reset_query: if switch(2) { "" } else { "DISCARD ALL" }.into(),
             ignore_startup_parameters: Vec::from_iter(switch(3).then(|| "search_path".into())),
+            max_prepared_statements: pick(&[200, 1, 2, 0], self.switches >> 4),
+            max_client_prepared_bytes: if switch(6) { 400 } else { MAX_PREPARED_BYTES },
+            max_server_prepared_bytes: if switch(6) { 300 } else { MAX_PREPARED_BYTES },
+            prepare_wait_timeout: (!switch(7)).then(|| Duration::from_millis(100)),
             ..Config::default()
         }
     }
