@@ -1,12 +1,12 @@
 //! The batch that takes a server to a client's settings.
 
 use super::{greeting, message, messages, play, tags};
-use crate::relay::{ServerSettings, Settings};
+use crate::relay::{Greeting, ServerSettings, Settings};
 use crate::wire::Reader;
 
 fn startup(pairs: &[(&str, &str)]) -> Settings {
     let pairs: Vec<_> = pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    Settings::from_startup(&pairs, &["ignored".into()])
+    Settings::from_startup(&pairs)
 }
 
 fn wanted(pairs: &[(&str, &str)]) -> Settings {
@@ -28,16 +28,15 @@ fn replay(server: &ServerSettings, wanted: &Settings) -> Vec<String> {
     let mut batch = Vec::new();
     server.encode_replay(wanted, &mut batch);
     let all = messages(&batch);
-    assert_eq!(all[0].body, b"\0SELECT pg_catalog.set_config($1, $2, false)\0\0\0");
+    assert_eq!(all[1].body, b"pgshoal_own\0SELECT pg_catalog.set_config($1, $2, false)\0\0\0");
     let binds = all.iter().filter(|message| message.tag == b'B');
     let calls: Vec<_> = binds.map(|bind| parameters(bind.body).join("=")).collect();
-    assert_eq!(tags(&batch), format!("P{}S", "BE".repeat(calls.len())));
+    assert_eq!(tags(&batch), format!("CP{}CS", "BE".repeat(calls.len())));
     calls
 }
 
 fn parameters(bind: &[u8]) -> Vec<String> {
-    let mut rest =
-        bind.strip_prefix(b"\0\0\0\0\0\x02").expect("two text parameters for the unnamed statement");
+    let mut rest = bind.strip_prefix(b"\0pgshoal_own\0\0\0\0\x02").expect("two text parameters");
     let mut values = Vec::new();
     for _ in 0..2 {
         let length = Reader::new(rest).u32().unwrap();
@@ -53,8 +52,16 @@ fn parameters(bind: &[u8]) -> Vec<String> {
 #[test]
 fn only_what_differs_is_set() {
     let server = server_with(&[("timezone", "CET"), ("work_mem", "1MB")]);
-    assert!(server.matches(&wanted(&[("work_mem", "1MB"), ("timezone", "CET"), ("ignored", "x")])));
+    assert!(server.matches(&wanted(&[("work_mem", "1MB"), ("timezone", "CET")])));
     assert_eq!(replay(&server, &wanted(&[("timezone", "CET"), ("work_mem", "1mb")])), ["work_mem=1mb"]);
+}
+
+#[test]
+fn a_promotion_changes_the_greeting_and_no_setting() {
+    let mut server = ServerSettings::new(Greeting::new(vec![("in_hot_standby".into(), "on".into())]).into());
+    assert!(server.greeting().is_of_standby());
+    server.report(b"in_hot_standby\0off\0").unwrap();
+    assert!(!server.greeting().is_of_standby() && server.matches(&Settings::default()));
 }
 
 #[test]
