@@ -61,8 +61,8 @@ fn check_password(password: &str) {
         toml(&password.chars().map(|c| format!("\\U{:08x}", u32::from(c))).collect::<String>()),
         url(&password.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>()),
     ] {
-        let route = config.expect("an escaped password is taken").route("db", "u").expect("it has a route");
-        assert_eq!(route.secret, Some(Secret::Plain(password.into())));
+        let config = config.expect("an escaped password is taken");
+        assert_eq!(config.secret_of("db", "u"), Some(&Secret::Plain(password.into())));
     }
 }
 
@@ -85,7 +85,7 @@ fn judge(result: Result<Loaded, ConfigError>) -> Option<Config> {
     assert!(config.settings().all(|row| !row.value.contains(CANARY)));
     for name in config.databases.keys() {
         let route = config.route(name, "u").expect("every entry can be reached");
-        assert_printable(&format!("{:?}", route.secret));
+        assert_printable(&format!("{:?}", config.secret_of(name, &route.user)));
         // A zero byte would end the field in the StartupMessage and begin another.
         let values = route.startup_parameters.iter().map(|(_, value)| value);
         assert!(values.chain([&route.user, &route.dbname]).all(|value| !value.contains('\0')));

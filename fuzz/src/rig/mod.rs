@@ -254,6 +254,11 @@ impl Rig {
                     post(to.0.into(), Letter::Server(server, index(id)));
                     seats.remove(&id);
                 }
+                Output::StartTls(..) => unreachable!("TLS is off"),
+                Output::Run(job) => {
+                    let (to, mail) = job.run(&setup::NoServices);
+                    post(to.0.into(), Letter::ToWorker(mail));
+                }
                 Output::ToNode(mail) => post(NODE, Letter::ToNode(mail)),
                 Output::ToWorker(to, mail) => post(to.0.into(), Letter::ToWorker(mail)),
             }

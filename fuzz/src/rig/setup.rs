@@ -73,6 +73,7 @@ impl Setup {
             users,
             databases: DATABASES.map(String::from).into_iter().zip(self.databases()).collect(),
             auth_type: self.auth_type(),
+            server_tls_sslmode: pgshoal_core::config::SslMode::Disable,
             pool_mode: pick(&POOL_MODES, self.pool_mode),
             default_pool_size: (limit(0) + 1) % 4,
             max_db_connections: limit(1),
@@ -111,4 +112,22 @@ impl Setup {
 
 pub(super) fn pick<T: Copy>(options: &[T], choice: u8) -> T {
     options[usize::from(choice) % options.len()]
+}
+
+/// Jobs derive keys and need nothing else.
+pub(super) struct NoServices;
+
+impl pgshoal_core::Outside for NoServices {
+    fn check_ldap(&self, _: &pgshoal_core::config::LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
+        unreachable!()
+    }
+    fn check_pam(&self, _: &str, _: &str, _: &[u8], _: Option<std::net::IpAddr>) -> Result<bool, String> {
+        unreachable!()
+    }
+    fn user_name(&self, _: u32) -> Result<String, String> {
+        unreachable!()
+    }
+    fn fetch_password(&self, _: &pgshoal_core::config::PasswordSource) -> Result<String, String> {
+        unreachable!()
+    }
 }

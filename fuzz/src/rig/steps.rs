@@ -53,7 +53,7 @@ impl Rig {
 
     fn accept(&mut self, worker: u8, opening: &[Message]) {
         let worker = usize::from(worker) % self.workers.len();
-        let id = self.workers[worker].handle_accept(self.now, pgshoal_core::Peer::Unix);
+        let id = self.workers[worker].handle_accept(self.now, pgshoal_core::Peer::Unix { uid: None });
         let mut socket =
             Socket::new(Peer::Client(Client::new(self.setup.auth_type())), State::Open, (worker, id));
         socket.say(&encode(opening));

@@ -14,6 +14,7 @@ mod cancel;
 pub mod config;
 mod entropy;
 mod ids;
+mod job;
 mod login;
 mod mail;
 mod marks;
@@ -27,10 +28,12 @@ mod wire;
 mod worker;
 
 pub use ids::{ConnId, WorkerId};
+pub use job::Job;
+pub use login::{CertificateNames, Lane, Outside, Peer, TlsFacts, TlsStart};
 pub use mail::{MovingServer, NodeMail, Shutdown, WorkerMail};
 pub use marks::{Mark, Marks};
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
 pub use node::Node;
 pub use time::Instant;
-pub use worker::{ConnectError, Output, Peer, Worker, overload_error};
+pub use worker::{ConnectError, Output, Worker, overload_error};

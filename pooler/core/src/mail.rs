@@ -1,11 +1,16 @@
 //! The messages between the workers and the node. Each sender's reach each recipient in order, after any
 //! delay. They carry plain data, never a socket.
 
+use std::sync::Arc;
+
 use crate::cancel::{CancelKey, KeyId, KeyLength, Requester};
-use crate::config::Route;
+use crate::config::{PasswordSource, Route};
 use crate::ids::{ConnId, PoolId, WorkerId};
-use crate::login::ScramKeys;
+use crate::job::Asker;
+use crate::login::{Answer, Authenticator, Inquiry, Lane, Learned};
+use crate::node::Question;
 use crate::pool::{Membership, Order, Report};
+use crate::time::Instant;
 use crate::wire::ErrorResponse;
 use crate::worker::Backend;
 
@@ -22,8 +27,18 @@ pub(crate) enum ToNode {
         client: ConnId,
         route: Box<Route>,
         key_length: KeyLength,
-        scram_keys: Option<ScramKeys>,
+        learned: Box<Learned>,
     },
+    /// A login has a question for a server.
+    Inquire(ConnId, Box<Inquiry>),
+    /// The answer to `ToWorker::Inquire`, which has left its pool.
+    Inquired(Box<Question>, PoolId, Answer),
+    NeedPassword {
+        conn: ConnId,
+        source: Box<PasswordSource>,
+        refused_since: Option<Instant>,
+    },
+    PasswordFetched(Box<PasswordSource>, Answer),
     Leave(KeyId, PoolId),
     Cancel(CancelKey, Requester),
     Report(PoolId, Report),
@@ -40,6 +55,13 @@ pub(crate) enum ToWorker {
     /// The cancel that came in on this connection is over.
     CancelDone(ConnId),
     Order(PoolId, Order),
+    Inquire(Box<(Question, Inquiry)>, Membership),
+    FetchPassword(Box<PasswordSource>),
+    /// To `ToNode::Inquire` or `ToNode::NeedPassword`.
+    Answer(ConnId, Answer),
+    JobDone(Lane, Asker, Answer),
+    /// The files have changed.
+    Authenticator(Arc<Authenticator>),
     Shutdown(Shutdown),
     /// The node's last client has left.
     Stop,

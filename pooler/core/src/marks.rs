@@ -60,6 +60,18 @@ marks! {
     PipelineYielded,
     ReadingPaused,
     CopyFenced,
+    /// Keys were derived, or LDAP or PAM was asked, on another thread.
+    JobStarted,
+    AnswerForDepartedLogin,
+    UserLookedUp,
+    /// A login came while the same question was open.
+    InquiryShared,
+    PasswordProven,
+    ProofRemembered,
+    PasswordRefetched,
+    /// A connect was made again with TLS, or without.
+    TlsSwitched,
+    CancelOverTls,
     /// A client used a statement that its server lacked.
     StatementFetched,
     UnnamedStatementFetched,

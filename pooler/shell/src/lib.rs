@@ -15,7 +15,7 @@ mod switchboard;
 
 pub use cli::{main, read_file};
 pub use event_loop::EventLoop;
-pub use platform::{Clock, Connect, Letter, Parcel, Platform, Transport};
+pub use platform::{Clock, Connect, Handshake, Letter, Parcel, Platform, Transport};
 pub use switchboard::{Mailbox, Switchboard};
 
 /// The loom tests compile our synchronisation against their own version of this module.

@@ -5,7 +5,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use pgshoal_core::config::Address;
-use pgshoal_core::{ConnectError, Instant, MovingServer, NodeMail, Peer, WorkerId, WorkerMail};
+use pgshoal_core::{
+    ConnectError, Instant, Job, MovingServer, NodeMail, Peer, TlsFacts, TlsStart, WorkerId, WorkerMail,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Sized {
@@ -32,6 +34,9 @@ pub trait Clock {
 /// Yields the socket, and the address that answered.
 pub type Connect<S> = Pin<Box<dyn Future<Output = Result<(S, Address), ConnectError>>>>;
 
+/// Yields the encrypted stream, or the reason for the log.
+pub type Handshake<S> = Pin<Box<dyn Future<Output = Result<(S, TlsFacts), String>>>>;
+
 type Detached<P> = <<P as Platform>::Stream as Transport>::Detached;
 
 pub trait Platform: Clock {
@@ -40,6 +45,15 @@ pub trait Platform: Clock {
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Self::Stream, Peer)>>;
     fn close_listeners(&mut self);
     fn connect(&mut self, address: Address) -> Connect<Self::Stream>;
+    /// Writes `unwritten` in the clear first.
+    fn secure(
+        &mut self,
+        stream: Self::Stream,
+        unwritten: Vec<u8>,
+        start: TlsStart,
+    ) -> Handshake<Self::Stream>;
+    /// Runs it away from the event loop, and posts its mail.
+    fn start_job(&mut self, job: Job);
 
     /// With `poll_mail`, the one way by which workers and the node reach each other.
     fn post(&mut self, letter: Letter<Detached<Self>>);

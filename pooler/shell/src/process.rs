@@ -184,7 +184,10 @@ impl Dealer {
                 Ok(None) => {}
                 Ok(Some(socket)) => {
                     self.next = (self.next + 1) % self.workers;
-                    return Letter::ToWorker(WorkerId(self.next), Parcel::Client(socket, Peer::Unix));
+                    return Letter::ToWorker(
+                        WorkerId(self.next),
+                        Parcel::Client(socket, Peer::Unix { uid: None }),
+                    );
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");

@@ -257,6 +257,14 @@ impl Platform for Simulated {
         })
     }
 
+    fn secure(&mut self, _: Stream, _: Vec<u8>, _: pgshoal_core::TlsStart) -> pgshoal::Handshake<Stream> {
+        unreachable!("nobody in the simulator offers TLS");
+    }
+
+    fn start_job(&mut self, _: pgshoal_core::Job) {
+        unreachable!("the simulator's passwords need no keys");
+    }
+
     fn post(&mut self, letter: Letter<Stream>) {
         drop(self.outgoing.send(letter));
     }

@@ -5,8 +5,8 @@ use std::net::Ipv6Addr;
 use std::time::Duration;
 
 use super::document::Value;
-use super::secret::{PASSWORD_BYTES_MAX, Secret};
-use super::{NAME_BYTES_MAX, is_valid_name};
+use super::secret::{Confidential, PASSWORD_BYTES_MAX, Secret};
+use super::{NAME_BYTES_MAX, Network, is_valid_name};
 
 const TEXT_BYTES_MAX: usize = 8192;
 const HOST_BYTES_MAX: usize = 255;
@@ -165,7 +165,6 @@ impl Kind for Timeout {
 
 pub(super) struct Choice<T: 'static> {
     pub(super) options: &'static [(&'static str, T)],
-    pub(super) unsupported: &'static [&'static str],
 }
 
 impl<T: Copy + PartialEq> Kind for Choice<T> {
@@ -179,9 +178,6 @@ impl<T: Copy + PartialEq> Kind for Choice<T> {
     }
     fn expected(&self) -> String {
         format!("one of {}", self.options.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", "))
-    }
-    fn unsupported(&self, value: &Value) -> Option<String> {
-        value.word().filter(|word| self.unsupported.contains(&word.as_str()))
     }
 }
 
@@ -197,6 +193,10 @@ pub(super) const TEXT: Text = Text {
 };
 pub(super) const NAME: Text =
     Text { accepts: is_valid_name, expected: || format!("a name of 1 to {NAME_BYTES_MAX} bytes") };
+pub(super) const NAME_OR_NONE: Text = Text {
+    accepts: |text| text.is_empty() || is_valid_name(text),
+    expected: || format!("a name of at most {NAME_BYTES_MAX} bytes"),
+};
 pub(super) const LISTEN_ADDRESS: Text = Text {
     accepts: |text| text == "*" || is_tcp_host(text),
     expected: || "an IP address, a host name or *, without a port".into(),
@@ -264,6 +264,37 @@ impl Kind for Password {
         format!(
             "a string of 1 to {PASSWORD_BYTES_MAX} bytes: plain text, an MD5 hash or a whole SCRAM secret"
         )
+    }
+}
+
+/// Text that may hold a password.
+pub(super) struct Hidden;
+
+impl Kind for Hidden {
+    type Value = Confidential;
+    fn parse(&self, value: &Value) -> Option<Confidential> {
+        TEXT.parse(value).map(Confidential::from)
+    }
+    fn show(&self, value: &Confidential) -> String {
+        if value.text().is_empty() { String::new() } else { format!("{value:?}") }
+    }
+    fn expected(&self) -> String {
+        TEXT.expected()
+    }
+}
+
+pub(super) struct Cidr;
+
+impl Kind for Cidr {
+    type Value = Network;
+    fn parse(&self, value: &Value) -> Option<Network> {
+        value.text()?.parse().ok()
+    }
+    fn show(&self, value: &Network) -> String {
+        value.to_string()
+    }
+    fn expected(&self) -> String {
+        "an IP address, or a network such as 10.0.0.0/8".into()
     }
 }
 

@@ -1,6 +1,6 @@
 //! From files to a checked [`Config`].
 
-use super::auth_file::parse_auth_file;
+use super::access::Problem;
 use super::document::{Document, Entry, List};
 use super::error::{ConfigError, Location};
 use super::kind::{Kind, NAME};
@@ -8,7 +8,7 @@ use super::route::Address;
 use super::secret::AuthType;
 use super::settings::{Config, DATABASE, Database, GLOBAL, PEER, USER};
 use super::table::last_of_each;
-use super::text::{ReadFile, decode, read_file};
+use super::text::{ReadFile, decode};
 use super::{CONSOLE_DATABASE, ini, is_valid_name, toml_file};
 
 /// What `sockaddr_un` holds on Linux, less the terminator.
@@ -52,6 +52,10 @@ impl Config {
         let mut loaded = Loaded::from_document(&document)?;
         let Loaded { config, warnings } = &mut loaded;
         config.check_listeners(location("unix_socket_dir").unwrap_or(&file))?;
+        let explain =
+            |(key, problem): Problem| location(key).unwrap_or(&file).error(format_args!("{key}: {problem}"));
+        warnings.extend(config.check_tls().map_err(explain)?.map(|warning| explain(warning).to_string()));
+        config.check_authentication().map_err(explain)?;
         if !is_toml && config.so_reuseport && location("workers").is_none() {
             config.workers = 1;
             warnings.push(location("so_reuseport").unwrap_or(&file).remark(
@@ -60,12 +64,13 @@ impl Config {
                  the limits added up and without so_reuseport",
             ));
         }
-        if with_users && !config.auth_file.is_empty() {
-            let bytes =
-                read_file(read, location("auth_file").unwrap_or(&file), "auth_file", &config.auth_file)?;
-            config.users = parse_auth_file(&config.auth_file, &bytes)?;
-        } else if with_users && config.auth_type != AuthType::Any {
-            warnings.push(file.remark("auth_file is not set, so no client can log in"));
+        if with_users {
+            *config = config
+                .clone()
+                .with_access(config.read_access_from(location("auth_file").unwrap_or(&file), read)?);
+            if config.auth_file.is_empty() && config.needs_auth_file() {
+                warnings.push(file.remark("auth_file is not set, so no client can log in"));
+            }
         }
         Ok(loaded)
     }
@@ -88,6 +93,14 @@ impl Config {
         }
         if self.auth_type == AuthType::Any && database.user.is_none() {
             return Err("expected user, which auth_type = any needs on every database".into());
+        }
+        let passwords = [
+            database.password.is_some(),
+            database.password_file.is_some(),
+            database.password_command.is_some(),
+        ];
+        if passwords.into_iter().filter(|&is_set| is_set).count() > 1 {
+            return Err("expected only one of password, password_file and password_command".into());
         }
         if database.host.is_none() && self.unix_socket_dir.is_empty() {
             return Err("expected host, since unix_socket_dir is empty".into());

@@ -3,6 +3,7 @@
 //! `ini` and `toml_file` turn text into one `Document`, and `load` applies that to a [`Config`] by the
 //! tables in `settings`. No message quotes a line or a setting's value, since either may hold a password.
 
+mod access;
 mod auth_file;
 mod connection_string;
 mod document;
@@ -24,9 +25,11 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tls;
 mod toml_file;
 mod upstream;
 
+pub use access::{Access, PasswordOrigin, PasswordSource};
 pub use auth_file::parse_auth_file;
 pub use error::ConfigError;
 pub use hba::{Attempt, ClientCert, Hba, Method, Rule, parse_hba};
@@ -34,9 +37,10 @@ pub use ident::{Idents, parse_idents};
 pub use ldap::{LdapMode, LdapOptions, LdapScope, LdapSecurity};
 pub use load::Loaded;
 pub use network::Network;
-pub use route::{Address, Replication, Route, Variant};
-pub use secret::{AuthType, ScramVerifier, Secret, Users};
+pub use route::{Address, Purpose, Replication, Route, Variant};
+pub use secret::{AuthType, Confidential, ScramVerifier, Secret, Users};
 pub use settings::{Config, Database, PoolMode, ProtocolVersion, SettingRow, UserSettings};
+pub use tls::{ChannelBinding, Negotiation, SslMode};
 
 /// PostgreSQL cuts longer names short, which could make two users or databases into one.
 const NAME_BYTES_MAX: usize = 63;

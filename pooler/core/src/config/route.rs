@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::kind::is_socket_directory;
-use super::secret::Secret;
+
 use super::settings::{Config, Database, PoolMode};
 use super::{CONSOLE_DATABASE, FALLBACK_DATABASE, is_valid_name};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Address {
     Tcp {
         host: String,
@@ -33,10 +33,20 @@ pub enum Replication {
     Logical,
 }
 
+/// Whom a pool's servers are for. Those of the pooler's own are outside `pool_size`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    #[default]
+    Clients,
+    Lookups,
+    Proof,
+}
+
 /// What a client needs in its server's startup packet. Clients that differ in this share no server, but they
 /// do share `pool_size`. The default is the ordinary pool.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Variant {
+    pub purpose: Purpose,
     pub replication: Option<Replication>,
     pub parameters: Vec<(String, Vec<u8>)>,
 }
@@ -50,8 +60,7 @@ pub struct Route {
     pub user: String,
     pub address: Address,
     pub dbname: String,
-    /// The password of `user`. An empty one counts as none.
-    pub secret: Option<Secret>,
+
     pub startup_parameters: Vec<(String, String)>,
     pub variant: Variant,
     pub pool_mode: PoolMode,
@@ -70,28 +79,36 @@ impl Route {
     /// The pool has one client, which holds one server from its login on. That server is never reused.
     #[inline]
     pub(crate) fn is_private(&self) -> bool {
-        self.variant.replication.is_some()
+        self.variant.replication.is_some() || self.variant.purpose == Purpose::Proof
+    }
+
+    #[inline]
+    pub(crate) fn is_for_clients(&self) -> bool {
+        self.variant.purpose == Purpose::Clients
     }
 }
 
 impl Config {
     /// `None` if no entry serves the name, or if PostgreSQL would cut a name short.
     pub fn route(&self, database: &str, user: &str) -> Option<Route> {
-        let entry = self.databases.get(database).or_else(|| self.databases.get(FALLBACK_DATABASE))?;
-        let user = entry.user.as_deref().unwrap_or(user);
-        if database == CONSOLE_DATABASE || !is_valid_name(database) || !is_valid_name(user) {
-            return None;
-        }
+        self.route_as(database, self.entry(database)?.user.as_deref().unwrap_or(user))
+    }
+
+    pub(super) fn entry(&self, database: &str) -> Option<&Database> {
+        let entry = self.databases.get(database).or_else(|| self.databases.get(FALLBACK_DATABASE));
+        entry.filter(|_| database != CONSOLE_DATABASE && is_valid_name(database))
+    }
+
+    /// `user` is the one on the server.
+    pub(super) fn route_as(&self, database: &str, user: &str) -> Option<Route> {
+        let entry = self.entry(database).filter(|_| is_valid_name(user))?;
         let overrides = self.user_settings.get(user).cloned().unwrap_or_default();
-        // As in PgBouncer, the entry's password belongs to the entry's user and to no client's.
-        let password = entry.password.as_ref().filter(|_| entry.user.is_some());
         let limit = |own: u32, global: u32| if own == 0 { global } else { own };
         Some(Route {
             database: database.to_owned(),
             user: user.to_owned(),
             address: self.address_of(entry),
             dbname: entry.dbname.as_deref().unwrap_or(database).to_owned(),
-            secret: password.or_else(|| self.users.get(user)).filter(|secret| !secret.is_empty()).cloned(),
             startup_parameters: startup_parameters(entry),
             variant: Variant::default(),
             pool_mode: overrides.pool_mode.or(entry.pool_mode).unwrap_or(self.pool_mode),

@@ -16,6 +16,11 @@ pub enum AuthType {
     Plain,
     Md5,
     ScramSha256,
+    Cert,
+    Hba,
+    Ldap,
+    Pam,
+    Passthrough,
 }
 
 /// The users of `auth_file`, by name.
@@ -41,7 +46,7 @@ pub struct ScramVerifier {
 impl Secret {
     /// Tells the three forms apart as PostgreSQL does. `None` for one that is too long, and for a damaged
     /// SCRAM secret, whose text would otherwise become the password.
-    pub(super) fn from_stored(text: &str) -> Option<Self> {
+    pub(crate) fn from_stored(text: &str) -> Option<Self> {
         if text.len() > PASSWORD_BYTES_MAX {
             return None;
         }
@@ -54,7 +59,7 @@ impl Secret {
         Some(hash.map_or_else(|| Self::Plain(text.to_owned()), Self::Md5))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         matches!(self, Self::Plain(password) if password.is_empty())
     }
 }
@@ -76,6 +81,28 @@ impl ScramVerifier {
 }
 
 impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+/// The text of a setting that may hold a password.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Confidential(String);
+
+impl Confidential {
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Confidential {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Confidential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("<secret>")
     }

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::kind::{
-    COUNT, Choice, FileMode, Host, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME, Optional, PORT,
-    Password, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
+    COUNT, Choice, Cidr, FileMode, Hidden, Host, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME,
+    NAME_OR_NONE, Optional, PORT, Password, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
 };
-use super::secret::{AuthType, Secret, Users};
-use super::table::{InertKey, Refusal, Setting, Table, ignored, refused, section};
+use super::secret::{AuthType, Confidential, Secret, Users};
+use super::table::{InertKey, Setting, Table, ignored, refused, section};
+use super::tls::{CHANNEL_BINDING, ChannelBinding, NEGOTIATION, Negotiation, SSL_MODE, SslMode};
+use super::{Hba, Idents, Network};
 
 /// When a server goes back to its pool.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +27,6 @@ const POOL_MODE: Choice<PoolMode> = Choice {
         ("transaction", PoolMode::Transaction),
         ("statement", PoolMode::Statement),
     ],
-    unsupported: &[],
 };
 
 /// The versions of the wire protocol that differ. They do so only in the length of the cancel key.
@@ -36,7 +37,7 @@ pub enum ProtocolVersion {
 }
 
 const PROTOCOL_VERSION: Choice<ProtocolVersion> =
-    Choice { options: &[("3.0", ProtocolVersion::V3_0), ("3.2", ProtocolVersion::V3_2)], unsupported: &[] };
+    Choice { options: &[("3.0", ProtocolVersion::V3_0), ("3.2", ProtocolVersion::V3_2)] };
 
 const AUTH_TYPE: Choice<AuthType> = Choice {
     options: &[
@@ -45,9 +46,17 @@ const AUTH_TYPE: Choice<AuthType> = Choice {
         ("plain", AuthType::Plain),
         ("md5", AuthType::Md5),
         ("scram-sha-256", AuthType::ScramSha256),
+        ("cert", AuthType::Cert),
+        ("hba", AuthType::Hba),
+        ("ldap", AuthType::Ldap),
+        ("pam", AuthType::Pam),
+        ("passthrough", AuthType::Passthrough),
     ],
-    unsupported: &["cert", "hba", "ldap", "pam"],
 };
+
+/// Every name is qualified, so that nothing on the `search_path` of `auth_user` can stand in for it.
+const AUTH_QUERY: &str = "SELECT rolname, CASE WHEN rolvaliduntil OPERATOR(pg_catalog.<) pg_catalog.now() THEN NULL \
+    ELSE rolpassword END FROM pg_catalog.pg_authid WHERE rolname OPERATOR(pg_catalog.=) $1 AND rolcanlogin";
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -61,6 +70,9 @@ section! {
         pub user_settings: BTreeMap<String, UserSettings>,
         /// The content of `auth_file`.
         pub users: Users,
+        /// The content of `auth_hba_file` and `auth_ident_file`.
+        pub hba: Hba,
+        pub idents: Idents,
     }
     const GLOBAL = {
         /// Where to listen for TCP connections; `*` is every address. Empty: the Unix socket only.
@@ -83,11 +95,78 @@ section! {
         /// Threads that serve connections. 0: one for each core that the process may use. Not in PgBouncer.
         workers: u16 = 0, Integer(0, 1024), restart;
 
-        /// How clients prove who they are. `trust` asks for no password but needs the user in `auth_file`;
-        /// `any` ignores the user name and needs `user` on every database.
+        /// How clients prove who they are: see [Security](security.md#methods).
         auth_type: AuthType = AuthType::Md5, AUTH_TYPE;
         /// The file of users and their passwords.
         auth_file: String = String::new(), TEXT;
+        /// The rules for `auth_type = hba`, in the format of `pg_hba.conf`.
+        auth_hba_file: String = String::new(), TEXT;
+        /// The maps that those rules name, in the format of `pg_ident.conf`.
+        auth_ident_file: String = String::new(), TEXT;
+        /// Runs `auth_query` for users that are not in `auth_file`. Empty: nobody is looked up.
+        auth_user: String = String::new(), NAME_OR_NONE;
+        /// Takes a user's name as `$1`, and returns that name and the user's secret.
+        auth_query: String = AUTH_QUERY.into(), TEXT;
+        /// The entry of `[databases]` in which `auth_query` runs. Empty: the one that the client asked for.
+        auth_dbname: String = String::new(), TEXT;
+        /// For `auth_type = ldap`: the options of an `ldap` line in `pg_hba.conf`.
+        auth_ldap_options: Confidential = Confidential::default(), Hidden;
+        /// The PAM service, unless an HBA rule names one. Not in PgBouncer.
+        auth_pam_service: String = "pgbouncer".into(), NAME;
+        /// A directory that holds the PAM service's file. Empty: the system's. Not in PgBouncer.
+        auth_pam_dir: String = String::new(), TEXT, restart;
+        /// How long `passthrough` remembers that the server took a password. Not in PgBouncer.
+        auth_passthrough_ttl: Duration = seconds(60), Seconds;
+        /// A long random text from which made-up SCRAM salts are derived, so that they are the same after a
+        /// restart and on every node. Empty: new at each start. Not in PgBouncer.
+        auth_mock_secret: Confidential = Confidential::default(), Hidden, restart;
+        /// The iteration count for SCRAM with a password that is stored as plain text.
+        scram_iterations: u32 = 4096, Integer(1, i32::MAX.unsigned_abs());
+        /// The age at which a password from `password_file` or `password_command` is fetched again. Not in
+        /// PgBouncer.
+        password_refresh_interval: Duration = seconds(300), Seconds;
+        /// Connections from these addresses must begin with a PROXY header, version 1 or 2, and no others may.
+        /// Not in PgBouncer.
+        proxy_protocol_networks: Vec<Network> = Vec::new(), ListOf(Cidr);
+
+        /// `allow` and `prefer` offer TLS to clients, `require` insists on it, and `verify-ca` and `verify-full`
+        /// also insist on a client certificate. Unix sockets have no TLS.
+        client_tls_sslmode: SslMode = SslMode::Disable, SSL_MODE;
+        /// The certificate that clients see, with its intermediates behind it.
+        client_tls_cert_file: String = String::new(), TEXT;
+        /// Its private key.
+        client_tls_key_file: String = String::new(), TEXT;
+        /// The authorities of client certificates.
+        client_tls_ca_file: String = String::new(), TEXT;
+        /// `tlsv1.2`, `tlsv1.3` or both; `secure` and `all` mean both.
+        client_tls_protocols: String = "secure".into(), TEXT;
+        /// An OpenSSL cipher string for TLS 1.2.
+        client_tls_ciphers: String = "default".into(), TEXT;
+        /// The cipher suites for TLS 1.3, parted by colons. Empty: all.
+        client_tls13_ciphers: String = String::new(), TEXT;
+        /// The group for key exchange, or `auto`.
+        client_tls_ecdhcurve: String = "auto".into(), TEXT;
+        /// It has no effect, as no cipher with finite-field Diffie-Hellman is offered.
+        client_tls_dheparams: String = "auto".into(), TEXT;
+        /// As libpq's `sslmode`, towards servers over TCP.
+        server_tls_sslmode: SslMode = SslMode::Prefer, SSL_MODE;
+        /// The authorities of server certificates.
+        server_tls_ca_file: String = String::new(), TEXT;
+        /// The certificate that servers see.
+        server_tls_cert_file: String = String::new(), TEXT;
+        /// Its private key.
+        server_tls_key_file: String = String::new(), TEXT;
+        /// As `client_tls_protocols`.
+        server_tls_protocols: String = "secure".into(), TEXT;
+        /// As `client_tls_ciphers`.
+        server_tls_ciphers: String = "default".into(), TEXT;
+        /// As `client_tls13_ciphers`.
+        server_tls13_ciphers: String = String::new(), TEXT;
+        /// As libpq's `sslnegotiation`: `direct` saves a round trip, from PostgreSQL 17 on. Not in PgBouncer.
+        server_tls_negotiation: Negotiation = Negotiation::Postgres, NEGOTIATION;
+        /// As libpq's `channel_binding`. Not in PgBouncer.
+        server_channel_binding: ChannelBinding = ChannelBinding::Prefer, CHANNEL_BINDING;
+
         /// Users who may administer the pooler. It has no effect, as there is no console.
         admin_users: Vec<String> = Vec::new(), ListOf(NAME);
         /// Startup parameters to drop. All others are applied for their client.
@@ -171,6 +250,16 @@ section! {
         user: Option<String> = None, Optional(NAME);
         /// The password of `user`. Left out: that user's entry in `auth_file`.
         password: Option<Secret> = None, Optional(Password);
+        /// A file that holds the server password. It comes before `auth_file`. Not in PgBouncer.
+        password_file: Option<String> = None, Optional(TEXT);
+        /// A shell command that prints it, given `PGHOST`, `PGPORT`, `PGUSER` and `PGDATABASE`. Not in PgBouncer.
+        password_command: Option<Confidential> = None, Optional(Hidden);
+        /// Overrides the global `auth_user`.
+        auth_user: Option<String> = None, Optional(NAME_OR_NONE);
+        /// Overrides the global `auth_query`.
+        auth_query: Option<String> = None, Optional(TEXT);
+        /// Overrides the global `auth_dbname`.
+        auth_dbname: Option<String> = None, Optional(TEXT);
         /// Overrides `default_pool_size`. 0: no limit.
         pool_size: Option<u32> = None, Optional(COUNT);
         /// Overrides the global `pool_mode`.
@@ -212,38 +301,14 @@ const EMPTY: &[&str] = &[""];
 const OFF: &[&str] = &["0"];
 const ON: &[&str] = &["1"];
 
-const fn because(reason: &'static str) -> Refusal {
-    Refusal { reason, except: &[] }
-}
-
-const NO_TLS: Refusal =
-    Refusal { reason: "there is no TLS, so it cannot be required", except: &["allow", "prefer"] };
-const NO_AUTH_USER: Refusal = because("passwords come from auth_file only");
-
 const INERT_GLOBAL: &[InertKey] = &[
-    refused("auth_user", EMPTY, NO_AUTH_USER),
-    refused("client_tls_sslmode", &["disable"], NO_TLS),
-    refused("disable_pqexec", OFF, because("simple queries cannot be turned off")),
-    refused("resolv_conf", EMPTY, because("host names go to the system's resolver")),
-    refused("server_tls_sslmode", &["disable"], NO_TLS),
-    refused("unix_socket_group", EMPTY, because("the socket gets the group of the process")),
-    refused("user", EMPTY, because("the process keeps the user that started it")),
+    refused("disable_pqexec", OFF, "simple queries cannot be turned off"),
+    refused("resolv_conf", EMPTY, "host names go to the system's resolver"),
+    refused("unix_socket_group", EMPTY, "the socket gets the group of the process"),
+    refused("user", EMPTY, "the process keeps the user that started it"),
     ignored("application_name_add_host", OFF),
-    ignored("auth_dbname", EMPTY),
-    ignored("auth_hba_file", EMPTY),
-    ignored("auth_ident_file", EMPTY),
-    ignored("auth_ldap_options", EMPTY),
-    ignored("auth_query", EMPTY),
     ignored("autodb_idle_timeout", NEVER),
     ignored("client_idle_timeout", OFF),
-    ignored("client_tls13_ciphers", EMPTY),
-    ignored("client_tls_ca_file", EMPTY),
-    ignored("client_tls_cert_file", EMPTY),
-    ignored("client_tls_ciphers", EMPTY),
-    ignored("client_tls_dheparams", EMPTY),
-    ignored("client_tls_ecdhcurve", EMPTY),
-    ignored("client_tls_key_file", EMPTY),
-    ignored("client_tls_protocols", EMPTY),
     ignored("conffile", EMPTY),
     ignored("dns_max_ttl", NEVER),
     ignored("dns_nxdomain_ttl", NEVER),
@@ -265,16 +330,9 @@ const INERT_GLOBAL: &[InertKey] = &[
     ignored("reserve_pool_size", OFF),
     ignored("reserve_pool_timeout", OFF),
     ignored("sbuf_loopcnt", NEVER),
-    ignored("scram_iterations", &["4096"]),
     ignored("server_check_delay", NEVER),
     ignored("server_check_query", EMPTY),
     ignored("server_fast_close", NEVER),
-    ignored("server_tls13_ciphers", EMPTY),
-    ignored("server_tls_ca_file", EMPTY),
-    ignored("server_tls_cert_file", EMPTY),
-    ignored("server_tls_ciphers", EMPTY),
-    ignored("server_tls_key_file", EMPTY),
-    ignored("server_tls_protocols", EMPTY),
     ignored("service_name", NEVER),
     ignored("stats_period", NEVER),
     ignored("stats_users", EMPTY),
@@ -294,10 +352,7 @@ const INERT_GLOBAL: &[InertKey] = &[
 ];
 
 const INERT_DATABASE: &[InertKey] = &[
-    refused("auth_user", EMPTY, NO_AUTH_USER),
-    refused("connect_query", EMPTY, because("servers would lack the role or search path that it may set")),
-    ignored("auth_dbname", EMPTY),
-    ignored("auth_query", EMPTY),
+    refused("connect_query", EMPTY, "servers would lack the role or search path that it may set"),
     ignored("load_balance_hosts", &["disable"]),
     ignored("max_db_client_connections", OFF),
     ignored("min_pool_size", OFF),

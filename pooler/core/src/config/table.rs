@@ -29,14 +29,8 @@ pub(super) struct InertKey {
     pub(super) key: &'static str,
     /// Values that ask for what happens anyway, and so need no warning.
     pub(super) silent: &'static [&'static str],
-    pub(super) refusal: Option<Refusal>,
-}
-
-/// For a key that would weaken security or send work to the wrong place if it were ignored.
-pub(super) struct Refusal {
-    pub(super) reason: &'static str,
-    /// Values that are still safe to ignore with a warning.
-    pub(super) except: &'static [&'static str],
+    /// Why it is refused: it would weaken security or send work to the wrong place if it were ignored.
+    pub(super) refusal: Option<&'static str>,
 }
 
 pub(super) const fn ignored(key: &'static str, silent: &'static [&'static str]) -> InertKey {
@@ -46,7 +40,7 @@ pub(super) const fn ignored(key: &'static str, silent: &'static [&'static str]) 
 pub(super) const fn refused(
     key: &'static str,
     silent: &'static [&'static str],
-    refusal: Refusal,
+    refusal: &'static str,
 ) -> InertKey {
     InertKey { key, silent, refusal: Some(refusal) }
 }
@@ -155,11 +149,10 @@ impl<T> Setting<T> {
 
 impl InertKey {
     fn needs_warning(&self, value: &Value) -> Result<bool, String> {
-        let is_among = |words: &[&str]| words.iter().any(|word| means(value, word));
         match &self.refusal {
-            _ if is_among(self.silent) => Ok(false),
-            Some(refusal) if !is_among(refusal.except) => Err(format!("not supported: {}", refusal.reason)),
-            _ => Ok(true),
+            _ if self.silent.iter().any(|word| means(value, word)) => Ok(false),
+            Some(reason) => Err(format!("not supported: {reason}")),
+            None => Ok(true),
         }
     }
 }

@@ -17,13 +17,20 @@ const MAX_CLIENT_CONN: u32 = 1000;
 /// libpq's parameters that mean the same on a database entry.
 const ENTRY_PARAMETERS: [&str; 4] = ["host", "port", "application_name", "client_encoding"];
 
-/// libpq's parameters that a plain connection to one host satisfies, and the values for which it does.
-const SATISFIED_PARAMETERS: [(&str, &[&str]); 4] = [
-    ("sslmode", &["disable", "allow", "prefer"]),
-    ("gssencmode", &["disable", "prefer"]),
-    ("channel_binding", &["disable", "prefer"]),
-    ("target_session_attrs", &["any"]),
+/// libpq's parameters that are global settings here.
+const GLOBAL_PARAMETERS: [(&str, &str); 7] = [
+    ("connect_timeout", "server_connect_timeout"),
+    ("sslmode", "server_tls_sslmode"),
+    ("sslrootcert", "server_tls_ca_file"),
+    ("sslcert", "server_tls_cert_file"),
+    ("sslkey", "server_tls_key_file"),
+    ("sslnegotiation", "server_tls_negotiation"),
+    ("channel_binding", "server_channel_binding"),
 ];
+
+/// libpq's parameters that a connection to one host satisfies, and the values for which it does.
+const SATISFIED_PARAMETERS: [(&str, &[&str]); 2] =
+    [("gssencmode", &["disable", "prefer"]), ("target_session_attrs", &["any"])];
 
 /// The parts of a URL under libpq's parameter names, decoded. An empty part is left out.
 type Parameters = BTreeMap<String, String>;
@@ -49,13 +56,16 @@ impl Config {
         let password = parameters.remove("password").unwrap_or_else(|| env_password.unwrap_or("").to_owned());
         let auth_type = auth_type(&password, trust).map_err(|problem| at.error(problem))?;
 
+        apply_root_certificate(&mut parameters);
         let mut take = |parameter: &str, key: &str| {
             parameters.remove(parameter).map(|value| Assignment::new(&at, key, Value::Text(value)))
         };
-        let globals = take("connect_timeout", "server_connect_timeout").into_iter().collect();
+        let globals =
+            GLOBAL_PARAMETERS.into_iter().filter_map(|(parameter, key)| take(parameter, key)).collect();
         let assignments = ENTRY_PARAMETERS.into_iter().filter_map(|key| take(key, key)).collect();
-        let entries = vec![Entry { at, list: List::Databases, name, assignments }];
-        let Loaded { config, warnings } = Loaded::from_document(&Document { globals, entries })?;
+        let entries = vec![Entry { at: at.clone(), list: List::Databases, name, assignments }];
+        let Loaded { mut config, warnings } = Loaded::from_document(&Document { globals, entries })?;
+        config.check_tls().map_err(|(key, problem)| at.error(format_args!("{key}: {problem}")))?;
         let config = Self {
             listen_addr: vec!["127.0.0.1".into(), "::1".into()],
             unix_socket_dir: String::new(),
@@ -67,6 +77,16 @@ impl Config {
         };
         Ok(Loaded { config, warnings })
     }
+}
+
+/// As in libpq, naming an authority makes `require` verify, and `system` stands for the machine's own.
+fn apply_root_certificate(parameters: &mut Parameters) {
+    let implied = match (parameters.get("sslrootcert").map(String::as_str), parameters.get("sslmode")) {
+        (Some("system"), _) => parameters.remove("sslrootcert").map(|_| "verify-full"),
+        (Some(_), Some(mode)) if mode == "require" => Some("verify-ca"),
+        _ => None,
+    };
+    parameters.extend(implied.map(|mode| ("sslmode".into(), mode.into())));
 }
 
 fn auth_type(password: &str, trust: bool) -> Result<AuthType, String> {
@@ -139,7 +159,10 @@ fn split_endpoint(endpoint: &str) -> Result<(&str, &str), &'static str> {
 }
 
 fn check_parameter(key: &str, value: &str, after_password: bool) -> Result<(), String> {
-    if ENTRY_PARAMETERS.contains(&key) || ["user", "password", "dbname", "connect_timeout"].contains(&key) {
+    if ENTRY_PARAMETERS.contains(&key)
+        || ["user", "password", "dbname"].contains(&key)
+        || GLOBAL_PARAMETERS.iter().any(|(known, _)| *known == key)
+    {
         return Ok(());
     }
     match SATISFIED_PARAMETERS.iter().find(|(known, _)| *known == key) {

@@ -5,10 +5,28 @@ use super::scram::{KeySet, ScramKeys};
 use crate::config::Secret;
 use crate::wire::{ErrorResponse, sqlstate};
 
-pub(super) struct Credentials {
-    pub(super) user: String,
-    pub(super) secret: Option<Secret>,
-    pub(super) scram_keys: Option<ScramKeys>,
+/// What logins have shown of a user's password. A pool keeps the latest of each, for all its workers.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Learned {
+    /// A password that the server itself has taken. It comes before the configured one.
+    pub(crate) proven: Option<Secret>,
+    /// From `auth_query`, LDAP or PAM. It counts where none is configured.
+    pub(crate) secret: Option<Secret>,
+    pub(crate) scram_keys: Option<ScramKeys>,
+}
+
+impl Learned {
+    pub(crate) fn update(&mut self, newer: Self) {
+        self.proven = newer.proven.or(self.proven.take());
+        self.secret = newer.secret.or(self.secret.take());
+        self.scram_keys = newer.scram_keys.or(self.scram_keys.take());
+    }
+}
+
+pub(crate) struct Credentials {
+    user: String,
+    secret: Option<Secret>,
+    scram_keys: Option<ScramKeys>,
 }
 
 pub(super) enum ScramSource<'a> {
@@ -17,6 +35,17 @@ pub(super) enum ScramSource<'a> {
 }
 
 impl Credentials {
+    /// `fetched` is from `password_file` or `password_command`.
+    pub(crate) fn choose(
+        user: &str,
+        fetched: Option<&Secret>,
+        configured: Option<&Secret>,
+        learned: &Learned,
+    ) -> Self {
+        let secret = fetched.or(learned.proven.as_ref()).or(configured).or(learned.secret.as_ref());
+        Self { user: user.to_owned(), secret: secret.cloned(), scram_keys: learned.scram_keys.clone() }
+    }
+
     pub(super) fn password(&self) -> Result<&str, ErrorResponse> {
         match &self.secret {
             Some(Secret::Plain(password)) if !password.is_empty() => Ok(password),
@@ -42,16 +71,20 @@ impl Credentials {
         keys.map(ScramSource::PassThrough).ok_or_else(|| self.lacks(method, reason))
     }
 
-    pub(super) fn scram_keys(&self, salt: &[u8], iterations: u32) -> Result<KeySet, ErrorResponse> {
+    /// What can answer a server whose verifier has this salt and iteration count.
+    pub(super) fn scram_source_for(
+        &self,
+        salt: &[u8],
+        iterations: u32,
+    ) -> Result<ScramSource<'_>, ErrorResponse> {
         match self.scram_source()? {
-            ScramSource::Password(password) => Ok(KeySet::derive(password.as_bytes(), salt, iterations)),
-            ScramSource::PassThrough(keys) => {
-                if keys.verifier.salt != salt || keys.verifier.iterations != iterations {
-                    let reason = "its verifier has another salt or iteration count than the configured one";
-                    return Err(self.lacks("SCRAM authentication", reason));
-                }
-                Ok(keys.clone())
+            ScramSource::PassThrough(keys)
+                if keys.verifier.salt != salt || keys.verifier.iterations != iterations =>
+            {
+                let reason = "its verifier has another salt or iteration count than the configured one";
+                Err(self.lacks("SCRAM authentication", reason))
             }
+            source => Ok(source),
         }
     }
 

@@ -9,29 +9,34 @@
 
 mod account;
 mod authenticator;
+mod channel;
 mod client;
 mod credentials;
 mod md5;
 mod options;
-#[allow(dead_code)]
 mod proxy;
 mod scram;
 mod server;
 mod settings;
 mod startup;
+mod task;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
-pub(crate) use authenticator::Authenticator;
+pub(crate) use authenticator::{Appearance, Authenticator};
+pub use channel::{CertificateNames, Peer, TlsFacts, TlsStart};
 pub(crate) use client::{ClientLogin, ClientOutcome, Identity};
-pub(crate) use scram::ScramKeys;
-pub(crate) use server::{ServerLogin, ServerWelcome};
+pub(crate) use credentials::{Credentials, Learned};
+pub(crate) use scram::KeySet;
+pub(crate) use server::{ServerLogin, ServerOutcome, ServerWelcome};
 pub(crate) use settings::take_variant;
-pub(crate) use startup::encode_cancel_request;
+pub(crate) use startup::{encode_cancel_request, encode_ssl_request};
+pub(crate) use task::{Answer, Inquiry, Subject, Task};
+pub use task::{Lane, Outside};
 
-use crate::wire::{ErrorResponse, sqlstate};
+use crate::wire::{ErrorResponse, encode, sqlstate};
 
 #[derive(Debug)]
 pub(crate) struct Progress<T> {
@@ -74,4 +79,11 @@ fn violation(message: impl fmt::Display) -> ErrorResponse {
 
 fn unsupported(message: impl fmt::Display) -> ErrorResponse {
     ErrorResponse::new(sqlstate::FEATURE_NOT_SUPPORTED, message)
+}
+
+fn encode_request(out: &mut Vec<u8>, code: u32, data: &[u8]) {
+    encode::message(out, b'R', |out| {
+        out.extend(code.to_be_bytes());
+        out.extend_from_slice(data);
+    });
 }

@@ -2,12 +2,15 @@
 
 use std::mem;
 
-use super::credentials::Credentials;
-use super::scram::{self, ExpectedSignature, Prover, ScramKeys};
+use super::channel::TlsFacts;
+use super::credentials::{Credentials, ScramSource};
+use super::scram::{self, Binding, ExpectedSignature, KeySet, Prover, ServerChallenge};
 use super::startup::{CANCEL_KEY_BYTES, encode_startup};
+use super::task::Task;
 use super::{Progress, drive, md5, request, violation};
-use crate::config::{ProtocolVersion, Replication, Route};
+use crate::config::{ChannelBinding, ProtocolVersion, Purpose, Replication, Route};
 use crate::entropy::Entropy;
+use crate::mutant::planted;
 use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, sqlstate};
 
 const MAX_BODY_BYTES: u32 = 64 * 1024;
@@ -22,6 +25,18 @@ pub(crate) struct ServerLogin {
     notices: u32,
     parameter_messages: u32,
     has_taken_version: bool,
+    was_asked_for_password: bool,
+    /// The login is to show that a password is right, which it cannot unless the server asks for it.
+    is_proof: bool,
+    channel_binding: Option<Vec<u8>>,
+    must_bind: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum ServerOutcome {
+    Welcome(ServerWelcome),
+    /// It goes on with [`ServerLogin::handle_keys`].
+    Run(Task),
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +51,8 @@ pub(crate) struct ServerWelcome {
 enum State {
     Request,
     ScramFirst(Prover),
+    /// Nothing, until our keys have been derived.
+    Keys(ServerChallenge),
     ScramFinal(ExpectedSignature),
     AuthenticationOk,
     Welcome(ServerWelcome),
@@ -47,7 +64,8 @@ impl ServerLogin {
     pub(crate) fn start(
         route: &Route,
         version: ProtocolVersion,
-        scram_keys: Option<ScramKeys>,
+        credentials: Credentials,
+        (tls, binding): (Option<&TlsFacts>, ChannelBinding),
         out: &mut Vec<u8>,
     ) -> Self {
         let parameters = route.startup_parameters.iter().map(|(name, value)| (&**name, value.as_bytes()));
@@ -59,13 +77,18 @@ impl ServerLogin {
         // The names come last, where no parameter can override them.
         let names = [("user", route.user.as_bytes()), ("database", route.dbname.as_bytes())];
         encode_startup(version, parameters.chain(own).chain(replication).chain(names), out);
-        let credentials = Credentials { user: route.user.clone(), secret: route.secret.clone(), scram_keys };
         Self {
             credentials,
             state: State::Request,
             notices: 0,
             parameter_messages: 0,
             has_taken_version: false,
+            was_asked_for_password: false,
+            is_proof: route.variant.purpose == Purpose::Proof,
+            channel_binding: tls
+                .and_then(|tls| tls.channel_binding.clone())
+                .filter(|_| binding != ChannelBinding::Disable),
+            must_bind: binding == ChannelBinding::Require,
         }
     }
 
@@ -74,13 +97,24 @@ impl ServerLogin {
         self.has_taken_version
     }
 
+    pub(crate) fn was_asked_for_password(&self) -> bool {
+        self.was_asked_for_password
+    }
+
+    pub(crate) fn handle_keys(&mut self, keys: &KeySet, out: &mut Vec<u8>) {
+        let State::Keys(challenge) = mem::replace(&mut self.state, State::Over) else {
+            unreachable!("keys were asked for");
+        };
+        self.state = prove(challenge, keys, out);
+    }
+
     /// An error is the server's own, with all its fields, or ours, and then says what is missing.
     pub(crate) fn handle_bytes(
         &mut self,
         input: &[u8],
         entropy: &mut Entropy,
         out: &mut Vec<u8>,
-    ) -> Result<Progress<ServerWelcome>, ErrorResponse> {
+    ) -> Result<Progress<ServerOutcome>, ErrorResponse> {
         drive(input, |input| self.step(input, entropy, out)).inspect_err(|_| self.state = State::Over)
     }
 
@@ -89,7 +123,7 @@ impl ServerLogin {
         input: &[u8],
         entropy: &mut Entropy,
         out: &mut Vec<u8>,
-    ) -> Result<Progress<ServerWelcome>, ErrorResponse> {
+    ) -> Result<Progress<ServerOutcome>, ErrorResponse> {
         match (&self.state, input) {
             (State::Over, _) => return Err(violation("the login is already over")),
             (State::Request, [b'E', text @ ..]) if text.first().is_some_and(|&byte| byte != 0) => {
@@ -110,7 +144,23 @@ impl ServerLogin {
             (State::Request, b'v') => {
                 count(&mut self.notices, MAX_NOTICES, "notices").map(|()| State::Request)?
             }
-            (state, b'R') => self.authenticate(state, message.body, entropy, out)?,
+            (state, b'R') => match self.authenticate(state, message.body, entropy, out)? {
+                State::Keys(challenge) => {
+                    match self.credentials.scram_source_for(&challenge.salt, challenge.iterations)? {
+                        ScramSource::PassThrough(keys) => prove(challenge, keys, out),
+                        ScramSource::Password(password) => {
+                            let (password, salt) = (password.to_owned(), challenge.salt.clone());
+                            outcome = Some(ServerOutcome::Run(Task::DeriveKeys {
+                                password,
+                                salt,
+                                iterations: challenge.iterations,
+                            }));
+                            State::Keys(challenge)
+                        }
+                    }
+                }
+                state => state,
+            },
             (State::Welcome(mut welcome), b'S') => {
                 count(&mut self.parameter_messages, MAX_PARAMETER_MESSAGES, "parameters")?;
                 welcome.record_parameter(message.body).map_err(from_server)?;
@@ -123,7 +173,7 @@ impl ServerLogin {
                 State::Welcome(ServerWelcome { cancel_key: Some(message.body.to_vec()), ..welcome })
             }
             (State::Welcome(welcome), b'Z') if message.body == b"I" => {
-                outcome = Some(welcome);
+                outcome = Some(ServerOutcome::Welcome(welcome));
                 State::Over
             }
             (_, tag) => return Err(from_server(WireError::Unexpected(tag))),
@@ -132,7 +182,7 @@ impl ServerLogin {
     }
 
     fn authenticate(
-        &self,
+        &mut self,
         state: State,
         body: &[u8],
         entropy: &mut Entropy,
@@ -140,21 +190,22 @@ impl ServerLogin {
     ) -> Result<State, ErrorResponse> {
         let mut reader = Reader::new(body);
         let code = reader.u32().map_err(from_server)?;
+        self.was_asked_for_password |= code != request::OK;
         match (state, code, reader.rest()) {
+            (State::Request, ..) if self.must_bind && code != request::SASL => Err(unbound()),
+            (State::Request, request::OK, _) if self.is_proof && !planted!(ProveWithoutChallenge) => {
+                let message = "the server asks for no password, so its login proves nothing";
+                Err(ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message))
+            }
             (State::Request | State::AuthenticationOk, request::OK, []) => {
                 Ok(State::Welcome(ServerWelcome::default()))
             }
             (State::Request, _, data) => self.answer_request(code, data, entropy, out),
-            (State::ScramFirst(prover), request::SASL_CONTINUE, data) => {
-                let keys = |salt: &[u8], iterations| self.credentials.scram_keys(salt, iterations);
-                let (signature, reply) = prover.prove(data, keys)?;
-                encode::message(out, b'p', |out| out.extend(reply.as_bytes()));
-                Ok(State::ScramFinal(signature))
-            }
+            (State::ScramFirst(prover), request::SASL_CONTINUE, data) => prover.read(data).map(State::Keys),
             (State::ScramFinal(signature), request::SASL_FINAL, data) => {
                 signature.verify(data).map(|()| State::AuthenticationOk)
             }
-            (State::ScramFirst(_) | State::ScramFinal(_), request::OK, _) => {
+            (State::ScramFirst(_) | State::Keys(_) | State::ScramFinal(_), request::OK, _) => {
                 Err(violation("the server accepted the login before it proved that it knows the password"))
             }
             _ => Err(unexpected_request(code)),
@@ -189,20 +240,40 @@ impl ServerLogin {
     ) -> Result<State, ErrorResponse> {
         let mechanisms = mechanisms.strip_suffix(b"\0\0").ok_or_else(|| from_server(WireError::Format))?;
         let mechanisms = mechanisms.split(|&byte| byte == 0);
-        if !mechanisms.clone().any(|mechanism| mechanism == scram::MECHANISM) {
+        let is_offered = |wanted| mechanisms.clone().any(|mechanism| mechanism == wanted);
+        let (mechanism, binding) = match &self.channel_binding {
+            Some(data) if is_offered(scram::BOUND_MECHANISM) => {
+                (scram::BOUND_MECHANISM, Binding::Bound(data))
+            }
+            _ if self.must_bind => return Err(unbound()),
+            Some(_) => (scram::MECHANISM, Binding::Possible),
+            None => (scram::MECHANISM, Binding::Impossible),
+        };
+        if !is_offered(mechanism) {
             let offered = mechanisms.collect::<Vec<_>>().join(&b' ');
             return Err(unsupported_method(&format!("SASL ({})", offered.escape_ascii())));
         }
         // Say what is missing before the server starts an exchange that we cannot finish.
         self.credentials.scram_source()?;
-        let (prover, first) = Prover::start("", scram::nonce(entropy));
+        let (prover, first) = Prover::start("", scram::nonce(entropy), binding);
         encode::message(out, b'p', |out| {
-            encode::c_string(out, scram::MECHANISM);
+            encode::c_string(out, mechanism);
             out.extend((first.len() as u32).to_be_bytes());
-            out.extend(first.as_bytes());
+            out.extend(first);
         });
         Ok(State::ScramFirst(prover))
     }
+}
+
+fn prove(challenge: ServerChallenge, keys: &KeySet, out: &mut Vec<u8>) -> State {
+    let (signature, reply) = challenge.answer(keys);
+    encode::message(out, b'p', |out| out.extend(reply.as_bytes()));
+    State::ScramFinal(signature)
+}
+
+fn unbound() -> ErrorResponse {
+    let message = "the server offers no channel binding, which server_channel_binding requires";
+    ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message)
 }
 
 impl ServerWelcome {

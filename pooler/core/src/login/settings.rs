@@ -54,7 +54,7 @@ pub(crate) fn take_variant(settings: &mut Settings, replication: Option<Replicat
     if replication.is_none() {
         parameters.sort();
     }
-    Variant { replication, parameters }
+    Variant { replication, parameters, ..Variant::default() }
 }
 
 fn setting_name(name: &[u8]) -> Result<String, ErrorResponse> {

@@ -12,7 +12,6 @@ const PROTOCOL_3_2: u32 = 3 << 16 | 2;
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
 const SSL_REQUEST: u32 = 1234 << 16 | 5679;
 const GSSENC_REQUEST: u32 = 1234 << 16 | 5680;
-const TLS_HANDSHAKE: u8 = 0x16;
 
 /// From a length and a code alone, up to PostgreSQL's limit.
 const PACKET_BYTES: RangeInclusive<usize> = 8..=10_000;
@@ -31,9 +30,6 @@ pub(super) enum Packet<'a> {
 impl<'a> Packet<'a> {
     /// The packet at the start of `input` and its length, or `None` if it is not all there yet.
     pub(super) fn parse(input: &'a [u8]) -> Result<Option<(Self, usize)>, ErrorResponse> {
-        if input.first() == Some(&TLS_HANDSHAKE) {
-            return Err(unsupported("the client began a TLS handshake, but TLS is not supported"));
-        }
         let mut reader = Reader::new(input);
         let Ok(length) = reader.u32().map(|length| length as usize) else { return Ok(None) };
         if !PACKET_BYTES.contains(&length) {
@@ -179,6 +175,10 @@ pub(super) fn encode_startup<'a>(
         }
         out.push(0);
     });
+}
+
+pub(crate) fn encode_ssl_request(out: &mut Vec<u8>) {
+    encode::length_prefixed(out, |out| out.extend(SSL_REQUEST.to_be_bytes()));
 }
 
 /// `key` is the body of the server's BackendKeyData.

@@ -18,7 +18,7 @@ pub(crate) use queue::{Queue, Step};
 
 use crate::config::ProtocolVersion;
 use crate::ids::{Permit, WorkerId};
-use crate::login::ScramKeys;
+use crate::login::Learned;
 use crate::relay::Greeting;
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
@@ -75,7 +75,7 @@ impl Failure {
 /// From the broker to a worker.
 #[derive(Debug)]
 pub(crate) enum Order {
-    Open(Permit, ProtocolVersion, Option<ScramKeys>),
+    Open(Permit, ProtocolVersion, Box<Learned>),
     Horizon(Instant),
     /// The answer to an offer, with the horizon from now on.
     Verdict(Permit, Verdict, Option<Instant>),

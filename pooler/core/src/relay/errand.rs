@@ -3,11 +3,13 @@
 use super::{MAX_COLLECTED_BYTES, ServerSession, ServerSettings};
 use crate::wire::{ErrorResponse, Message, WireError};
 
-/// One Query or batch of our own. Nobody sees its rows.
-#[derive(Debug, Default)]
+/// One Query or batch of our own.
+#[derive(Default)]
 pub(crate) struct Errand {
     error: Option<ErrorResponse>,
     completed: usize,
+    rows: usize,
+    last_row: Vec<u8>,
 }
 
 type Outcome = Result<(), ErrorResponse>;
@@ -25,17 +27,26 @@ impl Errand {
             consumed += message.wire_len();
             match (message.tag, message.body) {
                 (b'Z', b"I") => return Ok((consumed, Some(self.error.clone().map_or(Ok(()), Err)))),
+                (b'D', body) => {
+                    self.rows += 1;
+                    body.clone_into(&mut self.last_row);
+                }
                 (b'E', body) => self.error = Some(ErrorResponse::parse(body)),
                 (b'S', body) => _ = server.settings.report(body)?,
                 (b'C', body) => {
                     self.completed += 1;
                     server.completed(body.strip_suffix(&[0]).unwrap_or(body));
                 }
-                (b'1' | b'2' | b'3' | b'T' | b'D' | b'I' | b'N' | b'A', _) => {}
+                (b'1' | b'2' | b'3' | b'T' | b'I' | b'N' | b'A', _) => {}
                 (tag, _) => return Err(WireError::Unexpected(tag)),
             }
         }
         Ok((consumed, None))
+    }
+
+    /// How many there were, and the body of the last.
+    pub(crate) fn rows(&self) -> (usize, &[u8]) {
+        (self.rows, &self.last_row)
     }
 
     pub(crate) fn completed_statements(&self) -> usize {

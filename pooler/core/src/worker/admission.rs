@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::{Client, Link};
-use super::{Peer, Role, Worker};
+use super::{Output, Peer, Role, Worker};
 use crate::cancel::{CancelKey, KeyLength};
 use crate::config::ProtocolVersion;
 use crate::ids::{ConnId, PoolId};
-use crate::login::{ClientLogin, ClientOutcome, Identity, take_variant};
+use crate::login::{Answer, ClientLogin, ClientOutcome, Identity, Learned, TlsFacts, take_variant};
 use crate::mail::ToNode;
 use crate::mutant::planted;
 use crate::pool::{Event, Membership};
@@ -24,8 +24,9 @@ const MAX_GUESTS: usize = 8192;
 const CHECK_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Login {
-    machine: ClientLogin,
-    peer: Peer,
+    pub(super) machine: ClientLogin,
+    /// Keeps a job from being skipped.
+    interest: Option<Arc<()>>,
     deadline: Option<Instant>,
 }
 
@@ -48,8 +49,8 @@ pub(super) struct Ungreeted {
 impl Worker {
     pub fn handle_accept(&mut self, now: Instant, peer: Peer) -> ConnId {
         let deadline = self.config.client_login_timeout.map(|timeout| now + timeout);
-        let id =
-            self.conns.insert(Role::Login(Box::new(Login { machine: ClientLogin::new(), peer, deadline })));
+        let machine = ClientLogin::new(peer, &self.authenticator);
+        let id = self.conns.insert(Role::Login(Box::new(Login { machine, interest: None, deadline })));
         self.arm(id, deadline);
         if self.stopping {
             self.close(id);
@@ -73,22 +74,58 @@ impl Worker {
                 return input.len();
             }
         };
-        match progress.outcome {
-            None => {}
-            Some(ClientOutcome::Cancel(key)) => self.receive_cancel(now, id, &key),
-            Some(ClientOutcome::Authenticated(identity)) => self.request_admission(now, id, identity),
+        progress.outcome.into_iter().for_each(|outcome| self.act_on_login(now, id, outcome));
+        if self.conns.get(id).is_some() { progress.consumed } else { input.len() }
+    }
+
+    pub(super) fn resume_login(&mut self, now: Instant, id: ConnId, answer: Answer) {
+        let machine = &mut self.conns.login(id).machine;
+        let step =
+            |out: &mut Vec<u8>| machine.handle_answer(answer, &self.authenticator, &mut self.entropy, out);
+        match self.outbox.send(id, step) {
+            Ok(outcome) => outcome.into_iter().for_each(|outcome| self.act_on_login(now, id, outcome)),
+            Err(error) => self.refuse(now, id, &error),
         }
-        progress.consumed
+        self.to_reread.push_back(id);
+    }
+
+    fn act_on_login(&mut self, now: Instant, id: ConnId, outcome: ClientOutcome) {
+        match outcome {
+            ClientOutcome::Cancel(key) => self.receive_cancel(now, id, &key),
+            ClientOutcome::Authenticated(identity) => self.request_admission(now, id, identity),
+            ClientOutcome::StartTls(start) => self.outbox.push(Output::StartTls(id, start)),
+            ClientOutcome::Inquire(inquiry) => self.tell_node(ToNode::Inquire(id, inquiry)),
+            ClientOutcome::Run(task) if self.has_room_for(&task) => {
+                self.conns.login(id).interest = Some(self.start_job_for(id, task));
+            }
+            ClientOutcome::Run(_) => self.resume_login(now, id, Answer::overloaded()),
+        }
+    }
+
+    pub(super) fn finish_client_handshake(&mut self, id: ConnId, outcome: Result<TlsFacts, String>) {
+        let machine = &mut self.conns.login(id).machine;
+        match outcome {
+            Ok(facts) => {
+                tracing::debug!(client = %machine.channel.peer, "TLS established: {}", facts.description);
+                machine.handle_tls(facts);
+            }
+            Err(reason) => {
+                tracing::warn!(client = %machine.channel.peer, "TLS handshake failed: {}", reason.escape_debug());
+                self.close(id);
+            }
+        }
     }
 
     fn request_admission(&mut self, now: Instant, id: ConnId, identity: Identity) {
-        let Identity { user, database, version, replication, mut parameters, scram_keys } = identity;
-        let &mut Login { peer, deadline, .. } = self.conns.login(id);
+        let Identity { user, database, version, replication, mut parameters, learned } = identity;
+        let login = self.conns.login(id);
+        let (peer, deadline) = (login.machine.channel.peer, login.deadline);
         parameters.retain(|(name, _)| !self.config.ignore_startup_parameters.contains(name));
         let variant = take_variant(&mut parameters, replication);
         let route = self.config.route(&database, &user).map(|route| route.with_variant(variant));
-        // The keys are those of the client's own password, which is no use if the server login is another's.
-        let scram_keys = scram_keys.filter(|_| route.as_ref().is_some_and(|route| route.user == user));
+        // The client's own password is no use if the server login is another's.
+        let is_own = route.as_ref().is_some_and(|route| route.user == user);
+        let learned = Box::new(if is_own { learned } else { Learned::default() });
         let unknown = || format!("no such database: {database}");
         let route = route.ok_or_else(|| ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, unknown()));
         let startup = Settings::from_startup(&parameters);
@@ -97,7 +134,7 @@ impl Worker {
         self.conns.replace_role(id, Role::Admission(Box::new(admission)));
         match route {
             Ok(route) => {
-                self.tell_node(ToNode::Admit { client: id, route: Box::new(route), key_length, scram_keys })
+                self.tell_node(ToNode::Admit { client: id, route: Box::new(route), key_length, learned })
             }
             Err(error) => self.refuse(now, id, &error),
         }
@@ -105,21 +142,29 @@ impl Worker {
 
     /// Ends a login, unless it is over already.
     pub(super) fn refuse(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
-        let (peer, claimed) = match self.conns.role(id) {
-            Some(Role::Login(login)) => (login.peer, login.machine.claimed()),
+        let (peer, claimed, cause) = match self.conns.role(id) {
+            Some(Role::Login(login)) => {
+                (login.machine.channel.peer, login.machine.claimed(), login.machine.cause.as_deref())
+            }
             Some(Role::Admission(admission)) => {
-                (admission.peer, Some((&*admission.database, &*admission.user)))
+                (admission.peer, Some((&*admission.database, &*admission.user)), None)
             }
             _ => return,
         };
         let (database, user) = claimed.unzip();
-        tracing::warn!(client = %peer, database, user, "login refused: {error}");
+        tracing::warn!(client = %peer, database, user, cause, "login refused: {error}");
         self.outbox.send(id, |out| error.encode_fatal(out));
         self.linger(now, id);
     }
 
     pub(super) fn time_out_login(&mut self, now: Instant, id: ConnId) {
-        self.refuse(now, id, &login_timeout());
+        match self.conns.role(id) {
+            // No error can be sent into a handshake.
+            Some(Role::Login(login)) if login.machine.is_in_handshake() => {
+                self.finish_client_handshake(id, Err("client_login_timeout".into()))
+            }
+            _ => self.refuse(now, id, &login_timeout()),
+        }
     }
 
     pub(super) fn hang_up_unadmitted(&mut self, id: ConnId, is_reset: bool) {

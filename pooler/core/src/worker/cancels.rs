@@ -4,11 +4,12 @@
 //! afterwards, the server stays out of the pool until PostgreSQL has closed the cancel's connection.
 
 use super::client::Link;
-use super::server::Use;
+use super::dialling::accepts_tls;
+use super::server::{CancelTarget, Use};
 use super::{Input, Output, Role, Worker};
 use crate::cancel::{CancelKey, Requester};
 use crate::ids::{ConnId, Seat};
-use crate::login::encode_cancel_request;
+use crate::login::{TlsStart, encode_cancel_request};
 use crate::mail::{ToNode, ToWorker, WorkerMail};
 use crate::marks::Mark;
 use crate::mutant::planted;
@@ -21,6 +22,8 @@ pub(super) struct Courier {
     server: ConnId,
     /// `None` once it has been sent.
     key: Option<Vec<u8>>,
+    /// A key that came over TLS goes back over TLS.
+    tls_host: Option<String>,
     requesters: Vec<Requester>,
     /// They came after it was sent, and may mean a later request.
     latecomers: Vec<Requester>,
@@ -104,16 +107,20 @@ impl Worker {
             Role::Closing(closing) => closing.target.as_ref(),
             _ => None,
         };
-        let Some((address, key)) =
-            target.and_then(|target| Some((target.address.clone(), target.key.clone()?)))
-        else {
+        let Some(CancelTarget { address, tls_host, key: Some(key) }) = target.cloned() else {
             return requesters.into_iter().for_each(|requester| self.answer(requester));
         };
         let deadline =
             Some(now + self.config.cancel_wait_timeout.unwrap_or(self.config.server_close_timeout));
         let deadline = requesters.iter().map(|requester| requester.expires).fold(deadline, earliest);
-        let courier =
-            Courier { server, key: Some(key), requesters, latecomers: Vec::new(), holds_requests: false };
+        let courier = Courier {
+            server,
+            key: Some(key),
+            tls_host,
+            requesters,
+            latecomers: Vec::new(),
+            holds_requests: false,
+        };
         let id = self.conns.insert(Role::Courier(Box::new(courier)));
         *self.courier_of(server).expect("the server is there") = Some(id);
         self.outbox.push(Output::Connect(id, address));
@@ -126,6 +133,29 @@ impl Worker {
             Role::Closing(closing) => Some(&mut closing.courier),
             _ => None,
         }
+    }
+
+    pub(super) fn reach_with_cancel(&mut self, now: Instant, id: ConnId) {
+        match self.conns.courier(id).tls_host.clone() {
+            Some(host) => {
+                self.marks.hit(Mark::CancelOverTls);
+                self.ask_for_tls(id, host);
+            }
+            None => self.deliver_cancel(now, id),
+        }
+    }
+
+    /// Only an SSLRequest gets an answer. Returns the length of the input.
+    pub(super) fn read_courier(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
+        let courier = self.conns.courier(id);
+        match courier.tls_host.take().filter(|_| courier.key.is_some()) {
+            Some(host) if accepts_tls(input) == Ok(true) => {
+                self.outbox.push(Output::StartTls(id, TlsStart::Connect { host, is_direct: false }));
+            }
+            Some(_) => self.finish_courier(now, id, false),
+            None => {}
+        }
+        input.len()
     }
 
     pub(super) fn deliver_cancel(&mut self, now: Instant, id: ConnId) {

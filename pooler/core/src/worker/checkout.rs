@@ -131,6 +131,9 @@ impl Worker {
     pub(super) fn settle(&mut self, now: Instant, id: PoolId) {
         while let Some(step) = self.pool(id).queue.poll_step() {
             match step {
+                Step::Serve { client, server } if !self.pool(id).route.is_for_clients() => {
+                    self.serve_inquirer(now, client, server)
+                }
                 Step::Serve { client, server } => {
                     let Link::Queued { since } = self.conns.client(client).link else { unreachable!() };
                     if self.assign(now, client, server, since) {
@@ -149,7 +152,8 @@ impl Worker {
             self.report(id, Event::DemandChanged);
         }
         let pool = pool_in(&mut self.pools, id);
-        let deadline = pool.queue.deadline(self.config.query_wait_timeout);
+        let deadline =
+            pool.queue.deadline(self.config.query_wait_timeout.filter(|_| pool.route.is_for_clients()));
         self.timers.wake_by(Timer::Pool(id), &mut pool.armed, deadline);
     }
 
@@ -334,7 +338,9 @@ impl Worker {
                 Exit::Quiet,
             );
         }
-        if let Some(timeout) = self.config.query_wait_timeout {
+        if let Some(timeout) = self.config.query_wait_timeout
+            && self.pool(id).route.is_for_clients()
+        {
             let error = || ErrorResponse::new(sqlstate::TOO_MANY_CONNECTIONS, "query_wait_timeout");
             while let Some((client, _)) =
                 self.pool(id).queue.first_waiter().filter(|&(_, since)| since + timeout <= now)

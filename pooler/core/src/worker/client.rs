@@ -271,6 +271,7 @@ impl Worker {
                     || relay.is_full()
             }
             Role::Admission(_) => conn.unread.len() >= MAX_HELD_BYTES,
+            Role::Login(login) => conn.unread.len() >= MAX_HELD_BYTES && login.machine.is_waiting(),
             _ => false,
         };
         let pause = is_full || partner(&conn.role).is_some_and(|partner| self.conns.live(partner).blocked);

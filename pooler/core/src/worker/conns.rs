@@ -1,8 +1,5 @@
 //! A worker's connections as plain data, and the roles that they can have.
 
-use std::fmt;
-use std::net::SocketAddr;
-
 use slab::Slab;
 
 use super::admission::{Admission, Login};
@@ -10,26 +7,11 @@ use super::cancels::Courier;
 use super::client::Client;
 use super::closing::Closing;
 use super::connecting::Connecting;
+use super::inquiring::Inquirer;
 use super::server::Server;
 use crate::ids::ConnId;
 use crate::mutant::planted;
 use crate::time::Instant;
-
-/// Where a client connected from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Peer {
-    Tcp(SocketAddr),
-    Unix,
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(address) => address.fmt(f),
-            Self::Unix => f.write_str("unix"),
-        }
-    }
-}
 
 pub(super) struct Conn {
     generation: u32,
@@ -61,6 +43,7 @@ pub(super) enum Role {
     Closing(Box<Closing>),
     /// Takes a cancel to PostgreSQL.
     Courier(Box<Courier>),
+    Inquirer(Box<Inquirer>),
 }
 
 impl Role {
@@ -137,6 +120,7 @@ impl Conns {
     role_accessor!(server, Server, Server);
     role_accessor!(closing, Closing, Closing);
     role_accessor!(courier, Courier, Courier);
+    role_accessor!(inquirer, Inquirer, Inquirer);
 
     #[inline]
     #[track_caller]

@@ -10,6 +10,9 @@ mod client;
 mod closing;
 mod connecting;
 mod conns;
+mod dialling;
+mod inquiring;
+mod jobs;
 mod orders;
 mod outbox;
 mod server;
@@ -20,7 +23,7 @@ use std::sync::Arc;
 pub use admission::overload_error;
 use checkout::Pool;
 pub use connecting::ConnectError;
-pub use conns::Peer;
+
 use conns::{Conns, Role};
 pub use outbox::Output;
 use outbox::{Input, Outbox};
@@ -29,7 +32,7 @@ pub(crate) use server::Backend;
 use crate::config::{Address, Config};
 use crate::entropy::Entropy;
 use crate::ids::{ConnId, PoolId, WorkerId};
-use crate::login::Authenticator;
+use crate::login::{Authenticator, Lane, Peer, TlsFacts};
 use crate::mail::{MovingServer, NodeMail, Shutdown, ToNode, WorkerMail};
 use crate::marks::Marks;
 use crate::relay::Allowance;
@@ -61,6 +64,8 @@ pub struct Worker {
     to_reread: VecDeque<ConnId>,
     to_settle: Vec<PoolId>,
     spare_buffers: Vec<Vec<u8>>,
+    /// How many are out, in each lane.
+    jobs: [u32; Lane::ALL.len()],
     shutdown: Option<Shutdown>,
     stopping: bool,
     marks: Marks,
@@ -69,14 +74,13 @@ pub struct Worker {
 impl Worker {
     pub(crate) fn new(
         id: WorkerId,
-        config: Arc<Config>,
         authenticator: Arc<Authenticator>,
         allowance: Arc<Allowance>,
         entropy: Entropy,
     ) -> Self {
         Self {
             id,
-            config,
+            config: authenticator.config.clone(),
             authenticator,
             allowance,
             entropy,
@@ -87,6 +91,7 @@ impl Worker {
             to_reread: VecDeque::new(),
             to_settle: Vec::new(),
             spare_buffers: Vec::new(),
+            jobs: Default::default(),
             shutdown: None,
             stopping: false,
             marks: Marks::default(),
@@ -126,6 +131,7 @@ impl Worker {
             Role::Client(_) => self.hang_up_client(now, id, is_reset),
             Role::Connecting(_) | Role::Server(_) | Role::Closing(_) => self.hang_up_server(now, id),
             Role::Courier(_) => self.finish_courier(now, id, !is_reset),
+            Role::Inquirer(_) => unreachable!("it has no socket"),
         }
         self.run(now);
     }
@@ -154,8 +160,8 @@ impl Worker {
     /// `address` is the one that answered, with no name left to resolve. Cancels will go there.
     pub fn handle_connected(&mut self, now: Instant, id: ConnId, address: Address) {
         match self.conns.role(id) {
-            Some(Role::Connecting(_)) => self.start_server_login(id, address),
-            Some(Role::Courier(_)) => self.deliver_cancel(now, id),
+            Some(Role::Connecting(_)) => self.reach_server(id, address),
+            Some(Role::Courier(_)) => self.reach_with_cancel(now, id),
             _ => {}
         }
         self.run(now);
@@ -165,6 +171,18 @@ impl Worker {
         match self.conns.role(id) {
             Some(Role::Connecting(_)) => self.fail_to_reach(now, id, &error),
             Some(Role::Courier(_)) => self.finish_courier(now, id, false),
+            _ => {}
+        }
+        self.run(now);
+    }
+
+    /// After an error the socket is gone.
+    pub fn handle_tls(&mut self, now: Instant, id: ConnId, outcome: Result<TlsFacts, String>) {
+        match (self.conns.role(id), outcome) {
+            (Some(Role::Login(_)), outcome) => self.finish_client_handshake(id, outcome),
+            (Some(Role::Connecting(_)), outcome) => self.finish_server_handshake(now, id, outcome),
+            (Some(Role::Courier(_)), Ok(_)) => self.deliver_cancel(now, id),
+            (Some(Role::Courier(_)), Err(_)) => self.finish_courier(now, id, false),
             _ => {}
         }
         self.run(now);
@@ -206,6 +224,7 @@ impl Worker {
             Role::Server(_) => self.time_out_errand(now, id),
             Role::Closing(_) => self.press_closing(now, id),
             Role::Courier(_) => self.finish_courier(now, id, false),
+            Role::Inquirer(_) => self.give_up_inquiry(id, "no server answered within server_connect_timeout"),
         }
     }
 
@@ -266,7 +285,8 @@ impl Worker {
                 Some(Role::Login(_)) => self.read_login(now, id, rest.bytes),
                 Some(Role::Admission(_)) => 0,
                 Some(Role::Connecting(_)) => self.read_server_login(now, id, rest.bytes),
-                Some(Role::Requester | Role::Lingering { .. } | Role::Closing(_) | Role::Courier(_))
+                Some(Role::Courier(_)) => self.read_courier(now, id, rest.bytes),
+                Some(Role::Requester | Role::Lingering { .. } | Role::Closing(_) | Role::Inquirer(_))
                 | None => rest.bytes.len(),
             };
             if step == 0 {

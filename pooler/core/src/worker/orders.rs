@@ -6,6 +6,8 @@ use super::closing::Exit;
 use super::server::Use;
 use super::{Output, Role, Timer, Worker};
 use crate::ids::{Permit, PoolId};
+use crate::job::Asker;
+use crate::login::Task;
 use crate::mail::{MovingServer, ToWorker};
 use crate::marks::Mark;
 use crate::pool::{Event, Order, Verdict};
@@ -21,6 +23,15 @@ impl Worker {
             ToWorker::Cancel(id, requester) => self.cancel_client(now, id, requester),
             ToWorker::CancelDone(id) => self.close_requester(id),
             ToWorker::Order(pool, order) => self.obey(now, pool, order),
+            ToWorker::Inquire(inquiry, membership) => self.inquire(now, inquiry.0, inquiry.1, membership),
+            ToWorker::FetchPassword(source) => {
+                self.start_job(Task::FetchPassword(source.clone()), Asker::Node(source))
+            }
+            ToWorker::Answer(id, answer) => self.hear_answer(now, id, answer),
+            ToWorker::JobDone(lane, asker, answer) => self.finish_job(now, lane, asker, answer),
+            ToWorker::Authenticator(authenticator) => {
+                (self.config, self.authenticator) = (authenticator.config.clone(), authenticator);
+            }
             ToWorker::Shutdown(mode) => {
                 self.shutdown = Some(mode);
                 for id in self.conns.ids() {
@@ -35,7 +46,7 @@ impl Worker {
 
     fn obey(&mut self, now: Instant, pool: PoolId, order: Order) {
         match order {
-            Order::Open(permit, version, scram_keys) => self.connect(now, pool, permit, version, scram_keys),
+            Order::Open(permit, version, learned) => self.connect(now, pool, permit, version, learned),
             Order::Horizon(horizon) => self.heed(now, pool, Some(horizon)),
             Order::Verdict(permit, verdict, horizon) => {
                 self.carry_out(now, pool, permit, verdict);
@@ -97,7 +108,7 @@ impl Worker {
     pub(super) fn learn_greeting(&mut self, now: Instant, id: PoolId, greeting: Arc<Greeting>) {
         let pool = self.pool(id);
         (pool.greeting, pool.trouble) = (Some(greeting), None);
-        for client in pool.queue.waiters().collect::<Vec<_>>() {
+        for client in pool.queue.waiters().take_while(|_| pool.route.is_for_clients()).collect::<Vec<_>>() {
             self.try_greet(now, client, false);
         }
     }
@@ -114,7 +125,10 @@ impl Worker {
                 self.pool(id).queue.first_waiter().filter(|&(_, since)| since <= cutoff)
             {
                 self.marks.hit(Mark::WaiterFailed);
-                self.dismiss(now, client, &error);
+                match self.pool(id).route.is_for_clients() {
+                    true => self.dismiss(now, client, &error),
+                    false => self.fail_inquirer(client, &error),
+                }
             }
         }
         self.pool(id).trouble = Some(error);
@@ -129,6 +143,7 @@ impl Worker {
                     self.retire(now, id, &"the pooler is shutting down", Exit::Quiet);
                 }
                 Some(Role::Connecting(_)) => self.give_up_connect(now, id),
+                Some(Role::Inquirer(_)) => self.give_up_inquiry(id, "the pooler is shutting down"),
                 Some(Role::Login(_) | Role::Requester) => drop(self.close(id)),
                 _ => {}
             }

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use crate::config::Address;
 use crate::ids::{ConnId, WorkerId};
+use crate::job::Job;
+use crate::login::TlsStart;
 use crate::mail::{MovingServer, NodeMail, WorkerMail};
 use crate::relay::Sink;
 
@@ -26,6 +28,10 @@ pub enum Output<'a> {
     Probe(ConnId),
     /// Open a socket, and answer with `handle_connected` or `handle_connect_failed`.
     Connect(ConnId, Address),
+    /// Write what is left, make a TLS handshake, and answer with `handle_tls`. Nothing is read meanwhile.
+    StartTls(ConnId, TlsStart),
+    /// Run it on another thread, and deliver its mail.
+    Run(Box<Job>),
     /// Write what is left, then shut down the sending side. Go on reading.
     Finish(ConnId),
     /// Drop the socket, or the attempt to open it, with whatever is unwritten.

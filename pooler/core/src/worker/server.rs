@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::checkout::pool_in;
 use super::client::Link;
 use super::closing::Exit;
-use super::{ConnectError, Input, Role, Timer, Worker};
+use super::{Input, Role, Timer, Worker};
 use crate::config::Address;
 use crate::ids::{ConnId, Permit, PoolId};
 use crate::mail::{MovingServer, ToNode};
@@ -34,8 +34,11 @@ impl fmt::Debug for Backend {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct CancelTarget {
     pub(super) address: Address,
+    /// The name that its certificate was checked against, if it is reached over TLS.
+    pub(super) tls_host: Option<String>,
     /// Some proxies give none.
     pub(super) key: Option<Vec<u8>>,
 }
@@ -71,6 +74,10 @@ pub(super) enum Chore {
     },
     Rollback,
     Reset,
+    /// `inquirer` is `None` if it has given up meanwhile.
+    Lookup {
+        inquirer: Option<ConnId>,
+    },
 }
 
 impl Worker {
@@ -198,6 +205,14 @@ impl Worker {
                 client.into_iter().for_each(|client| self.dismiss(now, client, &error));
                 self.tend(now, id);
             }
+            (Chore::Lookup { .. }, _) => {
+                if let Use::Errand(errand, Chore::Lookup { inquirer: Some(inquirer) }) =
+                    std::mem::replace(&mut server.usage, Use::Held)
+                {
+                    self.finish_lookup(inquirer, &errand);
+                }
+                self.tend(now, id);
+            }
             (_, Err(error)) => self.lose_server(now, id, &error, Exit::Quiet),
             (Chore::Rollback, Ok(())) => self.tend(now, id),
             (Chore::Reset, Ok(())) => {
@@ -214,9 +229,7 @@ impl Worker {
     pub(super) fn hang_up_server(&mut self, now: Instant, id: ConnId) {
         let reason = "server closed the connection unexpectedly";
         match self.conns.live(id).role {
-            Role::Connecting(_) => {
-                self.fail_to_reach(now, id, &ConnectError { reason: reason.into(), is_local: false })
-            }
+            Role::Connecting(_) => self.hang_up_connecting(now, id, reason),
             Role::Server(_) => self.lose_server(now, id, &reason, Exit::Gone),
             _ => {}
         }
@@ -252,6 +265,9 @@ impl Worker {
                         self.dismiss_if_draining(now, id);
                     }
                 }
+            }
+            Use::Errand(errand, Chore::Lookup { inquirer: Some(id) }) => {
+                self.lose_lookup(id, errand.error().unwrap_or(&error))
             }
             Use::Offered => self.marks.hit(Mark::ServerLostWhileOffered),
             _ => {}

@@ -81,7 +81,7 @@ impl Rig {
 
     /// Sends a client's startup packet.
     pub(crate) fn connect(&mut self, worker: usize, database: &str, user: &str, more: &str) -> SocketId {
-        let conn = self.workers[worker].handle_accept(self.now, Peer::Unix);
+        let conn = self.workers[worker].handle_accept(self.now, Peer::Unix { uid: None });
         let client = self.add_socket(worker, conn);
         self.write(client, &wire::startup(database, user, more));
         client
@@ -274,6 +274,7 @@ impl Rig {
             Output::ToWorker(WorkerId(to), mail) => {
                 self.post((Some(worker), Some(to.into())), Letter::ToWorker(mail))
             }
+            Output::StartTls(..) | Output::Run(_) => unreachable!("the rig has neither TLS nor passwords"),
             Output::Move(conn, WorkerId(to), state) => {
                 let socket = find(conn);
                 self.sockets[socket].owner = None;

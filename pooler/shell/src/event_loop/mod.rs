@@ -106,7 +106,7 @@ impl<P: Platform> EventLoop<P> {
     pub fn largest_buffer(&self) -> usize {
         let buffered = |(id, io): &(ConnId, Io<P::Stream>)| match io {
             Io::Open(socket) => socket.unwritten.len() + self.core.held_bytes(*id),
-            Io::Connecting(_) => 0,
+            Io::Connecting(_) | Io::Securing(_) => 0,
         };
         self.slots.0.iter().filter_map(|slot| slot.tenant.as_ref()).map(buffered).max().unwrap_or(0)
     }
@@ -146,6 +146,18 @@ impl<P: Platform> EventLoop<P> {
                         self.core.handle_connect_failed(now, id, error);
                     }
                 }
+                self.carry_out(now);
+            }
+            Io::Securing(handshake) => {
+                let Poll::Ready(outcome) = handshake.as_mut().poll(&mut slot.source.context()) else {
+                    return;
+                };
+                let (stream, outcome) = match outcome {
+                    Ok((stream, facts)) => (Some(stream), Ok(facts)),
+                    Err(reason) => (None, Err(reason)),
+                };
+                slot.tenant = stream.map(|stream| (id, Io::Open(Socket::new(stream, Vec::new()))));
+                self.core.handle_tls(now, id, outcome);
                 self.carry_out(now);
             }
         }
@@ -213,6 +225,16 @@ impl<P: Platform> EventLoop<P> {
             Output::Connect(id, address) => {
                 slots.insert(ready, id, Io::Connecting(platform.connect(address)))
             }
+            Output::StartTls(id, start) => {
+                if let Some(socket) = slots.remove_socket(id) {
+                    slots.insert(
+                        ready,
+                        id,
+                        Io::Securing(platform.secure(socket.stream, socket.unwritten, start)),
+                    );
+                }
+            }
+            Output::Run(job) => platform.start_job(*job),
             Output::Close(id) => drop(slots.remove(id)),
             Output::Reset(id) => slots.remove_socket(id).into_iter().for_each(|socket| socket.stream.reset()),
             Output::ToNode(mail) => platform.post(Letter::ToNode(mail)),

@@ -7,10 +7,11 @@ use pgshoal_core::ConnId;
 use super::Token;
 use super::ready::{Bell, ReadyList};
 use super::socket::Socket;
-use crate::platform::Connect;
+use crate::platform::{Connect, Handshake};
 
 pub(super) enum Io<S> {
     Connecting(Connect<S>),
+    Securing(Handshake<S>),
     Open(Socket<S>),
 }
 
@@ -58,7 +59,7 @@ impl<S> Slots<S> {
     pub(super) fn remove_socket(&mut self, id: ConnId) -> Option<Socket<S>> {
         match self.remove(id)? {
             Io::Open(socket) => Some(socket),
-            Io::Connecting(_) => None,
+            Io::Connecting(_) | Io::Securing(_) => None,
         }
     }
 

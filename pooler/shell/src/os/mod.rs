@@ -13,12 +13,12 @@ use std::time::Duration;
 pub(crate) use descriptors::Reserve;
 pub(crate) use listeners::{Listeners, UnixDoor};
 use pgshoal_core::config::Address;
-use pgshoal_core::{Instant, Peer};
+use pgshoal_core::{Instant, Job, Peer, TlsStart};
 pub(crate) use pidfile::Pidfile;
 pub(crate) use stream::{DetachedStream, Stream};
 use tokio::net::TcpListener;
 
-use crate::platform::{Clock, Connect, Letter, Parcel, Platform};
+use crate::platform::{Clock, Connect, Handshake, Letter, Parcel, Platform};
 use crate::switchboard::{Mailbox, Switchboard};
 
 /// Far deadlines are approached in steps, well inside the range of tokio's timer wheel.
@@ -86,6 +86,14 @@ impl Platform for Os {
 
     fn connect(&mut self, address: Address) -> Connect<Stream> {
         Box::pin(stream::connect(address))
+    }
+
+    fn secure(&mut self, _: Stream, _: Vec<u8>, _: TlsStart) -> Handshake<Stream> {
+        Box::pin(std::future::ready(Err("TLS is not built in".into())))
+    }
+
+    fn start_job(&mut self, _: Job) {
+        unreachable!("no threads for jobs are built in");
     }
 
     fn post(&mut self, letter: Letter<DetachedStream>) {

@@ -31,7 +31,7 @@ impl Clock for Stopped {
 /// Takes a client as far as a failed connect. The letter that says so makes the node set a time to try again.
 fn news_of_a_failed_connect(node: &mut Node, worker: &mut Worker, database: u8) -> NodeMail {
     let now = Stopped(0).now();
-    let client = worker.handle_accept(now, Peer::Unix);
+    let client = worker.handle_accept(now, Peer::Unix { uid: None });
     let startup = [b"\0\0\0\x1b\0\x03\0\0user\0u\0database\0", &[database, 0, 0][..]].concat();
     worker.handle_bytes(now, client, &startup);
     let server = 'connect: loop {

@@ -91,16 +91,9 @@ fn errors_never_quote_a_password() {
 #[test]
 fn what_cannot_be_ignored_safely_is_refused() {
     for text in [
-        "client_tls_sslmode = require",
-        "server_tls_sslmode = verify-full",
-        "server_tls_sslmode = requier",
-        "auth_type = hba",
-        "auth_type = cert",
-        "auth_user = postgres",
         "user = postgres",
         "disable_pqexec = 1",
         "[databases]\na = host=one,two",
-        "[databases]\na = auth_user=u",
         "[databases]\na = connect_query='SET ROLE r'",
     ] {
         assert_refused(load_ini(text), "not supported");
@@ -108,12 +101,34 @@ fn what_cannot_be_ignored_safely_is_refused() {
 }
 
 #[test]
+fn settings_for_logins_must_fit_together() {
+    const TLS: &str = "client_tls_cert_file = c\nclient_tls_key_file = k\nclient_tls_sslmode";
+    for (text, problem) in [
+        ("server_tls_sslmode = requier", "expected one of disable, allow"),
+        ("client_tls_sslmode = require", "t.ini:2: client_tls_sslmode: needs client_tls_cert_file"),
+        (&format!("{TLS} = verify-ca"), "needs client_tls_ca_file"),
+        (&format!("auth_type = cert\n{TLS} = require"), "t.ini:2: auth_type: cert needs client_tls_ca_file"),
+        ("auth_type = passthrough", "passthrough needs TLS"),
+        ("auth_type = hba", "hba needs auth_hba_file"),
+        ("auth_type = ldap\nauth_ldap_options = ldapbindpasswd=hunter2", "t.ini:3: auth_ldap_options: "),
+        ("server_tls_negotiation = direct", "direct needs server_tls_sslmode = require"),
+        ("proxy_protocol_networks = 10.0.0.0/33", "a network such as 10.0.0.0/8"),
+        ("auth_user = u\nauth_dbname = b\n[databases]\na = host=h", "is not in [databases]"),
+        ("[databases]\na = user=u password=hunter2 password_file=f", "only one of password"),
+    ] {
+        assert_refused(load_ini(text), problem);
+    }
+    let lenient = load_ini("client_tls_sslmode = prefer").unwrap();
+    assert!(lenient.warnings[0].contains("no TLS is offered"), "{:?}", lenient.warnings);
+}
+
+#[test]
 fn keys_without_effect_warn_once_each() {
-    let text = "pkt_buf = 1\npkt_buf = 2\nserver_tls_sslmode = prefer\n[databases]\na = min_pool_size=2 password=p\n\
+    let text = "pkt_buf = 1\npkt_buf = 2\nsbuf_loopcnt = 9\n[databases]\na = min_pool_size=2 password=p\n\
                 [users]\nu = query_timeout=5\n[peers]\n1 = host=h port=1";
     let expected = [
         "t.ini:3: pkt_buf has no effect in pgshoal",
-        "t.ini:4: server_tls_sslmode has no effect in pgshoal",
+        "t.ini:4: sbuf_loopcnt has no effect in pgshoal",
         "t.ini:6: database \"a\": min_pool_size has no effect in pgshoal",
         "t.ini:6: database \"a\": password has no effect without user",
         "t.ini:8: user \"u\": query_timeout has no effect in pgshoal",

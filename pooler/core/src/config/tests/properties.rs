@@ -43,6 +43,7 @@ prop_compose! {
         Database {
             host, port, dbname, user, password: password.map(Secret::Plain), pool_size, pool_mode,
             max_db_connections, client_encoding, datestyle, timezone, application_name,
+            ..Database::default()
         }
     }
 }
@@ -91,6 +92,7 @@ prop_compose! {
             max_client_prepared_bytes, max_prepared_bytes, prepare_wait_timeout,
             auth_file: "userlist.txt".into(),
             users: parse_auth_file("userlist.txt", USERLIST.as_bytes()).unwrap(),
+            ..Config::default()
         }
     }
 }

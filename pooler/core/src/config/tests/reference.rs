@@ -35,8 +35,8 @@ fn refused_keys() -> String {
     for (section, keys) in INERT {
         for InertKey { key, silent, refusal } in keys {
             let Some(refusal) = refusal else { continue };
-            let accepted = any_of(silent.iter().chain(refusal.except));
-            text += &format!("| {section} | `{key}` | {accepted} | {} |\n", refusal.reason);
+            let accepted = any_of(silent.iter());
+            text += &format!("| {section} | `{key}` | {accepted} | {refusal} |\n");
         }
     }
     text

@@ -14,7 +14,7 @@ fn an_entry_resolves_to_a_whole_route() {
         user: "owner".into(),
         address: Address::Tcp { host: "::1".into(), port: 7 },
         dbname: "real".into(),
-        secret: plain("hunter2"),
+
         startup_parameters: vec![("timezone".into(), "UTC".into())],
         variant: Default::default(),
         pool_mode: PoolMode::Session,
@@ -44,7 +44,8 @@ fn the_fallback_serves_every_valid_name_but_the_console() {
 #[test]
 fn the_secret_is_that_of_the_server_user() {
     let config = ini("[databases]\nforced = user=reader\nown = password=unused");
-    let secret = |database, user| config.route(database, user).unwrap().secret;
+    let secret =
+        |database, user| config.secret_of(database, &config.route(database, user).unwrap().user).cloned();
     assert_eq!(secret("forced", "alice"), plain("books"));
     assert_eq!(secret("own", "alice"), plain("wonder"));
     assert_eq!((secret("own", "stranger"), secret("own", "nopass")), (None, None));

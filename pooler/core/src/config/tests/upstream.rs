@@ -15,7 +15,10 @@ fn admits_one_user_to_one_database_on_loopback() {
     assert_eq!((config.auth_type, config.max_client_conn), (AuthType::ScramSha256, 1000));
     assert_eq!(config.users, [("app".into(), Secret::Plain("from env".into()))].into());
     let route = config.route("shop", "app").unwrap();
-    assert_eq!((route.pool_mode, route.secret.as_ref()), (PoolMode::Transaction, config.users.get("app")));
+    assert_eq!(
+        (route.pool_mode, config.secret_of("shop", "app")),
+        (PoolMode::Transaction, config.users.get("app"))
+    );
     assert_eq!(config.route("other", "app"), None);
 }
 
@@ -29,9 +32,10 @@ fn urls_are_read_as_libpq_reads_them() {
         ("postgres://u@%2Ftmp/d", "u", "d", "/tmp/.s.PGSQL.5432", "from env"),
         ("postgres://x:y@h/z?user=u&password=p&dbname=d", "u", "d", "h:5432", "p"),
     ] {
-        let route = upstream(url).route(database, user).expect(url);
+        let config = upstream(url);
+        let route = config.route(database, user).expect(url);
         assert_eq!(route.address.to_string(), address);
-        assert_eq!(route.secret, Some(Secret::Plain(password.into())), "{url}");
+        assert_eq!(config.secret_of(database, user), Some(&Secret::Plain(password.into())), "{url}");
     }
     let config = upstream("postgres://u@h/d?connect_timeout=3&application_name=a%20b");
     assert_eq!(config.server_connect_timeout, Some(Duration::from_secs(3)));
@@ -75,7 +79,7 @@ fn bad_urls_are_refused_without_their_password() {
         ("postgres://u:%hunter2@h/d", "password: expected percent-encoded"),
         ("postgres://u:hunter%00@h/d", "password: expected percent-encoded"),
         ("postgres://u@h/d?password=a&hunter=2", "write & as %26"),
-        ("postgres://u:hunter2@h/d?sslmode=require", "sslmode: not supported"),
+        ("postgres://u:hunter2@h/d?gssencmode=require", "gssencmode: not supported"),
         ("postgres://u:hunter2@h/d?options=-c%20x", "\"options\" is not supported"),
     ] {
         assert_refused(Config::from_upstream(url, Some("hunter3"), false), expected);

@@ -4,15 +4,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Attributes, Key, KeySet, hmac, malformed_scram, mask};
+use super::{Attributes, BOUND_HEADER, Binding, Key, KeySet, hmac, malformed_scram, mask};
 use crate::config::ScramVerifier;
 use crate::login::unsupported;
-use crate::wire::ErrorResponse;
+use crate::wire::{ErrorResponse, sqlstate};
 
 /// Has answered the client's first message and awaits its final one.
 pub(in crate::login) struct Challenger {
-    /// The GS2 header, which the final message must repeat under the protection of the proof.
-    binding: [u8; 3],
+    /// The GS2 header and the channel's data, which the final message must give under the protection of the proof.
+    binding: Vec<u8>,
     nonce: String,
     transcript: Vec<u8>,
 }
@@ -27,17 +27,33 @@ impl Challenger {
     /// Reads client-first-message, and returns server-first-message.
     pub(in crate::login) fn start(
         client_first: &[u8],
+        binding: Binding<'_>,
         salt: &[u8],
         iterations: u32,
         own_nonce: &str,
     ) -> Result<(Self, String), ErrorResponse> {
-        // `y` says that the client could bind but believes that we cannot, which is true without TLS.
-        let (binding, bare) = match client_first {
-            [flag @ (b'n' | b'y'), b',', b',', bare @ ..] => ([*flag, b',', b','], bare),
-            [b'n' | b'y', b',', b'a', ..] => {
+        let (binding, bare) = match (binding, client_first) {
+            (Binding::Bound(data), _) => {
+                let bare = client_first.strip_prefix(BOUND_HEADER);
+                (
+                    [BOUND_HEADER, data].concat(),
+                    bare.ok_or_else(|| malformed_scram("expected tls-server-end-point"))?,
+                )
+            }
+            // The client could bind and believes that we cannot, so somebody has taken our offer out.
+            (Binding::Possible, [b'y', ..]) => {
+                return Err(ErrorResponse::new(
+                    sqlstate::INVALID_AUTHORIZATION,
+                    "SCRAM channel binding negotiation error",
+                ));
+            }
+            (_, [flag @ (b'n' | b'y'), b',', b',', bare @ ..]) => (vec![*flag, b',', b','], bare),
+            (_, [b'n' | b'y', b',', b'a', ..]) => {
                 return Err(unsupported("SCRAM authorization identities are not supported"));
             }
-            [b'p', b'=', ..] => return Err(malformed_scram("channel binding was not offered")),
+            (_, [b'p', b'=', ..]) => {
+                return Err(malformed_scram("channel binding was not offered or not selected"));
+            }
             _ => return Err(malformed_scram("expected a channel-binding flag")),
         };
         if bare.starts_with(b"m=") {
@@ -62,7 +78,12 @@ impl Challenger {
 
         let mut attributes = Attributes::new(without_proof);
         if attributes.base64::<Vec<u8>>('c')? != self.binding {
-            return Err(malformed_scram("the channel-binding flag has changed"));
+            return Err(match self.binding.starts_with(BOUND_HEADER) {
+                true => {
+                    ErrorResponse::new(sqlstate::INVALID_AUTHORIZATION, "SCRAM channel binding check failed")
+                }
+                false => malformed_scram("the channel-binding flag has changed"),
+            });
         }
         if attributes.nonce()? != self.nonce {
             return Err(malformed_scram("the nonce does not match"));

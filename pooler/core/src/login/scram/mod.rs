@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 pub(super) use challenger::{Challenger, Proof};
-pub(super) use prover::{ExpectedSignature, Prover};
+pub(super) use prover::{ExpectedSignature, Prover, ServerChallenge};
 
 use super::violation;
 use crate::config::ScramVerifier;
@@ -20,6 +20,17 @@ use crate::entropy::Entropy;
 use crate::wire::ErrorResponse;
 
 pub(super) const MECHANISM: &[u8] = b"SCRAM-SHA-256";
+pub(super) const BOUND_MECHANISM: &[u8] = b"SCRAM-SHA-256-PLUS";
+const BOUND_HEADER: &[u8] = b"p=tls-server-end-point,,";
+
+/// Whether an exchange is tied to the certificate of its TLS connection.
+#[derive(Clone, Copy)]
+pub(super) enum Binding<'a> {
+    Bound(&'a [u8]),
+    /// Our side could bind it, and the other has not agreed to.
+    Possible,
+    Impossible,
+}
 
 type Key = [u8; 32];
 
@@ -47,7 +58,7 @@ impl fmt::Debug for ScramKeys {
 
 /// A verifier, and the ClientKey that answers it.
 #[derive(Clone)]
-pub(super) struct KeySet {
+pub(crate) struct KeySet {
     client_key: Key,
     pub(super) verifier: ScramVerifier,
 }

@@ -3,20 +3,27 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
-use super::{Attributes, Key, KeySet, hmac, malformed_scram, mask};
+use super::{Attributes, BOUND_HEADER, Binding, Key, KeySet, hmac, malformed_scram, mask};
 use crate::login::violation;
 use crate::wire::{ErrorResponse, sqlstate};
 
 /// Bounds the work that a server can demand. PostgreSQL's default is 4,096.
 const MAX_ITERATIONS: u32 = 1_000_000;
 
-/// No channel binding and no authorization identity.
-const GS2_HEADER: &str = "n,,";
-
 /// Has sent the first message and awaits the server's.
 pub(in crate::login) struct Prover {
     nonce: String,
     first_bare: String,
+    /// The GS2 header and the channel's data.
+    binding: Vec<u8>,
+}
+
+/// The server's first message, which keys of this salt and iteration count can answer.
+pub(in crate::login) struct ServerChallenge {
+    pub(in crate::login) salt: Vec<u8>,
+    pub(in crate::login) iterations: u32,
+    without_proof: String,
+    transcript: Vec<u8>,
 }
 
 /// What a server that knows the verifier will answer to our proof.
@@ -24,18 +31,19 @@ pub(in crate::login) struct ExpectedSignature(Key);
 
 impl Prover {
     /// Returns client-first-message. `name` is not escaped; PostgreSQL ignores it.
-    pub(in crate::login) fn start(name: &str, nonce: String) -> (Self, String) {
+    pub(in crate::login) fn start(name: &str, nonce: String, binding: Binding<'_>) -> (Self, Vec<u8>) {
+        let (header, data): (&[u8], &[u8]) = match binding {
+            Binding::Bound(data) => (BOUND_HEADER, data),
+            Binding::Possible => (b"y,,", b""),
+            Binding::Impossible => (b"n,,", b""),
+        };
         let first_bare = format!("n={name},r={nonce}");
-        let client_first = format!("{GS2_HEADER}{first_bare}");
-        (Self { nonce, first_bare }, client_first)
+        let client_first = [header, first_bare.as_bytes()].concat();
+        (Self { nonce, first_bare, binding: [header, data].concat() }, client_first)
     }
 
-    /// Reads server-first-message, asks `keys` for its salt and iterations, and returns client-final-message.
-    pub(in crate::login) fn prove(
-        self,
-        server_first: &[u8],
-        keys: impl FnOnce(&[u8], u32) -> Result<KeySet, ErrorResponse>,
-    ) -> Result<(ExpectedSignature, String), ErrorResponse> {
+    /// Reads server-first-message.
+    pub(in crate::login) fn read(self, server_first: &[u8]) -> Result<ServerChallenge, ErrorResponse> {
         let mut attributes = Attributes::new(server_first);
         let nonce = attributes.nonce()?;
         if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
@@ -45,11 +53,23 @@ impl Prover {
         let iterations = parse_iterations(attributes.value('i')?)?;
         attributes.skip_extensions()?;
 
-        let KeySet { client_key, verifier } = keys(&salt, iterations)?;
-        let without_proof = format!("c={},r={nonce}", BASE64_STANDARD.encode(GS2_HEADER));
+        let without_proof = format!("c={},r={nonce}", BASE64_STANDARD.encode(&self.binding));
         let transcript = [self.first_bare.as_bytes(), server_first, without_proof.as_bytes()].join(&b',');
-        let proof = BASE64_STANDARD.encode(mask(&client_key, &verifier, &transcript));
-        Ok((ExpectedSignature(hmac(&verifier.server_key, &transcript)), format!("{without_proof},p={proof}")))
+        Ok(ServerChallenge { salt, iterations, without_proof, transcript })
+    }
+}
+
+impl ServerChallenge {
+    /// Returns client-final-message.
+    pub(in crate::login) fn answer(
+        self,
+        KeySet { client_key, verifier }: &KeySet,
+    ) -> (ExpectedSignature, String) {
+        let proof = BASE64_STANDARD.encode(mask(client_key, verifier, &self.transcript));
+        (
+            ExpectedSignature(hmac(&verifier.server_key, &self.transcript)),
+            format!("{},p={proof}", self.without_proof),
+        )
     }
 }
 

@@ -7,13 +7,17 @@ mod scram_exchange;
 mod servers;
 
 use std::fmt::Debug;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use postgres_protocol::authentication::{md5_hash, sasl};
 
-use super::scram::KeySet;
+use super::scram::{Binding, ScramKeys};
 use super::*;
-use crate::config::{AuthType, Config, Database, ProtocolVersion, Replication, Route, Secret, Users};
+use crate::config::{
+    AuthType, ChannelBinding, Config, Database, LdapOptions, PasswordSource, ProtocolVersion, Replication,
+    Route, Secret, Users,
+};
 use crate::entropy::Entropy;
 use crate::wire::{Message, encode};
 
@@ -22,6 +26,26 @@ const PASSWORD: &str = "pencil";
 const READY: &[u8] = b"Z\0\0\0\x05I";
 
 type Step<T> = Result<Option<T>, ErrorResponse>;
+
+const PEER: Peer = Peer::Tcp(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 5000));
+
+/// A machine with no LDAP, PAM or users.
+struct Bare;
+
+impl Outside for Bare {
+    fn check_ldap(&self, _: &LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
+        Err("none".into())
+    }
+    fn check_pam(&self, _: &str, _: &str, _: &[u8], _: Option<IpAddr>) -> Result<bool, String> {
+        Err("none".into())
+    }
+    fn user_name(&self, _: u32) -> Result<String, String> {
+        Err("none".into())
+    }
+    fn fetch_password(&self, _: &PasswordSource) -> Result<String, String> {
+        Err("none".into())
+    }
+}
 
 /// A `ClientLogin`, driven as a worker drives it.
 struct Door {
@@ -40,14 +64,19 @@ impl Door {
 
     fn sharing(auth: &Arc<Authenticator>, seed: u8) -> Self {
         let entropy = Entropy::from_seed([seed; 32]);
-        Self { auth: auth.clone(), login: ClientLogin::new(), entropy, unread: vec![], out: vec![] }
+        Self { auth: auth.clone(), login: ClientLogin::new(PEER, auth), entropy, unread: vec![], out: vec![] }
     }
 
     fn feed(&mut self, bytes: &[u8]) -> Step<ClientOutcome> {
         self.unread.extend(bytes);
         let progress = self.login.handle_bytes(&self.unread, &self.auth, &mut self.entropy, &mut self.out)?;
         self.unread.drain(..progress.consumed);
-        Ok(progress.outcome)
+        match progress.outcome {
+            Some(ClientOutcome::Run(task)) => {
+                self.login.handle_answer(task.run(&Bare), &self.auth, &mut self.entropy, &mut self.out)
+            }
+            outcome => Ok(outcome),
+        }
     }
 
     /// Takes the one Authentication message that was written.
@@ -102,7 +131,19 @@ struct Visitor {
 impl Visitor {
     fn new(secret: Option<Secret>, keys: Option<ScramKeys>) -> Self {
         let mut out = vec![];
-        let login = ServerLogin::start(&Route { secret, ..route() }, ProtocolVersion::V3_2, keys, &mut out);
+        let credentials = Credentials::choose(
+            USER,
+            None,
+            secret.as_ref(),
+            &Learned { scram_keys: keys, ..Learned::default() },
+        );
+        let login = ServerLogin::start(
+            &route(),
+            ProtocolVersion::V3_2,
+            credentials,
+            (None, ChannelBinding::Prefer),
+            &mut out,
+        );
         Self { login, entropy: Entropy::from_seed([2; 32]), unread: vec![], out }
     }
 
@@ -110,7 +151,15 @@ impl Visitor {
         self.unread.extend(bytes);
         let progress = self.login.handle_bytes(&self.unread, &mut self.entropy, &mut self.out)?;
         self.unread.drain(..progress.consumed);
-        Ok(progress.outcome)
+        match progress.outcome {
+            Some(ServerOutcome::Run(task)) => {
+                let Answer::Keys(keys) = task.run(&Bare) else { panic!("expected keys") };
+                self.login.handle_keys(&keys, &mut self.out);
+                self.feed(&[])
+            }
+            Some(ServerOutcome::Welcome(welcome)) => Ok(Some(welcome)),
+            None => Ok(None),
+        }
     }
 }
 
@@ -165,7 +214,8 @@ fn route() -> Route {
 }
 
 fn authenticator(auth_type: AuthType, users: &Users, seed: u8) -> Arc<Authenticator> {
-    Arc::new(Authenticator::new(auth_type, users, &mut Entropy::from_seed([seed; 32])))
+    let config = Config { auth_type, users: users.clone(), ..Config::default() };
+    Arc::new(Authenticator::new(Arc::new(config), &mut Entropy::from_seed([seed; 32])))
 }
 
 fn plain(password: &str) -> Secret {
@@ -222,7 +272,7 @@ fn take_message(out: &mut Vec<u8>, tag: u8) -> Vec<u8> {
 fn identity(outcome: ClientOutcome) -> Identity {
     match outcome {
         ClientOutcome::Authenticated(identity) => identity,
-        ClientOutcome::Cancel(_) => panic!("expected a login"),
+        _ => panic!("expected a login"),
     }
 }
 

@@ -20,7 +20,7 @@ fn salt() -> Vec<u8> {
 }
 
 fn challenge(client_first: &str) -> Result<(Challenger, String), ErrorResponse> {
-    Challenger::start(client_first.as_bytes(), &salt(), 4096, SERVER_NONCE)
+    Challenger::start(client_first.as_bytes(), Binding::Impossible, &salt(), 4096, SERVER_NONCE)
 }
 
 /// A door that has offered SCRAM to `user`.
@@ -45,10 +45,11 @@ fn the_rfc_example_as_server() {
 
 #[test]
 fn the_rfc_example_as_client() {
-    let (prover, client_first) = Prover::start("user", CLIENT_NONCE.into());
-    assert_eq!(client_first, CLIENT_FIRST);
-    let keys = |salt: &[u8], iterations| Ok(KeySet::derive(b"pencil", salt, iterations));
-    let (signature, client_final) = prover.prove(SERVER_FIRST.as_bytes(), keys).unwrap();
+    let (prover, client_first) = Prover::start("user", CLIENT_NONCE.into(), Binding::Impossible);
+    assert_eq!(client_first, CLIENT_FIRST.as_bytes());
+    let challenge = prover.read(SERVER_FIRST.as_bytes()).unwrap();
+    let keys = KeySet::derive(b"pencil", &challenge.salt, challenge.iterations);
+    let (signature, client_final) = challenge.answer(&keys);
     assert_eq!(client_final, CLIENT_FINAL);
     signature.verify(SERVER_FINAL.as_bytes()).unwrap();
 }
@@ -123,8 +124,9 @@ fn a_decoy_salt_is_stable_for_a_name_and_shaped_like_the_real_ones() {
 }
 
 fn prove(server_first: &str) -> Result<scram::ExpectedSignature, ErrorResponse> {
-    let keys = |salt: &[u8], _| Ok(KeySet::derive(b"pencil", salt, 1));
-    Prover::start("", "ours".into()).0.prove(server_first.as_bytes(), keys).map(|(signature, _)| signature)
+    let challenge = Prover::start("", "ours".into(), Binding::Impossible).0.read(server_first.as_bytes())?;
+    let keys = KeySet::derive(b"pencil", &challenge.salt, 1);
+    Ok(challenge.answer(&keys).0)
 }
 
 #[test]

@@ -19,7 +19,8 @@ fn the_startup_message_has_the_version_asked_for_and_ends_with_the_names() {
     let route = Route { startup_parameters: vec![("TimeZone".into(), "UTC".into())], ..route() };
     for (version, code) in [(ProtocolVersion::V3_0, 196_608), (ProtocolVersion::V3_2, 196_610)] {
         let mut out = vec![];
-        ServerLogin::start(&route, version, None, &mut out);
+        let credentials = Credentials::choose(USER, None, None, &Learned::default());
+        ServerLogin::start(&route, version, credentials, (None, ChannelBinding::Prefer), &mut out);
         assert_eq!(out, packet(code, b"TimeZone\0UTC\0user\0alice\0database\0shop\0\0"));
     }
 }

@@ -9,7 +9,7 @@ use super::{Broker, Pool};
 use crate::budget::Scope;
 use crate::config::{ProtocolVersion, Route, Variant};
 use crate::ids::{PoolId, WorkerId};
-use crate::login::ScramKeys;
+use crate::login::Learned;
 use crate::mutant::planted;
 use crate::pool::Order;
 use crate::pool::roster::Roster;
@@ -51,18 +51,13 @@ fn size_scope(route: &Route) -> Scope {
 }
 
 impl Broker {
-    pub(crate) fn join(
-        &mut self,
-        worker: WorkerId,
-        route: Route,
-        scram_keys: Option<ScramKeys>,
-    ) -> Membership {
+    pub(crate) fn join(&mut self, worker: WorkerId, route: Route, learned: Learned) -> Membership {
         let existing = self.by_name.get(&Name::of(&route)).copied().filter(|_| !route.is_private());
         let id = existing.unwrap_or_else(|| self.create(route));
         let pool = &mut self.pools[id.index()];
         pool.clients += 1;
         pool.roster.share(worker);
-        pool.scram_keys = scram_keys.or(pool.scram_keys.take());
+        pool.learned.update(learned);
         let (route, greeting) = (pool.route.clone(), pool.greeting.clone());
         Membership { pool: id, route, greeting, has_server: pool.roster.has_server() }
     }
@@ -85,7 +80,7 @@ impl Broker {
             account: self.budget.open_account(id, limits),
             route: route.clone(),
             greeting: None,
-            scram_keys: None,
+            learned: Learned::default(),
             version: ProtocolVersion::V3_2,
             blocked_since: None,
             earmarked_until: None,
@@ -99,7 +94,7 @@ impl Broker {
     fn share_pool_size(&mut self, id: PoolId, route: &Route) {
         let scope = size_scope(route);
         let is_shared = route.variant != Variant::default() || self.budget.is_in_force(&scope);
-        if is_shared && !planted!(GiveVariantsTheirOwnSize) {
+        if is_shared && route.is_for_clients() && !planted!(GiveVariantsTheirOwnSize) {
             for sharer in self.by_name.get(&Name::ordinary(route)).into_iter().chain([&id]) {
                 self.budget.impose(&mut self.pools[sharer.index()].account, scope.clone(), route.pool_size);
             }

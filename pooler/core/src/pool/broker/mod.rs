@@ -16,7 +16,7 @@ use crate::budget::{Account, Budget};
 use crate::config::{ProtocolVersion, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
-use crate::login::ScramKeys;
+use crate::login::Learned;
 use crate::mutant::planted;
 use crate::relay::Greeting;
 use crate::time::{Instant, Timers, earliest};
@@ -47,7 +47,7 @@ struct Pool {
     roster: Roster,
     account: Account,
     greeting: Option<Arc<Greeting>>,
-    scram_keys: Option<ScramKeys>,
+    learned: Learned,
     /// What the next server is asked for.
     version: ProtocolVersion,
     /// Its key in `Broker::blocked`.
@@ -288,7 +288,7 @@ impl Broker {
         let pool = &mut self.pools[id.index()];
         pool.earmarked_until = None;
         pool.roster.place(now, permit, Some((worker, Stage::Opening { since: now })));
-        let order = Order::Open(permit, pool.version, pool.scram_keys.clone());
+        let order = Order::Open(permit, pool.version, Box::new(pool.learned.clone()));
         self.send_horizons(now, id);
         self.orders.push_back((worker, id, order));
     }

@@ -1,13 +1,21 @@
-//! What the workers of one process share: the client limit, the cancel directory and the broker.
+//! What the workers of one process share: the client limit, the cancel directory, the broker, and what
+//! logins ask of servers.
+
+mod inquiries;
+mod passwords;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub(crate) use inquiries::Question;
+use inquiries::{Action, Inquiries};
+use passwords::{Passwords, Response};
+
 use crate::cancel::{Directory, KeyLength};
-use crate::config::{Config, Route};
+use crate::config::{Access, Config, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Seat, WorkerId};
-use crate::login::{Authenticator, ScramKeys};
+use crate::login::{Authenticator, Learned, Subject};
 use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
@@ -17,12 +25,15 @@ use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
 use crate::worker::Worker;
 
-/// After any `handle_*` call or `shut_down`, call [`Node::poll_mail`] until it returns `None`.
+/// After any call that takes `&mut self`, call [`Node::poll_mail`] until it returns `None`.
 pub struct Node {
     config: Arc<Config>,
     workers: u16,
     broker: Broker,
     directory: Directory,
+    authenticator: Arc<Authenticator>,
+    inquiries: Inquiries,
+    passwords: Passwords,
     entropy: Entropy,
     shutdown: Option<Shutdown>,
     stopped: bool,
@@ -35,17 +46,19 @@ impl Node {
     pub fn new(config: Config, workers: u16, seed: [u8; 32]) -> (Self, Vec<Worker>) {
         let config = Arc::new(config);
         let mut entropy = Entropy::from_seed(seed);
-        let authenticator = Arc::new(Authenticator::new(config.auth_type, &config.users, &mut entropy));
+        let authenticator = Arc::new(Authenticator::new(config.clone(), &mut entropy));
         let allowance = Allowance::new(&config);
         let mut fork = || Entropy::from_seed(entropy.bytes());
-        let cores = (0..workers).map(|id| {
-            Worker::new(WorkerId(id), config.clone(), authenticator.clone(), allowance.clone(), fork())
-        });
+        let cores = (0..workers)
+            .map(|id| Worker::new(WorkerId(id), authenticator.clone(), allowance.clone(), fork()));
         let cores = cores.collect();
         let node = Self {
             workers,
             broker: Broker::new(config.server_login_retry, fork()),
             directory: Directory::new(config.peer_id),
+            authenticator,
+            inquiries: Inquiries::new(config.auth_passthrough_ttl, entropy.bytes()),
+            passwords: Passwords::new(config.password_refresh_interval),
             config,
             entropy,
             shutdown: None,
@@ -58,8 +71,8 @@ impl Node {
 
     pub fn handle_mail(&mut self, now: Instant, NodeMail { from, message }: NodeMail) {
         match message {
-            ToNode::Admit { client, route, key_length, scram_keys } => {
-                let answer = self.admit(Seat { worker: from, conn: client }, *route, key_length, scram_keys);
+            ToNode::Admit { client, route, key_length, learned } => {
+                let answer = self.admit(Seat { worker: from, conn: client }, *route, key_length, *learned);
                 self.send(from, answer);
             }
             ToNode::Leave(key, pool) => {
@@ -75,16 +88,69 @@ impl Node {
                 }
             },
             ToNode::Report(pool, report) => self.broker.handle_report(now, from, pool, report),
+            ToNode::Inquire(conn, inquiry) => {
+                self.inquiries.ask(now, Seat { worker: from, conn }, *inquiry, &mut self.marks);
+                self.act_on_inquiries();
+            }
+            ToNode::Inquired(question, pool, answer) => {
+                self.inquiries.answer(now, *question, answer);
+                // The next question joins first, so that the pool and its pause after a failed connect live on.
+                self.act_on_inquiries();
+                self.broker.leave(now, pool);
+            }
+            ToNode::NeedPassword { conn, source, refused_since } => {
+                match self.passwords.ask(now, Seat { worker: from, conn }, &source, refused_since) {
+                    Response::Known(answer) => self.send(from, ToWorker::Answer(conn, answer)),
+                    Response::Fetch => self.send(from, ToWorker::FetchPassword(source)),
+                    Response::Wait => {}
+                }
+            }
+            ToNode::PasswordFetched(source, answer) => {
+                let (answer, waiting) = self.passwords.fetched(now, *source, answer);
+                waiting
+                    .into_iter()
+                    .for_each(|seat| self.send(seat.worker, ToWorker::Answer(seat.conn, answer.clone())));
+            }
         }
     }
 
-    fn admit(
-        &mut self,
-        seat: Seat,
-        route: Route,
-        key_length: KeyLength,
-        scram_keys: Option<ScramKeys>,
-    ) -> ToWorker {
+    fn act_on_inquiries(&mut self) {
+        while let Some(action) = self.inquiries.actions.pop_front() {
+            match action {
+                Action::Answer(seat, answer) => self.send(seat.worker, ToWorker::Answer(seat.conn, answer)),
+                Action::Ask(asked) => {
+                    let (_, inquiry) = &*asked;
+                    // One worker asks for a database, so that its servers need not move.
+                    let spread = inquiry
+                        .route
+                        .database
+                        .bytes()
+                        .fold(0, |sum: u16, byte| sum.wrapping_add(byte.into()));
+                    let worker = WorkerId(spread % self.workers);
+                    let proven = match &inquiry.subject {
+                        Subject::Proof(password) => Some(password.clone()),
+                        Subject::Lookup(_) => None,
+                    };
+                    let membership = self.broker.join(
+                        worker,
+                        inquiry.route.clone(),
+                        Learned { proven, ..Learned::default() },
+                    );
+                    self.send(worker, ToWorker::Inquire(asked, membership));
+                }
+            }
+        }
+    }
+
+    /// Takes new contents of the auth, HBA and ident files. They count for logins and connects from here on.
+    pub fn replace_access(&mut self, access: Access) {
+        self.config = Arc::new(Config::clone(&self.config).with_access(access));
+        self.authenticator = Arc::new(self.authenticator.successor(self.config.clone()));
+        (0..self.workers)
+            .for_each(|id| self.send(WorkerId(id), ToWorker::Authenticator(self.authenticator.clone())));
+    }
+
+    fn admit(&mut self, seat: Seat, route: Route, key_length: KeyLength, learned: Learned) -> ToWorker {
         let refusal = if self.shutdown.is_some() {
             ErrorResponse::new(sqlstate::CANNOT_CONNECT_NOW, "the pooler is shutting down")
         } else if self.directory.len()
@@ -97,7 +163,7 @@ impl Node {
             )
         } else {
             let key = self.directory.issue(seat, key_length, &mut self.entropy);
-            return ToWorker::Admitted(seat.conn, key, self.broker.join(seat.worker, route, scram_keys));
+            return ToWorker::Admitted(seat.conn, key, self.broker.join(seat.worker, route, learned));
         };
         ToWorker::Refused(seat.conn, refusal)
     }
@@ -154,6 +220,6 @@ impl Node {
 
     /// It remembers no client, pool or limit.
     pub fn is_empty(&self) -> bool {
-        self.clients() == 0 && self.broker.is_empty()
+        self.clients() == 0 && self.broker.is_empty() && self.inquiries.is_empty()
     }
 }
