@@ -155,8 +155,13 @@ impl PoolerBuilder {
     }
 
     pub fn start(self) -> Pooler {
+        self.start_with(&mut Command::new(pgshoal_binary()))
+    }
+
+    /// For a pgshoal with an environment or a user of its own.
+    pub fn start_with(self, command: &mut Command) -> Pooler {
         let path = self.write();
-        Pooler::from_command(self.site, Command::new(pgshoal_binary()).arg(path))
+        Pooler::from_command(self.site, command.arg(path))
     }
 }
 

@@ -8,6 +8,7 @@ use clap::{Parser, ValueEnum};
 use pgshoal_core::config::{self, Config, Loaded};
 
 use crate::logging::Log;
+use crate::watcher::Stamps;
 
 /// A PostgreSQL connection pooler that uses every core.
 #[derive(Parser)]
@@ -36,7 +37,8 @@ enum Auth {
 }
 
 pub fn main() -> ExitCode {
-    let started = load(Arguments::parse()).and_then(|loaded| {
+    let mut files = Stamps::default();
+    let started = load(Arguments::parse(), &mut files).and_then(|loaded| {
         Ok((Log::start(loaded.config.verbose).map_err(|error| format!("cannot start: {error}"))?, loaded))
     });
     let (log, Loaded { config, warnings }) = match started {
@@ -50,18 +52,21 @@ pub fn main() -> ExitCode {
     // A node never limps on with a dead worker, whose listener would still get its share of clients.
     let last_words = log.clone();
     std::panic::set_hook(Box::new(move |panic| {
+        if crate::outside::contains_panics() {
+            return;
+        }
         tracing::error!("internal error, exiting: {}", panic.to_string().escape_debug());
         last_words.flush_before_exit();
         std::process::exit(70);
     }));
-    let result = crate::process::run(config).inspect_err(|error| tracing::error!("{error}"));
+    let result = crate::process::run(config, files).inspect_err(|error| tracing::error!("{error}"));
     log.flush_before_exit();
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn load(Arguments { file, upstream, auth }: Arguments) -> Result<Loaded, String> {
+fn load(Arguments { file, upstream, auth }: Arguments, files: &mut Stamps) -> Result<Loaded, String> {
     let loaded = match (file, upstream) {
-        (Some(file), _) => Config::load(&file, &mut read_file),
+        (Some(file), _) => Config::load(&file, &mut |path| files.read(path)),
         (None, url) => {
             let password = std::env::var_os("PGPASSWORD").map(|password| password.into_string());
             let password = password.transpose().map_err(|_| "PGPASSWORD is not valid UTF-8")?;

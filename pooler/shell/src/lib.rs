@@ -7,11 +7,14 @@
 
 mod cli;
 mod event_loop;
+mod jobs;
 mod logging;
 mod os;
+mod outside;
 mod platform;
 mod process;
 mod switchboard;
+mod watcher;
 
 pub use cli::{main, read_file};
 pub use event_loop::EventLoop;

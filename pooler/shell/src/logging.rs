@@ -8,6 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
 
 /// Lines beyond this many are dropped and counted.
 const MAX_QUEUED_LINES: usize = 16_384;
@@ -30,11 +32,12 @@ impl Log {
         let log = Self { queue, dropped: Arc::default() };
         let (writer, dropped) = (log.clone(), log.dropped.clone());
         thread::Builder::new().name("log".into()).spawn(move || write_out(&entries, &dropped))?;
-        tracing_subscriber::fmt()
-            .with_max_level(if verbose == 0 { Level::INFO } else { Level::DEBUG })
-            .with_target(false)
-            .with_writer(move || writer.clone())
-            .init();
+        // A library's events may quote what it sends, so neither they nor those of the `log` crate get in.
+        let ours =
+            Targets::new().with_target("pgshoal", if verbose == 0 { Level::INFO } else { Level::DEBUG });
+        let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone());
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))
+            .map_err(io::Error::other)?;
         Ok(log)
     }
 

@@ -5,19 +5,22 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::thread;
 
-use pgshoal_core::config::Config;
+use pgshoal_core::config::{Access, Config};
 use pgshoal_core::{Node, Peer, Shutdown, Worker, WorkerId};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::event_loop::{ACCEPT_PAUSE, EventLoop};
+use crate::jobs::Jobs;
 use crate::os::{DetachedStream, Listeners, Os, Pidfile, Reserve, Stream, SystemClock, UnixDoor};
+use crate::outside::Machine;
 use crate::platform::{Letter, Parcel, Transport};
 use crate::switchboard::Switchboard;
+use crate::watcher::{AccessFiles, Stamps, Watcher};
 
-/// Returns when the process is to exit.
-pub(crate) fn run(config: Config) -> Result<(), String> {
+/// Returns when the process is to exit. `files` are those that `config` was read from.
+pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
     let starting = |error: io::Error| format!("cannot start: {error}");
     let workers = match config.workers {
         0 => {
@@ -25,22 +28,34 @@ pub(crate) fn run(config: Config) -> Result<(), String> {
         }
         workers => workers,
     };
+    let machine = Arc::new(Machine::new(&config)?);
     let reserve = Reserve::set_aside(&config, workers);
     let runtime = new_runtime().map_err(starting)?;
     let _inside = runtime.enter();
-    let signals = Signals::install().map_err(starting)?;
+    let mut signals = Signals::install().map_err(starting)?;
     let _pidfile = (!config.pidfile.is_empty()).then(|| Pidfile::create(&config.pidfile)).transpose()?;
     let Listeners { tcp, unix } = Listeners::bind(&config, workers.into())?;
 
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(|error| format!("cannot get random bytes: {error}"))?;
+    let settings = config.clone().with_access(Access::default());
     let (node, cores) = Node::new(config, workers, seed);
     let (switchboard, mailboxes) = Switchboard::new(node, workers.into());
     let (switchboard, clock) = (Arc::new(switchboard), SystemClock::start());
+    let jobs = Jobs::new(machine.clone(), switchboard.clone(), clock, workers);
+    let access = AccessFiles { config: settings, machine: machine.clone(), switchboard: switchboard.clone() };
+    signals.watchers.push(Watcher::start(access, files).map_err(starting)?);
     // Nothing is ever sent: the channel closes when the last worker has finished.
     let (running, mut all_finished) = mpsc::channel::<()>(1);
     for (index, ((core, listeners), mailbox)) in cores.into_iter().zip(tcp).zip(mailboxes).enumerate() {
-        let os = Os { clock, listeners: Vec::new(), reserve, switchboard: switchboard.clone(), mailbox };
+        let os = Os {
+            clock,
+            listeners: Vec::new(),
+            reserve,
+            switchboard: switchboard.clone(),
+            jobs: jobs.clone(),
+            mailbox,
+        };
         spawn_worker(index, core, os, listeners, running.clone()).map_err(starting)?;
     }
     drop(running);
@@ -57,6 +72,7 @@ pub(crate) fn run(config: Config) -> Result<(), String> {
             _ = all_finished.recv() => {}
         }
     });
+    machine.end_commands();
     tracing::info!("pgshoal has stopped");
     Ok(())
 }
@@ -122,8 +138,10 @@ struct Signals {
     terminate: Signal,
     interrupt: Signal,
     quit: Signal,
-    /// PgBouncer reloads, pauses and resumes on these. Left alone, each would kill the process.
-    unsupported: [Signal; 3],
+    hang_up: Signal,
+    watchers: Vec<Watcher>,
+    /// PgBouncer pauses and resumes on these. Left alone, each would kill the process.
+    unsupported: [Signal; 2],
 }
 
 impl Signals {
@@ -132,23 +150,24 @@ impl Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
             quit: signal(SignalKind::quit())?,
-            unsupported: [
-                signal(SignalKind::hangup())?,
-                signal(SignalKind::user_defined1())?,
-                signal(SignalKind::user_defined2())?,
-            ],
+            hang_up: signal(SignalKind::hangup())?,
+            watchers: Vec::new(),
+            unsupported: [signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?],
         })
     }
 
     /// `None` means at once.
     async fn next_shutdown(&mut self) -> Option<Shutdown> {
-        let [reload, pause, resume] = &mut self.unsupported;
+        let [pause, resume] = &mut self.unsupported;
         loop {
             tokio::select! {
                 _ = self.terminate.recv() => return Some(Shutdown::WaitForClients),
                 _ = self.interrupt.recv() => return Some(Shutdown::WaitForServers),
                 _ = self.quit.recv() => return None,
-                _ = reload.recv() => tracing::warn!("got SIGHUP: reloading is not supported, so nothing has changed"),
+                _ = self.hang_up.recv() => {
+                    tracing::warn!("got SIGHUP: checking auth, HBA, ident and certificate files; settings are not reloaded");
+                    self.watchers.iter().for_each(Watcher::check_now);
+                }
                 _ = pause.recv() => tracing::warn!("got SIGUSR1: pausing is not supported"),
                 _ = resume.recv() => tracing::warn!("got SIGUSR2: pausing is not supported"),
             }
@@ -179,15 +198,11 @@ impl Dealer {
 
     async fn deal(&mut self) -> Letter<DetachedStream> {
         loop {
-            let accepted = self.listener.accept().await.map(|(stream, _)| self.reserve.admit(stream));
-            match accepted.and_then(|stream| stream.map(|stream| Stream::Unix(stream).detach()).transpose()) {
+            match self.accept().await {
                 Ok(None) => {}
-                Ok(Some(socket)) => {
+                Ok(Some(client)) => {
                     self.next = (self.next + 1) % self.workers;
-                    return Letter::ToWorker(
-                        WorkerId(self.next),
-                        Parcel::Client(socket, Peer::Unix { uid: None }),
-                    );
+                    return Letter::ToWorker(WorkerId(self.next), client);
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -195,5 +210,11 @@ impl Dealer {
                 }
             }
         }
+    }
+
+    async fn accept(&self) -> io::Result<Option<Parcel<DetachedStream>>> {
+        let Some(stream) = self.reserve.admit(self.listener.accept().await?.0) else { return Ok(None) };
+        let peer = Peer::Unix { uid: stream.peer_cred().ok().map(|peer| peer.uid()) };
+        Ok(Some(Parcel::Client(Stream::Unix(stream).detach()?, peer)))
     }
 }

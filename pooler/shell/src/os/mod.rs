@@ -18,6 +18,7 @@ pub(crate) use pidfile::Pidfile;
 pub(crate) use stream::{DetachedStream, Stream};
 use tokio::net::TcpListener;
 
+use crate::jobs::Jobs;
 use crate::platform::{Clock, Connect, Handshake, Letter, Parcel, Platform};
 use crate::switchboard::{Mailbox, Switchboard};
 
@@ -49,6 +50,7 @@ pub(crate) struct Os {
     pub(crate) listeners: Vec<TcpListener>,
     pub(crate) reserve: Reserve,
     pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
+    pub(crate) jobs: Arc<Jobs>,
     pub(crate) mailbox: Mailbox<DetachedStream>,
 }
 
@@ -92,8 +94,8 @@ impl Platform for Os {
         Box::pin(std::future::ready(Err("TLS is not built in".into())))
     }
 
-    fn start_job(&mut self, _: Job) {
-        unreachable!("no threads for jobs are built in");
+    fn start_job(&mut self, job: Job) {
+        self.jobs.start(job);
     }
 
     fn post(&mut self, letter: Letter<DetachedStream>) {
