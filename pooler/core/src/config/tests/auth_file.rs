@@ -45,3 +45,50 @@ fn bad_lines_are_named_but_not_quoted() {
         assert_refused(result, &format!("u.txt:2: {expected}"));
     }
 }
+
+#[test]
+fn pool_passwd_is_read_as_pgpool_reads_it() {
+    let hash = "md50123456789abcdef0123456789abcdef";
+    let plain = |password: &str| Secret::Plain(password.into());
+    for (stored, expected) in [
+        ("TEXTa b ", plain("a b ")),
+        (r#"TEXTa\:b\\c\d"e"#, plain(r#"a:b\cd"e"#)),
+        ("no prefix", plain("no prefix")),
+        ("md5short", plain("md5short")),
+        ("TEXTAESTEXT", plain("AESTEXT")),
+        (&format!("TEXT{hash}"), plain(hash)),
+        (&format!("{hash} "), secret(hash)),
+        (SCRAM_SECRET, secret(SCRAM_SECRET)),
+    ] {
+        let text = format!("\u{feff}# users\r\n\r\na\\:b:{stored}\r\na\\:b:TEXTlater");
+        assert_eq!(parse_auth_file("p", text.as_bytes()), Ok([("a:b".into(), expected)].into()), "{stored}");
+    }
+}
+
+#[test]
+fn bad_pool_passwd_lines_are_named_but_not_quoted() {
+    for (line, expected) in [
+        ("alice:AEShunter2==", "password: AES entries are not read, since only Pgpool-II's key file"),
+        ("alice:TEXThunter:2", r"password: expected \: for a colon"),
+        ("alice hunter2", "expected user:password"),
+        ("\"alice\" \"hunter:2\"", "expected user:password"),
+        (":TEXThunter2", "user: expected a name"),
+        ("alice:SCRAM-SHA-256$4096:hunter2", "password: expected at most"),
+    ] {
+        assert_refused(
+            parse_auth_file("p", format!("ok:ok\n{line}").as_bytes()),
+            &format!("p:2: {expected}"),
+        );
+    }
+}
+
+#[test]
+fn a_colon_does_not_make_pool_passwd_of_a_quoted_file() {
+    let users = parse_auth_file("u", b"\"a:b\" \"AES:c\"").unwrap();
+    assert_eq!(users, [("a:b".into(), Secret::Plain("AES:c".into()))].into());
+    assert_refused(parse_auth_file("u", b"alice \"hunter:2\""), "u:1: expected \"user\" \"password\"");
+    assert_refused(
+        parse_auth_file("u", b"\"a\" \"b\"\nalice:hunter2"),
+        "u:2: expected \"user\" \"password\"",
+    );
+}
