@@ -98,3 +98,74 @@ where
     let &[high, low, _, _] = rest.get(BYTES..)?.first_chunk()?;
     Some(SocketAddr::new(IpAddr::from(*source).to_canonical(), u16::from_be_bytes([high, low])))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const V4: &[u8] = b"\x0a\0\0\x01\x0a\0\0\x02\x01\x02\x19\x20";
+
+    fn v2(command: u8, family: u8, body: &[u8]) -> Vec<u8> {
+        [V2_SIGNATURE, &[command, family], &(body.len() as u16).to_be_bytes(), body].concat()
+    }
+
+    fn v6(source: &str) -> Vec<u8> {
+        [&source.parse::<std::net::Ipv6Addr>().unwrap().octets()[..], &[9; 16], b"\x01\x02\x19\x20"].concat()
+    }
+
+    #[test]
+    fn a_header_is_incomplete_until_its_last_byte_and_takes_no_more() {
+        let widest = "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff";
+        let most_tlvs = [V4, &[0; V2_BODY_BYTES_MAX - V4.len()]].concat();
+        for (header, client) in [
+            (b"PROXY TCP4 10.0.0.1 10.0.0.2 258 6432\r\n".to_vec(), Some("10.0.0.1:258")),
+            (b"PROXY TCP6 2001:DB8::1 ::1 0 65535\r\n".to_vec(), Some("[2001:db8::1]:0")),
+            (b"PROXY TCP6 ::ffff:10.0.0.1 ::1 258 1\r\n".to_vec(), Some("10.0.0.1:258")),
+            (b"PROXY UNKNOWN\r\n".to_vec(), None),
+            (format!("PROXY UNKNOWN {widest} {widest} 65535 65535\r\n").into_bytes(), None),
+            (v2(0x21, 0x11, V4), Some("10.0.0.1:258")),
+            (v2(0x21, 0x11, &most_tlvs), Some("10.0.0.1:258")),
+            (v2(0x21, 0x21, &v6("2001:db8::1")), Some("[2001:db8::1]:258")),
+            (v2(0x21, 0x21, &v6("::ffff:10.0.0.1")), Some("10.0.0.1:258")),
+            (v2(0x21, 0x31, &[b'/'; 216]), None),
+            (v2(0x21, 0x00, b""), None),
+            (v2(0x20, 0x11, V4), None),
+        ] {
+            for end in 0..header.len() {
+                assert_eq!(parse(&header[..end]), Ok(None));
+                assert_eq!(looks_like_header(&header[..end]), end >= 4);
+            }
+            let expected =
+                ProxyHeader { length: header.len(), client: client.map(|text| text.parse().unwrap()) };
+            assert_eq!(parse(&[&header[..], b"\r\nmore"].concat()), Ok(Some(expected)));
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused_without_waiting_for_more() {
+        for (input, expected) in [
+            (b"\0".to_vec(), "expected a PROXY header"),
+            (b"\r\n\r\n\0\r\nQUIZ".to_vec(), "expected a PROXY header"),
+            (b"PROXY\n".to_vec(), "expected a PROXY header"),
+            (b"PROXY \n".to_vec(), "expected CR"),
+            (b"PROXY TCP4 10.0.0.1 10.0.0.2 1 2\n".to_vec(), "expected CR"),
+            (b"PROXY TCP4 10.0.0.1 10.0.0.2 1 2 \r\n".to_vec(), "expected TCP4"),
+            (b"PROXY TCP4 10.0.0.1 10.0.0.2 01 2\r\n".to_vec(), "expected TCP4"),
+            (b"PROXY TCP4 10.0.0.1 10.0.0.2 1 65536\r\n".to_vec(), "expected TCP4"),
+            (b"PROXY TCP4 010.0.0.1 10.0.0.2 1 2\r\n".to_vec(), "expected TCP4"),
+            (b"PROXY TCP4 10.0.0.1 ::1 1 2\r\n".to_vec(), "expected TCP4"),
+            (b"PROXY TCP6 10.0.0.1 ::1 1 2\r\n".to_vec(), "expected TCP4"),
+            (format!("{:107}", "PROXY UNKNOWN").into_bytes(), "more than 107 bytes"),
+            (v2(0x11, 0x11, V4), "unknown version or command"),
+            (v2(0x22, 0x11, V4), "unknown version or command"),
+            (v2(0x21, 0x41, V4), "unknown address family"),
+            (v2(0x21, 0x13, V4), "unknown address family"),
+            (v2(0x21, 0x11, &V4[..11]), "too short"),
+            (v2(0x21, 0x21, V4), "too short"),
+            (v2(0x21, 0x11, &[0; V2_BODY_BYTES_MAX + 1])[..V2_FIXED_BYTES].to_vec(), "more than 4096 bytes"),
+        ] {
+            let error = parse(&input).unwrap_err().to_string();
+            assert!(error.contains(expected), "{}: {error}", input.escape_ascii());
+        }
+    }
+}

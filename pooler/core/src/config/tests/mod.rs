@@ -1,5 +1,8 @@
 mod auth_file;
 mod formats;
+mod hba;
+mod ident;
+mod ldap;
 mod messages;
 mod properties;
 mod reference;
