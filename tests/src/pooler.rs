@@ -117,6 +117,17 @@ impl PoolerBuilder {
             .set("client_tls_key_file", certificate.key_file().display())
     }
 
+    /// Sets `key` to the path of a new file with this text, named after the key.
+    pub fn file(self, key: &str, text: &str) -> Self {
+        let path = self.site.write(key, text);
+        self.set(key, path.display())
+    }
+
+    /// Lets this text, as `auth_hba_file`, decide who logs in.
+    pub fn hba(self, text: &str) -> Self {
+        self.set("auth_type", "hba").file("auth_hba_file", text)
+    }
+
     /// An entry of `[databases]`: the server's host and port, then `options`.
     pub fn database(self, name: &str, options: &str) -> Self {
         let value = format!("{} {options}", self.server);

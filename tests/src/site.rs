@@ -49,6 +49,11 @@ impl Site {
         Address::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)))
     }
 
+    /// The same, for a client whose own address is `source`.
+    pub fn address_from(&self, source: &str) -> Address {
+        Address::TcpFrom(source.parse().expect("an IP address"), (Ipv4Addr::LOCALHOST, self.port).into())
+    }
+
     /// Where a server with this folder and port puts its Unix socket.
     pub fn socket_path(&self) -> PathBuf {
         self.dir().join(format!(".s.PGSQL.{}", self.port))

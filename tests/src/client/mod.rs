@@ -4,7 +4,7 @@ mod login;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -15,6 +15,8 @@ use crate::{DEADLINE, Message, Reply, request};
 #[derive(Clone, Debug)]
 pub enum Address {
     Tcp(SocketAddr),
+    /// Reached from another address of this machine, such as 127.0.0.2.
+    TcpFrom(IpAddr, SocketAddr),
     Unix(PathBuf),
 }
 
@@ -53,10 +55,15 @@ impl Client {
 
     pub fn try_open(address: &Address) -> io::Result<Self> {
         let (domain, target) = match address {
-            Address::Tcp(address) => (Domain::for_address(*address), SockAddr::from(*address)),
+            Address::Tcp(address) | Address::TcpFrom(_, address) => {
+                (Domain::for_address(*address), SockAddr::from(*address))
+            }
             Address::Unix(path) => (Domain::UNIX, SockAddr::unix(path)?),
         };
         let socket = Socket::new(domain, Type::STREAM, None)?;
+        if let Address::TcpFrom(source, _) = address {
+            socket.bind(&SocketAddr::new(*source, 0).into())?;
+        }
         socket.connect(&target)?;
         if domain != Domain::UNIX {
             socket.set_tcp_nodelay(true)?;

@@ -6,6 +6,7 @@ mod cancel;
 mod configuration;
 mod copy;
 mod disconnect;
+mod hba_oracle;
 mod limits;
 mod listeners;
 mod modes;
