@@ -1,7 +1,7 @@
 //! The messages between the workers and the node. Each sender's reach each recipient in order, after any
 //! delay. They carry plain data, never a socket.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::cancel::{CancelKey, KeyId, KeyLength, Requester};
 use crate::config::{PasswordSource, Route};
@@ -29,8 +29,8 @@ pub(crate) enum ToNode {
         key_length: KeyLength,
         learned: Box<Learned>,
     },
-    /// A login has a question for a server.
-    Inquire(ConnId, Box<Inquiry>),
+    /// A login has a question for a server. It holds the other end of the pointer while it waits.
+    Inquire(ConnId, Weak<()>, Box<Inquiry>),
     /// The answer to `ToWorker::Inquire`, which has left its pool.
     Inquired(Box<Question>, PoolId, Answer),
     NeedPassword {

@@ -94,6 +94,10 @@ impl Config {
         self.route_as(database, self.entry(database)?.user.as_deref().unwrap_or(user))
     }
 
+    pub(crate) fn entry_name(&self, database: &str) -> &str {
+        self.databases.get_key_value(database).map_or(FALLBACK_DATABASE, |(name, _)| name)
+    }
+
     pub(super) fn entry(&self, database: &str) -> Option<&Database> {
         let entry = self.databases.get(database).or_else(|| self.databases.get(FALLBACK_DATABASE));
         entry.filter(|_| database != CONSOLE_DATABASE && is_valid_name(database))

@@ -45,6 +45,12 @@ impl Appearance {
     /// What PostgreSQL stores unless it is told otherwise.
     pub(crate) const DEFAULT: Self = Self::Verifier { iterations: 4096, salt_bytes: DEFAULT_SALT_BYTES };
 
+    pub(crate) fn commonest(appearances: impl Iterator<Item = Self>) -> Option<Self> {
+        let mut counts = BTreeMap::<Self, usize>::new();
+        appearances.for_each(|appearance| *counts.entry(appearance).or_default() += 1);
+        counts.into_iter().max_by_key(|&(_, count)| count).map(|(appearance, _)| appearance)
+    }
+
     fn derived(config: &Config) -> Self {
         Self::Verifier { iterations: config.scram_iterations, salt_bytes: DEFAULT_SALT_BYTES }
     }
@@ -73,7 +79,10 @@ impl Authenticator {
             Secret::Md5(_) => None,
             Secret::Scram(_) => Some(Appearance::of(secret)),
         });
-        let usual = [commonest(under_scram), commonest(config.users.values().map(Appearance::of))];
+        let usual = [
+            Appearance::commonest(under_scram),
+            Appearance::commonest(config.users.values().map(Appearance::of)),
+        ];
         let ldap = config.ldap_options().ok().map(Arc::new);
         let mut auth = Self { config, accounts: BTreeMap::new(), usual, ldap, salt_key };
         let users = auth.config.users.iter();
@@ -193,12 +202,6 @@ impl Authenticator {
         pbkdf2::pbkdf2_hmac::<Sha256>(&self.salt_key, user.as_bytes(), 1, &mut salt);
         salt
     }
-}
-
-fn commonest(appearances: impl Iterator<Item = Appearance>) -> Option<Appearance> {
-    let mut counts = BTreeMap::<Appearance, usize>::new();
-    appearances.for_each(|appearance| *counts.entry(appearance).or_default() += 1);
-    counts.into_iter().max_by_key(|&(_, count)| count).map(|(appearance, _)| appearance)
 }
 
 fn lack_of_tls(cause: &str) -> Refusal {

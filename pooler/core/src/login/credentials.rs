@@ -13,11 +13,13 @@ pub(crate) struct Learned {
     /// From `auth_query`, LDAP or PAM. It counts where none is configured.
     pub(crate) secret: Option<Secret>,
     pub(crate) scram_keys: Option<ScramKeys>,
+    /// The login was checked against a stored secret, which may be newer than the password that was proven.
+    pub(crate) is_by_stored_secret: bool,
 }
 
 impl Learned {
     pub(crate) fn update(&mut self, newer: Self) {
-        self.proven = newer.proven.or(self.proven.take());
+        self.proven = newer.proven.or(self.proven.take().filter(|_| !newer.is_by_stored_secret));
         self.secret = newer.secret.or(self.secret.take());
         self.scram_keys = newer.scram_keys.or(self.scram_keys.take());
     }

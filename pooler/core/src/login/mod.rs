@@ -29,7 +29,7 @@ pub(crate) use authenticator::{Appearance, Authenticator};
 pub use channel::{CertificateNames, Peer, TlsFacts, TlsStart};
 pub(crate) use client::{ClientLogin, ClientOutcome, Identity};
 pub(crate) use credentials::{Credentials, Learned};
-pub(crate) use scram::KeySet;
+pub(crate) use scram::{KeySet, MAX_SCRAM_ITERATIONS};
 pub(crate) use server::{ServerLogin, ServerOutcome, ServerWelcome};
 pub(crate) use settings::take_variant;
 pub(crate) use startup::{encode_cancel_request, encode_ssl_request};

@@ -88,8 +88,12 @@ impl Node {
                 }
             },
             ToNode::Report(pool, report) => self.broker.handle_report(now, from, pool, report),
-            ToNode::Inquire(conn, inquiry) => {
-                self.inquiries.ask(now, Seat { worker: from, conn }, *inquiry, &mut self.marks);
+            ToNode::Inquire(conn, interest, inquiry) => {
+                let (waiter, entry) = (
+                    (Seat { worker: from, conn }, interest),
+                    self.config.entry_name(&inquiry.route.database),
+                );
+                self.inquiries.ask(now, waiter, entry, *inquiry, &mut self.marks);
                 self.act_on_inquiries();
             }
             ToNode::Inquired(question, pool, answer) => {

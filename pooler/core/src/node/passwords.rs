@@ -11,6 +11,10 @@ use crate::time::Instant;
 /// A server that refuses every password does not make us fetch more often than this.
 const MIN_AGE_AFTER_REFUSAL: Duration = Duration::from_millis(200);
 
+/// Under a `*` entry, a stranger chooses the database that is part of a source.
+const MAX_FETCHES: usize = 256;
+const MAX_KNOWN: usize = 16_384;
+
 pub(super) struct Passwords {
     refresh_interval: Duration,
     known: BTreeMap<PasswordSource, (String, Instant)>,
@@ -44,6 +48,10 @@ impl Passwords {
         if let Some((password, _)) = self.known.get(source).filter(|&&(_, fetched)| is_good(fetched)) {
             return Response::Known(Answer::Password(password.clone()));
         }
+        if self.waiting.len() >= MAX_FETCHES && !self.waiting.contains_key(source) {
+            let last = self.known.get(source).map(|(password, _)| Answer::Password(password.clone()));
+            return Response::Known(last.unwrap_or(Answer::Unavailable("too many are being fetched".into())));
+        }
         let waiting = self.waiting.entry(source.clone()).or_default();
         waiting.push(seat);
         if waiting.len() == 1 { Response::Fetch } else { Response::Wait }
@@ -60,6 +68,9 @@ impl Passwords {
         match (&answer, self.known.get(&source)) {
             (Answer::Password(password), _) => {
                 self.known.retain(|_, (_, fetched)| now < *fetched + 2 * self.refresh_interval);
+                if self.known.len() >= MAX_KNOWN {
+                    self.known.clear();
+                }
                 self.known.insert(source, (password.clone(), now));
             }
             (Answer::Unavailable(cause), Some((last, _))) => {

@@ -25,7 +25,7 @@ const CHECK_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Login {
     pub(super) machine: ClientLogin,
-    /// Keeps a job from being skipped.
+    /// Keeps a job or an inquiry from being skipped.
     interest: Option<Arc<()>>,
     deadline: Option<Instant>,
 }
@@ -94,7 +94,10 @@ impl Worker {
             ClientOutcome::Cancel(key) => self.receive_cancel(now, id, &key),
             ClientOutcome::Authenticated(identity) => self.request_admission(now, id, identity),
             ClientOutcome::StartTls(start) => self.outbox.push(Output::StartTls(id, start)),
-            ClientOutcome::Inquire(inquiry) => self.tell_node(ToNode::Inquire(id, inquiry)),
+            ClientOutcome::Inquire(inquiry) => {
+                let interest = Arc::downgrade(self.conns.login(id).interest.insert(Arc::new(())));
+                self.tell_node(ToNode::Inquire(id, interest, inquiry));
+            }
             ClientOutcome::Run(task) if self.has_room_for(&task) => {
                 self.conns.login(id).interest = Some(self.start_job_for(id, task));
             }

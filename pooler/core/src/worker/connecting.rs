@@ -92,7 +92,10 @@ impl Worker {
             interest: None,
         })));
         self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
-        self.begin_attempt(id, false);
+        match self.stopping {
+            true => self.give_up_connect(now, id),
+            false => self.begin_attempt(id, false),
+        }
     }
 
     pub(super) fn start_server_login(&mut self, id: ConnId, address: Address, tls: Option<TlsFacts>) {

@@ -6,7 +6,7 @@ use super::server::{Chore, Use};
 use super::{Role, Worker};
 use crate::config::Secret;
 use crate::ids::{ConnId, PoolId};
-use crate::login::{Answer, Appearance, Inquiry, Subject};
+use crate::login::{Answer, Appearance, Inquiry, MAX_SCRAM_ITERATIONS, Subject};
 use crate::mail::ToNode;
 use crate::marks::Mark;
 use crate::node::Question;
@@ -160,7 +160,9 @@ fn secret_in(row: &[u8], user: &str) -> Result<Option<Secret>, String> {
             Err("it returned another user than it was asked for".into())
         }
         (Some(_), secret) => (str::from_utf8(secret.unwrap_or_default()).ok().and_then(Secret::from_stored))
+            // Any role can store any verifier for itself.
+            .filter(|secret| !matches!(secret, Secret::Scram(verifier) if verifier.iterations > MAX_SCRAM_ITERATIONS))
             .map(Some)
-            .ok_or_else(|| "the secret is damaged or not valid UTF-8".into()),
+            .ok_or_else(|| "the secret is damaged, not valid UTF-8, or has too many iterations".into()),
     }
 }

@@ -177,6 +177,7 @@ impl ClientLogin {
         let Some(admitted) = admitted else {
             return self.fail(&attempt, "the password is wrong, or none is stored that fits the method");
         };
+        attempt.identity.learned.is_by_stored_secret = true;
         attempt.identity.learned.scram_keys = admitted.announce(context.out);
         attempt.succeed()
     }

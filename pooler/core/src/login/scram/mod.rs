@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 pub(super) use challenger::{Challenger, Proof};
+pub(crate) use prover::MAX_SCRAM_ITERATIONS;
 pub(super) use prover::{ExpectedSignature, Prover, ServerChallenge};
 
 use super::violation;

@@ -8,7 +8,7 @@ use crate::login::violation;
 use crate::wire::{ErrorResponse, sqlstate};
 
 /// Bounds the work that a server can demand. PostgreSQL's default is 4,096.
-const MAX_ITERATIONS: u32 = 1_000_000;
+pub(crate) const MAX_SCRAM_ITERATIONS: u32 = 1_000_000;
 
 /// Has sent the first message and awaits the server's.
 pub(in crate::login) struct Prover {
@@ -75,8 +75,10 @@ impl ServerChallenge {
 
 fn parse_iterations(digits: &[u8]) -> Result<u32, ErrorResponse> {
     let count = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
-    count.filter(|count| (1..=MAX_ITERATIONS).contains(count)).ok_or_else(|| {
-        violation(format_args!("the server's SCRAM iteration count is not between 1 and {MAX_ITERATIONS}"))
+    count.filter(|count| (1..=MAX_SCRAM_ITERATIONS).contains(count)).ok_or_else(|| {
+        violation(format_args!(
+            "the server's SCRAM iteration count is not between 1 and {MAX_SCRAM_ITERATIONS}"
+        ))
     })
 }
 
