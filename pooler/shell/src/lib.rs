@@ -14,6 +14,7 @@ mod outside;
 mod platform;
 mod process;
 mod switchboard;
+mod tls;
 mod watcher;
 
 pub use cli::{main, read_file};

@@ -17,6 +17,7 @@ use crate::os::{DetachedStream, Listeners, Os, Pidfile, Reserve, Stream, SystemC
 use crate::outside::Machine;
 use crate::platform::{Letter, Parcel, Transport};
 use crate::switchboard::Switchboard;
+use crate::tls::Tls;
 use crate::watcher::{AccessFiles, Stamps, Watcher};
 
 /// Returns when the process is to exit. `files` are those that `config` was read from.
@@ -29,6 +30,8 @@ pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
         workers => workers,
     };
     let machine = Arc::new(Machine::new(&config)?);
+    let (tls, warnings) = Tls::load(&config)?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let reserve = Reserve::set_aside(&config, workers);
     let runtime = new_runtime().map_err(starting)?;
     let _inside = runtime.enter();
@@ -55,6 +58,7 @@ pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
             switchboard: switchboard.clone(),
             jobs: jobs.clone(),
             mailbox,
+            tls: tls.clone(),
         };
         spawn_worker(index, core, os, listeners, running.clone()).map_err(starting)?;
     }

@@ -21,6 +21,7 @@ use tokio::net::TcpListener;
 use crate::jobs::Jobs;
 use crate::platform::{Clock, Connect, Handshake, Letter, Parcel, Platform};
 use crate::switchboard::{Mailbox, Switchboard};
+use crate::tls::Tls;
 
 /// Far deadlines are approached in steps, well inside the range of tokio's timer wheel.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -52,6 +53,7 @@ pub(crate) struct Os {
     pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) mailbox: Mailbox<DetachedStream>,
+    pub(crate) tls: Tls,
 }
 
 impl Clock for Os {
@@ -90,8 +92,8 @@ impl Platform for Os {
         Box::pin(stream::connect(address))
     }
 
-    fn secure(&mut self, _: Stream, _: Vec<u8>, _: TlsStart) -> Handshake<Stream> {
-        Box::pin(std::future::ready(Err("TLS is not built in".into())))
+    fn secure(&mut self, stream: Stream, unwritten: Vec<u8>, start: TlsStart) -> Handshake<Stream> {
+        Box::pin(stream.secure(self.tls.clone(), unwritten, start))
     }
 
     fn start_job(&mut self, job: Job) {

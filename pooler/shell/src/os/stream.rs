@@ -1,4 +1,4 @@
-//! TCP and Unix sockets behind one type.
+//! TCP, Unix and TLS sockets behind one type.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,8 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pgshoal_core::ConnectError;
 use pgshoal_core::config::Address;
+use pgshoal_core::{ConnectError, TlsFacts, TlsStart};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use socket2::SockRef;
@@ -15,15 +15,18 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 
 use crate::platform::Transport;
+use crate::tls::{DetachedTlsStream, Tls, TlsStream};
 
 pub(crate) enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
+    Tls(Box<TlsStream>),
 }
 
 pub(crate) enum DetachedStream {
     Tcp(std::net::TcpStream),
     Unix(std::os::unix::net::UnixStream),
+    Tls(DetachedTlsStream),
 }
 
 macro_rules! either {
@@ -31,8 +34,22 @@ macro_rules! either {
         match $stream {
             Stream::Tcp($inner) => $body,
             Stream::Unix($inner) => $body,
+            Stream::Tls($inner) => $body,
         }
     };
+}
+
+impl Stream {
+    pub(crate) async fn secure(
+        self,
+        tls: Tls,
+        unwritten: Vec<u8>,
+        start: TlsStart,
+    ) -> Result<(Self, TlsFacts), String> {
+        let Self::Tcp(socket) = self else { return Err("TLS needs a plain TCP connection".to_owned()) };
+        let (stream, facts) = tls.secure(socket, unwritten, start).await?;
+        Ok((Self::Tls(Box::new(stream)), facts))
+    }
 }
 
 impl AsFd for Stream {
@@ -74,6 +91,7 @@ impl Transport for Stream {
         match self {
             Self::Tcp(stream) => stream.into_std().map(DetachedStream::Tcp),
             Self::Unix(stream) => stream.into_std().map(DetachedStream::Unix),
+            Self::Tls(stream) => stream.detach().map(DetachedStream::Tls),
         }
     }
 
@@ -81,6 +99,7 @@ impl Transport for Stream {
         match detached {
             DetachedStream::Tcp(stream) => TcpStream::from_std(stream).map(Self::Tcp),
             DetachedStream::Unix(stream) => UnixStream::from_std(stream).map(Self::Unix),
+            DetachedStream::Tls(stream) => TlsStream::attach(stream).map(Box::new).map(Self::Tls),
         }
     }
 
@@ -91,14 +110,20 @@ impl Transport for Stream {
     }
 
     fn part_with(self, last_words: &[u8]) {
-        drop(SockRef::from(&self).send(last_words));
+        match self {
+            Self::Tls(stream) => stream.part_with(last_words),
+            plain => drop(SockRef::from(&plain).send(last_words)),
+        }
     }
 
     fn reset(self) {
-        // A Unix socket needs no help: writing to a closed one fails at once.
-        if let Self::Tcp(stream) = &self
-            && let Err(error) = SockRef::from(stream).set_linger(Some(Duration::ZERO))
-        {
+        let socket = match self {
+            Self::Tcp(socket) => socket,
+            Self::Tls(stream) => stream.into_socket(),
+            // It needs no help: writing to a closed one fails at once.
+            Self::Unix(_) => return,
+        };
+        if let Err(error) = SockRef::from(&socket).set_linger(Some(Duration::ZERO)) {
             tracing::warn!("cannot reset a server connection: {error}");
         }
     }

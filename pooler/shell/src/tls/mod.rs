@@ -1,0 +1,195 @@
+//! TLS on both legs. The core decides when to start it; this does it.
+
+mod ciphers;
+mod files;
+mod negotiable;
+mod session;
+mod setup;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod verifier;
+mod x509;
+
+use std::future::poll_fn;
+use std::io;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use pgshoal_core::config::Config;
+use pgshoal_core::{CertificateNames, TlsFacts, TlsStart};
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::{ServerName, UnixTime};
+use rustls::server::UnbufferedServerConnection;
+use rustls::{CertificateError, ClientConfig, CommonState, ProtocolVersion};
+use session::{Connection, Session};
+#[expect(unused_imports)]
+pub(crate) use setup::verifying_client;
+use setup::{Acceptor, ClientLeg, ServerLeg};
+pub(crate) use stream::{DetachedTlsStream, TlsStream};
+use tokio::io::AsyncWrite;
+use tokio::net::TcpStream;
+use x509::{Certificate, Purpose};
+
+const ALPN: &[u8] = b"postgresql";
+
+/// The settings and what their files held when they were last good. Clones share a reload.
+#[derive(Clone)]
+pub(crate) struct Tls(Arc<Shared>);
+
+struct Shared {
+    clients: Option<ClientLeg>,
+    servers: Option<ServerLeg>,
+    /// Locked once for each handshake.
+    loaded: Mutex<Loaded>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    acceptor: Option<Arc<Acceptor>>,
+    connector: Option<Arc<ClientConfig>>,
+}
+
+impl Tls {
+    /// Also returns warnings.
+    pub(crate) fn load(config: &Config) -> Result<(Self, Vec<String>), String> {
+        let mut warnings = Vec::new();
+        let tls = Self(Arc::new(Shared {
+            clients: ClientLeg::new(config, &mut warnings)?,
+            servers: ServerLeg::new(config, &mut warnings)?,
+            loaded: Mutex::default(),
+        }));
+        tls.read_files(&mut warnings)?;
+        Ok((tls, warnings))
+    }
+
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        let Shared { clients, servers, .. } = &*self.0;
+        let files = clients.iter().map(|leg| &leg.files).chain(servers.iter().map(|leg| &leg.files));
+        let mut paths: Vec<_> = files.flat_map(files::Files::paths).collect();
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+
+    /// Reads every file again. New handshakes use all of them, or after an error none.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub(crate) fn reload(&self) -> Result<(), String> {
+        let mut warnings = Vec::new();
+        self.read_files(&mut warnings)?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(())
+    }
+
+    fn read_files(&self, warnings: &mut Vec<String>) -> Result<(), String> {
+        let acceptor = self.0.clients.as_ref().map(|leg| leg.read(warnings)).transpose()?.map(Arc::new);
+        let connector = self.0.servers.as_ref().map(|leg| leg.read(warnings)).transpose()?.map(Arc::new);
+        *self.loaded() = Loaded { acceptor, connector };
+        Ok(())
+    }
+
+    fn loaded(&self) -> MutexGuard<'_, Loaded> {
+        self.0.loaded.lock().expect("a panic ends the process")
+    }
+
+    /// Writes `unwritten` in clear, and then shakes hands.
+    pub(crate) async fn secure(
+        self,
+        mut socket: TcpStream,
+        unwritten: Vec<u8>,
+        start: TlsStart,
+    ) -> Result<(TlsStream, TlsFacts), String> {
+        let mut rest = &unwritten[..];
+        while !rest.is_empty() {
+            rest =
+                &rest[poll_fn(|cx| Pin::new(&mut socket).poll_write(cx, rest)).await.map_err(explain)?..];
+        }
+        let (is_direct, (stream, facts)) = match start {
+            TlsStart::Accept { is_direct, peeked } => {
+                let acceptor = self.loaded().acceptor.clone().ok_or("client_tls_sslmode is disable")?;
+                (is_direct, accept(&acceptor, socket, peeked).await.map_err(explain)?)
+            }
+            TlsStart::Connect { host, is_direct } => {
+                let connector = self.loaded().connector.clone().ok_or("server_tls_sslmode is disable")?;
+                let name = self.server_name(&host)?;
+                (is_direct, connect(connector, socket, name).await.map_err(explain)?)
+            }
+        };
+        // Nothing else says that the peer speaks PostgreSQL's protocol.
+        if is_direct && stream.state().alpn_protocol() != Some(ALPN) {
+            return Err("direct TLS needs the ALPN protocol \"postgresql\"".to_owned());
+        }
+        Ok((stream, facts))
+    }
+
+    fn server_name(&self, host: &str) -> Result<ServerName<'static>, String> {
+        let without_zone = host.split_once('%').map_or(host, |(address, _)| address);
+        match ServerName::try_from(without_zone) {
+            Ok(name) => Ok(name.to_owned()),
+            Err(_) if self.0.servers.as_ref().is_some_and(|leg| leg.checks_host) => {
+                Err(format!("no certificate can be for the host {host:?}"))
+            }
+            // An address is sent as no SNI at all.
+            Err(_) => Ok(Ipv4Addr::UNSPECIFIED.into()),
+        }
+    }
+}
+
+async fn accept(
+    acceptor: &Acceptor,
+    socket: TcpStream,
+    peeked: Vec<u8>,
+) -> io::Result<(TlsStream, TlsFacts)> {
+    let connection = UnbufferedServerConnection::new(acceptor.config.clone()).map_err(io::Error::other)?;
+    let stream = TlsStream::handshake(socket, Session::new(Connection::Accepted(connection)), peeked).await?;
+    let facts = TlsFacts {
+        description: describe(stream.state()),
+        channel_binding: acceptor.channel_binding.clone(),
+        client: identify(acceptor, stream.state()),
+    };
+    Ok((stream, facts))
+}
+
+async fn connect(
+    config: Arc<ClientConfig>,
+    socket: TcpStream,
+    name: ServerName<'static>,
+) -> io::Result<(TlsStream, TlsFacts)> {
+    let connection = UnbufferedClientConnection::new(config, name).map_err(io::Error::other)?;
+    let session = Session::new(Connection::Connected(connection));
+    let stream = TlsStream::handshake(socket, session, Vec::new()).await?;
+    let certificate = stream.state().peer_certificates().and_then(<[_]>::first);
+    let facts = TlsFacts {
+        description: describe(stream.state()),
+        channel_binding: certificate.and_then(|der| x509::end_point_hash(der)),
+        client: Err("the peer is a server".to_owned()),
+    };
+    Ok((stream, facts))
+}
+
+/// The handshake has shown that the client holds the key of the first certificate.
+fn identify(acceptor: &Acceptor, state: &CommonState) -> Result<CertificateNames, String> {
+    let authorities = acceptor.authorities.as_ref().ok_or("client_tls_ca_file is not set")?;
+    let (first, others) =
+        state.peer_certificates().and_then(<[_]>::split_first).ok_or("the client sent no certificate")?;
+    let certificate = Certificate::parse(first)?;
+    authorities.verify(&certificate, others, Purpose::Client, UnixTime::now())?;
+    certificate.names()
+}
+
+fn describe(state: &CommonState) -> String {
+    let is_1_3 = state.protocol_version() == Some(ProtocolVersion::TLSv1_3);
+    let suite = state.negotiated_cipher_suite().map_or("", ciphers::name);
+    format!("TLSv1.{}/{suite}", if is_1_3 { 3 } else { 2 })
+}
+
+/// rustls would print our own reasons in their debug form.
+fn explain(error: io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(reason))) => reason.to_string(),
+        _ => error.to_string(),
+    }
+}
