@@ -134,7 +134,7 @@ impl Scenario {
             settings.config.is_none().then(|| generate_ini(rng, settings.tier, climate, applications.len()));
         let mut config = match &ini {
             Some(ini) => load_ini(ini),
-            None => settings.config.clone().expect("there is no ini because there is a configuration"),
+            None => pooling_of(settings.config.as_ref().expect("there is a configuration or an ini")),
         };
         let (databases, users, logins) = cast(&mut config, rng);
         let is_faulty = climate == Climate::Faulty;
@@ -187,6 +187,24 @@ impl Scenario {
 fn largest_pool(config: &Config) -> u64 {
     let own = config.databases.values().filter_map(|entry| entry.pool_size);
     own.fold(config.default_pool_size, u32::max).min(MAX_FILLED_POOL).into()
+}
+
+/// A user's own configuration without what needs files, certificates or services.
+fn pooling_of(config: &Config) -> Config {
+    let defaults = Config::default();
+    let mut config = Config {
+        auth_user: defaults.auth_user,
+        proxy_protocol_networks: defaults.proxy_protocol_networks,
+        client_tls_sslmode: defaults.client_tls_sslmode,
+        server_tls_sslmode: defaults.server_tls_sslmode,
+        server_tls_negotiation: defaults.server_tls_negotiation,
+        server_channel_binding: defaults.server_channel_binding,
+        ..config.clone()
+    };
+    for entry in config.databases.values_mut() {
+        (entry.auth_user, entry.password_file, entry.password_command) = (None, None, None);
+    }
+    config
 }
 
 pub(crate) fn load_ini(ini: &str) -> Config {
