@@ -25,9 +25,12 @@ impl Message {
     }
 
     pub fn diagnostic(&self) -> Diagnostic {
-        let fields = self.strings();
-        let field = |kind| fields.iter().find_map(|f| f.strip_prefix(kind)).unwrap_or_default().to_owned();
-        Diagnostic { severity: field('S'), code: field('C'), message: field('M') }
+        Diagnostic { severity: self.field('S'), code: self.field('C'), message: self.field('M') }
+    }
+
+    /// A field of an ErrorResponse or NoticeResponse, empty if it is missing.
+    pub fn field(&self, kind: char) -> String {
+        self.strings().iter().find_map(|field| field.strip_prefix(kind)).unwrap_or_default().to_owned()
     }
 
     /// The body as zero-terminated strings, as in ParameterStatus and CommandComplete.
@@ -54,7 +57,8 @@ impl Message {
 
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = &self.body[..self.body.len().min(BODY_BYTES_SHOWN)];
+        let shown =
+            if f.alternate() { &self.body } else { &self.body[..self.body.len().min(BODY_BYTES_SHOWN)] };
         write!(f, "{}({})", self.tag.escape_ascii(), shown.escape_ascii().to_string().replace("\\x00", "·"))
     }
 }

@@ -43,12 +43,23 @@ pub fn query(sql: &str) -> Vec<u8> {
 
 /// Leaves the parameter types to the server.
 pub fn parse(statement: &str, sql: &str) -> Vec<u8> {
-    message(b'P', &[strings(&[statement, sql]), vec![0, 0]].concat())
+    parse_with_types(statement, sql, &[])
+}
+
+pub fn parse_with_types(statement: &str, sql: &str, type_oids: &[u32]) -> Vec<u8> {
+    let mut body = strings(&[statement, sql]);
+    body.extend((type_oids.len() as u16).to_be_bytes());
+    body.extend(type_oids.iter().flat_map(|oid| oid.to_be_bytes()));
+    message(b'P', &body)
 }
 
 /// Parameters and results are text.
 pub fn bind(portal: &str, statement: &str, values: &[&str]) -> Vec<u8> {
     message(b'B', &[strings(&[portal, statement]), text_values(values), vec![0, 0]].concat())
+}
+
+pub fn bind_for_binary_results(portal: &str, statement: &str, values: &[&str]) -> Vec<u8> {
+    message(b'B', &[strings(&[portal, statement]), text_values(values), vec![0, 1, 0, 1]].concat())
 }
 
 pub fn describe_statement(name: &str) -> Vec<u8> {
@@ -75,6 +86,11 @@ pub fn execute(portal: &str, row_limit: u32) -> Vec<u8> {
 /// Parse, Bind and Execute of the unnamed statement, with no Sync.
 pub fn extended(sql: &str) -> Vec<u8> {
     [parse("", sql), bind("", "", &[]), execute("", 0)].concat()
+}
+
+/// Bind and Execute through the unnamed portal, with no Sync.
+pub fn run_statement(statement: &str, values: &[&str]) -> Vec<u8> {
+    [bind("", statement, values), execute("", 0)].concat()
 }
 
 pub fn function_call(oid: u32, arguments: &[&str]) -> Vec<u8> {

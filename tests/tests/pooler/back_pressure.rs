@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use pgshoal_tests::request::*;
 use pgshoal_tests::{Client, DEADLINE};
 
+use crate::support::script::Script;
 use crate::support::{INSERT, Rig};
 
 const MEGABYTE: usize = 1 << 20;
@@ -215,4 +216,62 @@ fn a_client_that_pipelines_without_pause_yields_to_waiters() {
         greedy.send(&request);
     }
     assert_eq!(waiter.read_reply().tags(), "CZ");
+}
+
+#[test]
+fn a_deep_pipeline_of_statements_that_evict_each_other_does_not_deadlock() {
+    const COUNT: usize = 3_000;
+    let rig = Rig::start(|pooler| pooler.set("max_prepared_statements", 2));
+    let (mut client, watermark) = (rig.connect(), Watermark::of(&rig));
+    let name = |number: usize| format!("s{}", number % 5);
+    let text = |number: usize| format!("select {} || $1", number % 5);
+    (0..5).for_each(|number| client.prepare(&name(number), &text(number)));
+    let value = |number: usize| format!("{number}{}", "x".repeat(8_000));
+    let mut writer = client.socket().try_clone().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            for number in 0..COUNT {
+                let before = match number % 7 {
+                    0 => sync(),
+                    1 => [close_statement(&name(number)), parse(&name(number), &text(number))].concat(),
+                    _ => Vec::new(),
+                };
+                writer
+                    .write_all(&[before, run_statement(&name(number), &[&value(number)])].concat())
+                    .unwrap();
+            }
+            writer.write_all(&sync()).unwrap();
+        });
+        for number in 0..COUNT {
+            let reply = client.read_through(b'C');
+            assert_eq!(reply.tags(), *["Z2DC", "312DC"].get(number % 7).unwrap_or(&"2DC"), "row {number}");
+            assert!(reply.value() == format!("{}{}", number % 5, value(number)), "row {number}");
+        }
+    });
+    assert_eq!(client.read_reply().tags(), "Z");
+    watermark.assert_barely_passed(&rig);
+}
+
+#[test]
+fn a_client_may_prepare_thousands_of_statements_before_it_reads() {
+    const COUNT: usize = 10_000;
+    let rig = Rig::pool_of_one();
+    let prepare = (0..COUNT).flat_map(|number| parse(&format!("s{number}"), &format!("select {number}")));
+    let run = (0..COUNT).step_by(10).flat_map(|number| run_statement(&format!("s{number}"), &[]));
+    let pipeline: Vec<u8> = prepare.chain(run).chain(sync()).collect();
+    let [direct, pooled] = [rig.postgres.connect(), rig.connect()].map(|mut client| {
+        client.send(&pipeline);
+        client.read_reply()
+    });
+    assert_eq!(direct.rows().len(), COUNT / 10);
+    assert!(pooled == direct);
+}
+
+#[test]
+fn a_large_parameter_waits_outside_while_its_statement_is_prepared_again() {
+    let rig = Rig::start(|pooler| pooler.set("server_lifetime", 0));
+    let (mut client, watermark) = (rig.connect(), Watermark::of(&rig));
+    client.prepare("s", "select octet_length($1::text)");
+    assert_eq!(client.outcome("s", &[&"x".repeat(LARGE / 4)]), (LARGE / 4).to_string());
+    watermark.assert_barely_passed(&rig);
 }

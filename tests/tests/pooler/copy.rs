@@ -3,6 +3,7 @@
 use pgshoal_tests::request::*;
 
 use crate::support::conversation::{assert_as_postgres, step};
+use crate::support::script::{Script, assert_everywhere};
 use crate::support::{Rig, expect_fatal};
 
 const COPY_IN: &str = "copy items from stdin";
@@ -162,4 +163,18 @@ fn a_query_during_copy_in_ends_the_connection() {
     assert_eq!(pooled, direct);
     rig.assert_serves();
     assert_eq!(rig.items(), 0);
+}
+
+#[test]
+fn a_prepared_copy_follows_its_client() {
+    assert_everywhere(&[|place| {
+        let mut client = place.connect();
+        client.prepare("in", COPY_IN);
+        client.prepare("out", "copy items to stdout");
+        for (row, answer) in [("1\n", "C Z"), ("bad\n", "E(22P02) Z")] {
+            client.expect(&[run_statement("in", &[]), sync()], "2 G");
+            let requests = [copy_data(row), copy_done(), sync(), run_statement("out", &[]), sync()];
+            client.expect(&requests, &format!("{answer} 2 H d c C Z"));
+        }
+    }]);
 }

@@ -1,7 +1,7 @@
 //! Settings follow their client from server to server, and stay away from other clients.
 
-use pgshoal_tests::Client;
 use pgshoal_tests::request::*;
+use pgshoal_tests::{Client, wait_until};
 
 use crate::support::{INSERT, Rig, assert_fatal, enqueue, superuser};
 
@@ -273,4 +273,57 @@ fn a_replay_that_can_never_succeed_fails_its_client_and_keeps_the_server() {
     }
     assert_fatal(&reply, "42501");
     assert_eq!(plain.value("select pg_backend_pid()"), backend);
+}
+
+#[test]
+fn every_setting_that_this_server_reports_is_tracked() {
+    let mut rig = Rig::pool_of_one();
+    let newer = [("search_path", r#""$user", "a, b""#), ("scram_iterations", "5000")];
+    let fixed = ["in_hot_standby", "integer_datetimes", "is_superuser", "server_encoding", "server_version"];
+    for name in rig.observer.parameters().clone().keys().filter(|name| !fixed.contains(&name.as_str())) {
+        let mut values = REPORTED.into_iter().chain(newer).chain([("session_authorization", "pg_monitor")]);
+        let (_, value) = values.find(|(known, _)| known == name).expect("a value for each reported setting");
+        let mut client = rig.connect();
+        client.run(&format!("select set_config('{name}', '{value}', false)"));
+        assert_follows(&mut rig, &mut client, name, value);
+    }
+}
+
+#[test]
+fn only_what_a_transaction_leaves_behind_follows_its_client() {
+    let mut rig = Rig::pool_of_one();
+    let mut client = rig.connect();
+    client.run("begin; set timezone = 'Asia/Tokyo'; set local timezone = 'America/Lima'");
+    client.run("commit");
+    client.run("begin; set timezone = 'Europe/Paris'");
+    client.run("rollback");
+    assert_follows(&mut rig, &mut client, "TimeZone", "Asia/Tokyo");
+}
+
+#[test]
+fn a_reload_of_the_server_is_reported_and_overrides_no_startup_value() {
+    let mut rig = Rig::pool_of_one();
+    let (mut own, mut plain) = (rig.connect_with("IntervalStyle", "iso_8601"), rig.connect());
+    rig.observer.run("alter system set intervalstyle = sql_standard");
+    rig.observer.run("select pg_reload_conf()");
+    wait_until("the server reloads", || plain.value("show intervalstyle") == "sql_standard");
+    for _ in 0..2 {
+        for (client, value) in [(&mut own, "iso_8601"), (&mut plain, "sql_standard")] {
+            assert_eq!(client.value("show intervalstyle"), value);
+            assert_eq!(client.parameters()["IntervalStyle"], value);
+        }
+    }
+}
+
+#[test]
+fn a_role_is_set_after_and_undone_before_the_settings_that_need_privilege() {
+    let rig = Rig::pool_of_one();
+    let options = |time| format!("-c role=pg_monitor -c log_min_duration_statement={time}");
+    let mut clients = ["1h", "2h"].map(|time| (rig.connect_with("options", &options(time)), time));
+    for _ in 0..2 {
+        for (client, time) in &mut clients {
+            assert_eq!(setting(client, "log_min_duration_statement"), *time);
+            assert_eq!(client.value("select current_user"), "pg_monitor");
+        }
+    }
 }

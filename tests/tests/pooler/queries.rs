@@ -218,3 +218,19 @@ fn a_malformed_message_closes_only_its_sender() {
     }
     assert_eq!(rig.items(), 0);
 }
+
+#[test]
+fn a_body_that_postgres_answers_with_an_error_keeps_the_connection() {
+    let bodies: [(u8, &[u8]); 6] = [
+        (b'P', b"s\0select 1\0"),
+        (b'P', b"s\0select '\xff'\0\0\0"),
+        (b'B', b"\0s"),
+        (b'D', b"Xs\0"),
+        (b'C', b"Ss\0surplus"),
+        (b'E', b"\0"),
+    ];
+    let mut steps =
+        Vec::from(bodies.map(|(tag, body)| step(&[message(tag, body), query(INSERT), sync()], "Z")));
+    steps.push(step(&[message(b'Q', b"select 1"), message(b'F', b"\0"), query(INSERT)], "ZZZ"));
+    assert_as_postgres("", &steps, "EZ EZ EZ EZ EZ EZ EZEZCZ");
+}

@@ -3,6 +3,7 @@
 pub(crate) mod conversation;
 mod proxy;
 mod rig;
+pub(crate) mod script;
 pub(crate) mod sockets;
 
 use std::process::Command;
