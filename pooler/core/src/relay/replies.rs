@@ -140,7 +140,11 @@ impl Relay {
     }
 
     fn parameter_status(&mut self, body: &[u8], server: &mut ServerSession) -> Result<Fate, WireError> {
+        let reading = server.settings.reading().clone();
         let can_be_told_later = server.settings.report(body)?;
+        if reading != *server.settings.reading() {
+            server.statements.distrust_recent_literals();
+        }
         if let Some(statements) = &mut self.statements {
             statements.setting_reported();
         }
@@ -190,7 +194,11 @@ impl Relay {
         if let Some(statements) = &mut self.statements {
             statements.ready(serial, server);
         }
-        let Some(watch) = self.watch.as_mut().filter(|_| self.ledger.is_settled()) else { return Ok(fate) };
+        if !self.ledger.is_settled() {
+            return Ok(fate);
+        }
+        server.statements.settle();
+        let Some(watch) = &mut self.watch else { return Ok(fate) };
         if self.requests.is_half_sent() || planted!(SkipRestore) {
             watch.restore.give_up();
         }
@@ -228,7 +236,7 @@ impl Relay {
         let mut verdict = Verdict::Pass(if origin == Origin::Aside { Fate::Drop } else { Fate::Forward });
         if let Some(statements) = &mut self.statements {
             verdict = statements.explain(failed, body, server).map_or(verdict, Verdict::Replace);
-            statements.abandon(serial, self.ledger.first_serial(), server, marks);
+            statements.abandon(serial, &mut Upstream { ledger: &mut self.ledger, server, marks });
         }
         if let Some(watch) = &mut self.watch {
             watch.restore.roll_back();

@@ -321,16 +321,18 @@ impl Relay {
         };
         let steps = match (request, &self.statements, &self.watch) {
             (Request::Parse, None, _) => {
-                sql::scan(text_of(message.definition(&mention)), server.settings.dialect())
+                sql::scan_one(text_of(message.definition(&mention)), server.settings.dialect())
             }
             (Request::Bind, Some(statements), _) => statements.steps_of(mention.name).to_vec(),
             (Request::Bind, None, Some(watch)) => watch.steps_of_statement(mention.name).to_vec(),
+            (Request::Close, None, Some(_)) => Vec::new(),
             _ => return treatment,
         };
         if !steps.is_empty() || self.watch.is_some() {
             let watch = self.watch.get_or_insert_default();
             match request {
                 Request::Parse => watch.parsed(mention.name, steps),
+                Request::Close => watch.closed(mention.name),
                 _ => watch.bound(message.portal(), steps),
             }
         }

@@ -74,6 +74,11 @@ impl Settings {
         Dialect::new(value(b"client_encoding"), value(b"standard_conforming_strings"))
     }
 
+    /// Those by which literals are read.
+    pub(super) fn reading(&self) -> Self {
+        Self::pack(self.iter().filter(|(name, _)| READ_LITERALS.contains(name)))
+    }
+
     pub(super) fn with_literal_settings_of(&self, other: &Self) -> Self {
         let differing = READ_LITERALS.into_iter().filter(|name| self.get(name) != other.get(name));
         differing.fold(self.clone(), |settings, name| settings.with(name, other.get(name)))
@@ -171,6 +176,7 @@ pub(crate) struct ServerSettings {
     applied: Settings,
     /// Those of `applied` that can change what a statement means.
     context: Settings,
+    reading: Settings,
     dialect: Dialect,
     /// `applied` has settings that the server does not report, and a statement may have changed them.
     in_doubt: bool,
@@ -180,16 +186,22 @@ impl ServerSettings {
     pub(crate) fn new(greeting: Arc<Greeting>) -> Self {
         let applied = greeting.settings_for(&Settings::default());
         let (context, dialect) = (applied.without_application_name(), applied.dialect());
-        Self { greeting, applied, context, dialect, in_doubt: false }
+        Self { greeting, reading: applied.reading(), applied, context, dialect, in_doubt: false }
     }
 
     fn apply(&mut self, settings: Settings) {
         (self.context, self.dialect) = (settings.without_application_name(), settings.dialect());
+        self.reading = settings.reading();
         self.applied = settings;
     }
 
     pub(super) fn context(&self) -> &Settings {
         &self.context
+    }
+
+    #[inline]
+    pub(super) fn reading(&self) -> &Settings {
+        &self.reading
     }
 
     #[inline]

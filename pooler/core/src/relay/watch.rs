@@ -55,8 +55,15 @@ impl Watch {
         self.portals.get(name)
     }
 
+    /// A Parse of a name that is taken fails. Steps that are kept in error cost only a wait, as no tag fits them.
     pub(super) fn parsed(&mut self, name: &[u8], steps: Vec<Step>) {
-        self.statements.set(name, steps);
+        if name.is_empty() || !steps.is_empty() {
+            self.statements.set(name, steps);
+        }
+    }
+
+    pub(super) fn closed(&mut self, name: &[u8]) {
+        self.statements.set(name, Vec::new());
     }
 
     pub(super) fn bound(&mut self, portal: &[u8], steps: Vec<Step>) {
@@ -92,7 +99,8 @@ impl Watch {
         running.counted += u32::from(sql::is_counted(command));
         let fits = |effect: &Effect| match effect {
             Effect::Set(_) => command == b"SET",
-            Effect::Reset { .. } | Effect::ResetAll => matches!(command, b"SET" | b"RESET"),
+            Effect::Reset { .. } => matches!(command, b"SET" | b"RESET"),
+            Effect::ResetAll => command == b"RESET",
             Effect::DiscardAll => command == b"DISCARD ALL",
             Effect::Deallocate(_) => command == b"DEALLOCATE",
             Effect::DeallocateAll => false,

@@ -63,6 +63,12 @@ pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
     scanner.finish()
 }
 
+/// The steps of a Parse, which fails if it has a second statement.
+pub(crate) fn scan_one(sql: &[u8], dialect: Dialect) -> Vec<Step> {
+    let steps = scan(sql, dialect);
+    steps.iter().take_while(|step| step.ordinal == 0).cloned().collect()
+}
+
 /// Whether this is a query whose meaning depends on the settings under which it is parsed.
 pub(crate) fn has_literals(sql: &[u8], dialect: Dialect) -> bool {
     const QUERIES: [&[u8]; 8] =

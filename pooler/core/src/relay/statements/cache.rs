@@ -54,6 +54,7 @@ pub(crate) struct ServerStatements {
     by_key: BTreeMap<u64, Entry>,
     bytes: usize,
     uses: u64,
+    uses_when_settled: u64,
     last_number: u64,
     /// Names that the server may still know, and that nobody will use.
     pub(super) dead: Vec<ServerName>,
@@ -71,6 +72,7 @@ impl ServerStatements {
             by_key: BTreeMap::new(),
             bytes: 0,
             uses: 0,
+            uses_when_settled: 0,
             last_number: random,
             dead: Vec::new(),
             stand_ins: Vec::new(),
@@ -126,15 +128,21 @@ impl ServerStatements {
         Some(statement)
     }
 
-    /// Files `old` as `new` from now on, if it is still here.
-    pub(super) fn refile(&mut self, old: &Statement, new: Arc<Statement>) {
-        if let Some(&Entry { name, epoch, .. }) =
-            self.by_key.get(&old.key).filter(|entry| entry.statement.is_like(old))
-        {
-            self.by_key.remove(&old.key);
-            self.bytes -= old.definition.weight();
-            self.insert(new, name, epoch);
-        }
+    /// The server owes nothing, and has reported every change of its settings.
+    #[inline]
+    pub(in crate::relay) fn settle(&mut self) {
+        self.uses_when_settled = self.uses;
+    }
+
+    /// The settings by which literals are read have changed. A statement that was used meanwhile may have been
+    /// read again under them, as PostgreSQL does whenever a plan has become invalid.
+    pub(in crate::relay) fn distrust_recent_literals(&mut self) {
+        let is_suspect = |entry: &Entry| {
+            entry.last_used > self.uses_when_settled && entry.statement.definition.has_literals
+        };
+        let suspects: Vec<_> =
+            self.by_key.iter().filter(|(_, entry)| is_suspect(entry)).map(|(&key, _)| key).collect();
+        suspects.into_iter().for_each(|key| drop(self.remove(key)));
     }
 
     /// Evicts until `count` more statements of `bytes` in all fit, or nothing is left.

@@ -16,7 +16,7 @@ impl Statements {
     ) -> Result<(), ErrorResponse> {
         let (name, bytes) = (mention.name, message.definition(mention));
         if name.is_empty() {
-            let steps = sql::scan(text_of(bytes), settings.dialect());
+            let steps = sql::scan_one(text_of(bytes), settings.dialect());
             self.has_steps |= !steps.is_empty();
             self.unnamed.define_locally(Some((bytes, steps)));
         } else if self.by_name.contains_key(name) {
@@ -28,7 +28,10 @@ impl Statements {
             let definition = Definition::new(bytes, settings.dialect(), &self.charge.allowance);
             self.named_bytes += definition.weight();
             self.has_steps |= !definition.steps.is_empty();
-            let statement = Statement::new(definition, settings.without_application_name(), None);
+            let context = settings.without_application_name();
+            // Settings can be long, and are not counted for each statement.
+            let context = self.local_context.take().filter(|last| *last == context).unwrap_or(context);
+            let statement = Statement::new(definition, self.local_context.insert(context).clone(), None);
             let prepared = Prepared { id: self.new_id(), statement, epoch: self.charge.allowance.epoch() };
             self.by_name.insert(name.into(), prepared);
         }

@@ -57,6 +57,8 @@ pub(super) struct Statements {
     /// A cancel came while the message was waiting, when no server could have acted on it.
     is_fetch_cancelled: bool,
     batch: Batch,
+    /// Of the last Parse that was answered with no server.
+    local_context: Option<Settings>,
     /// Some statement of this client has had steps to watch.
     has_steps: bool,
     /// The length of the Parse that is being read.
@@ -132,6 +134,7 @@ impl Statements {
             fetched: None,
             is_fetch_cancelled: false,
             batch: Batch::default(),
+            local_context: None,
             has_steps: false,
             collecting: 0,
             charge: Charge::new(allowance, 0),

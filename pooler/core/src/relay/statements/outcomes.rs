@@ -9,7 +9,7 @@ use super::{Change, Parse, Prepared, Purpose, Statements, Unsure, outdated};
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
 use crate::relay::ledger::{Entry, Serial};
-use crate::relay::upstream::{ServerSession, drops_all_statements};
+use crate::relay::upstream::{ServerSession, Upstream, drops_all_statements};
 use crate::wire::{ErrorResponse, WireError, sqlstate};
 
 /// The text of that error is translated, and its code has other uses.
@@ -55,13 +55,14 @@ impl Statements {
     }
 
     /// From here on the statement exists, whatever becomes of its transaction or of our Describe.
-    fn parsed(&mut self, parse: &mut Parse, server: &ServerSession) {
+    fn parsed(&mut self, parse: &mut Parse, server: &mut ServerSession) {
         parse.is_parsed = true;
         if let Purpose::Define { .. } = parse.purpose {
             let (definition, context) = (parse.definition.clone(), server.settings.context().clone());
             let statement = if definition.has_literals && self.batch.has_run_commands {
                 let statement = Statement::provisional(parse.id, definition, context, None);
                 let (name, is_behind_set) = (parse.name.clone(), self.batch.has_run_set);
+                self.prune_unsure(server);
                 self.batch.unsure.push(Unsure { name, key: statement.key, is_behind_set });
                 statement
             } else {
@@ -69,6 +70,19 @@ impl Statements {
             };
             self.forget(&parse.name);
             self.by_name.insert(parse.name.clone(), Prepared { id: parse.id, statement, epoch: parse.epoch });
+        }
+    }
+
+    /// A batch may prepare and close without end.
+    fn prune_unsure(&mut self, server: &mut ServerSession) {
+        if self.batch.unsure.len() > 2 * self.by_name.len() {
+            let is_closed = |unsure: &mut Unsure| {
+                self.by_name.get(&unsure.name).is_none_or(|prepared| prepared.statement.key != unsure.key)
+            };
+            self.batch
+                .unsure
+                .extract_if(.., is_closed)
+                .for_each(|unsure| drop(server.statements.remove(unsure.key)));
         }
     }
 
@@ -84,7 +98,7 @@ impl Statements {
         let context = context.unwrap_or_else(|| server.settings.context().clone());
         let statement = match self.by_name.get(&name).is_some_and(|old| old.statement.is_provisional) {
             true => Statement::provisional(id, definition, context, Some(shape)),
-            false => Statement::new(definition, context, Some(shape)),
+            false => Statement::used_under(server.settings.reading(), definition, context, Some(shape)),
         };
         let statement = known.filter(|known| known.is_like(&statement)).unwrap_or(statement);
         server.statements.insert(Arc::clone(&statement), server_name, epoch);
@@ -145,14 +159,13 @@ impl Statements {
         Some(reply)
     }
 
-    /// After an error, drops the changes of the request that failed and of all up to `next`, which are skipped.
+    /// After an error, drops the changes of the request that failed and of those that are skipped.
     pub(in crate::relay) fn abandon(
         &mut self,
         failed: Serial,
-        next: Serial,
-        server: &mut ServerSession,
-        marks: &mut Marks,
+        Upstream { ledger, server, marks }: &mut Upstream<'_>,
     ) {
+        let next = ledger.first_serial();
         self.unnamed.abandon(failed, next);
         while let Some((serial, change)) = self.changes.pop_front_if(|(serial, _)| *serial < next) {
             if serial != failed {
@@ -165,6 +178,7 @@ impl Statements {
                     self.named_bytes -= parse.definition.weight();
                 }
                 Change::CloseDead(name) => server.statements.dead.push(name),
+                Change::CloseStandIn(_) if serial == failed => ledger.taint(),
                 Change::CloseStandIn(name) => server.statements.stand_ins.push(name),
                 Change::Parse(_) | Change::Forget(_) | Change::Refuse(_) => {}
             }
@@ -205,12 +219,8 @@ impl Statements {
             if let Some(Prepared { statement, .. }) = prepared {
                 let has_new_context = is_unsure && (is_behind_set || !has_run_set);
                 let context = if has_new_context { server.settings.context() } else { &statement.context };
-                let settled =
+                *statement =
                     Statement::new(statement.definition.clone(), context.clone(), statement.shape.clone());
-                if !is_unsure {
-                    server.statements.refile(statement, settled.clone());
-                }
-                *statement = settled;
             }
             // Under which settings it was parsed is a good guess at best, so nobody may share it.
             server.statements.remove(key);

@@ -29,7 +29,7 @@ impl Definition {
         Arc::new(Self {
             bytes: bytes.into(),
             digest: digest(bytes),
-            steps: sql::scan(text, dialect),
+            steps: sql::scan_one(text, dialect),
             has_literals: sql::has_literals(text, dialect),
             _charge: Charge::new(allowance, bytes.len()),
         })
@@ -97,6 +97,8 @@ pub(super) struct Statement {
     pub(super) definition: Arc<Definition>,
     /// The settings under which it was parsed.
     pub(super) context: Settings,
+    /// If it has literals, the settings by which they would be read again where it is used.
+    reading: Option<Settings>,
     /// `None` until a server has described it.
     pub(super) shape: Option<Shape>,
     pub(super) key: u64,
@@ -106,7 +108,34 @@ pub(super) struct Statement {
 
 impl Statement {
     pub(super) fn new(definition: Arc<Definition>, context: Settings, shape: Option<Shape>) -> Arc<Self> {
-        Arc::new(Self { key: definition.key(&context), definition, context, shape, is_provisional: false })
+        let reading = definition.has_literals.then(|| context.reading());
+        Arc::new(Self {
+            key: definition.key(&context),
+            definition,
+            context,
+            reading,
+            shape,
+            is_provisional: false,
+        })
+    }
+
+    /// A client that has changed its settings since its Parse shares only with those that have done the same.
+    pub(super) fn used_under(
+        reading: &Settings,
+        definition: Arc<Definition>,
+        context: Settings,
+        shape: Option<Shape>,
+    ) -> Arc<Self> {
+        if !definition.has_literals || *reading == context.reading() {
+            return Self::new(definition, context, shape);
+        }
+        let (key, reading) = (digest((definition.key(&context), reading)), Some(reading.clone()));
+        Arc::new(Self { key, definition, context, reading, shape, is_provisional: false })
+    }
+
+    #[inline]
+    pub(super) fn is_used_under(&self, reading: &Settings) -> bool {
+        self.reading.as_ref().is_none_or(|own| own == reading) || planted!(ShareAcrossSettings)
     }
 
     /// It is filed apart, by its client's `id` for it, so that nobody takes it for another.
@@ -120,6 +149,7 @@ impl Statement {
             key: digest((id, definition.digest)),
             definition,
             context,
+            reading: None,
             shape,
             is_provisional: true,
         })
@@ -128,7 +158,8 @@ impl Statement {
     pub(super) fn is_like(&self, other: &Self) -> bool {
         self.key == other.key
             && self.definition.bytes == other.definition.bytes
-            && (self.context == other.context || planted!(ShareAcrossSettings))
+            && ((&self.context, &self.reading) == (&other.context, &other.reading)
+                || planted!(ShareAcrossSettings))
             && self.shape == other.shape
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::statement::{Definition, OVERHEAD_BYTES, Shape};
+use super::statement::{Definition, OVERHEAD_BYTES, Shape, Statement};
 use super::{Change, Parse, Purpose, Statements, Treatment};
 use crate::marks::Mark;
 use crate::mutant::planted;
@@ -61,6 +61,11 @@ impl Statements {
     fn find(&mut self, tag: u8, mention: &Mention<'_>, upstream: &mut Upstream<'_>) -> Treatment {
         let name = mention.name;
         let Some(prepared) = self.by_name.get_mut(name) else { return self.pass_unknown(upstream) };
+        let (statement, reading) = (&mut prepared.statement, upstream.server.settings.reading());
+        if !statement.is_used_under(reading) {
+            let (definition, context) = (statement.definition.clone(), statement.context.clone());
+            *statement = Statement::used_under(reading, definition, context, statement.shape.clone());
+        }
         let found = match self.fetched.take() {
             None => upstream.server.statements.find(&mut prepared.statement, prepared.epoch),
             Some(Ok(server_name)) => Some(server_name),
@@ -142,8 +147,7 @@ impl Statements {
             false => Settings::default(),
         };
         let context = has_literals.then(|| settings.context().with_literal_settings_of(original));
-        let key = statement.definition.key(context.as_ref().unwrap_or(settings.context()));
-        upstream.server.statements.remove(key);
+        upstream.server.statements.remove(statement.key);
 
         let is_wrapped = borrowed.iter().next().is_some() && !planted!(ReadLiteralsAgain);
         if is_wrapped {
@@ -281,6 +285,10 @@ fn stand_in(origin: Origin, name: &[u8], upstream: &mut Upstream<'_>) {
     upstream.close(origin, name);
     upstream.parse(origin, name, &[encode::NO_TYPES]);
     upstream.server.statements.stand_ins.push(name.into());
+    // The next client's encoding may have no way to spell it.
+    if !name.is_ascii() {
+        upstream.ledger.taint();
+    }
 }
 
 /// A Query outside a batch has no Sync behind it, so a failure of ours would make the server skip for good.
