@@ -62,9 +62,10 @@ impl Parser<'_> {
         match self.section {
             None => return Err(at.error("expected a section such as [pgbouncer] before the first setting")),
             Some(Section::Global) => {
-                // In SQL, `;` and `#` start no comment.
-                let is_sql = name.to_ascii_lowercase().ends_with("_query");
-                let text = unquote(if is_sql { value } else { without_comment(value) });
+                // In SQL and in a password, `;` and `#` start no comment.
+                let key = name.to_ascii_lowercase();
+                let is_verbatim = key.ends_with("_query") || key == "auth_ldap_options";
+                let text = unquote(if is_verbatim { value } else { without_comment(value) });
                 self.document.globals.push(Assignment::new(&at, &name, Value::Text(text.to_owned())));
             }
             Some(Section::List(list)) => {
