@@ -5,7 +5,9 @@ use std::{env, fs, io};
 
 // Instrumented code calls into the fuzzer's runtime.
 use libfuzzer_sys as _;
-use pgshoal_fuzz::{auth_file, client_login, client_messages, config, node, server_messages};
+use pgshoal_fuzz::{
+    auth_file, client_login, client_messages, config, hba, node, proxy, scram, server_messages,
+};
 
 fn main() -> io::Result<()> {
     let corpus = PathBuf::from(env::args_os().nth(1).ok_or(io::Error::other("usage: seeds FOLDER"))?);
@@ -14,7 +16,10 @@ fn main() -> io::Result<()> {
         ("client_login", client_login::seeds()),
         ("client_messages", client_messages::seeds()),
         ("config", config::seeds()),
+        ("hba", hba::seeds()),
         ("node", node::seeds()),
+        ("proxy", proxy::seeds()),
+        ("scram", scram::seeds()),
         ("server_messages", server_messages::seeds()),
     ] {
         let folder = corpus.join(target);

@@ -23,6 +23,7 @@ pub fn run(input: &[u8]) {
     if let Ok(users) = line(&password) {
         assert!(!format!("{:?}", users.values()).contains(CANARY));
     }
+    drop(parse(format!("user:{password}").as_bytes()));
     if password.len() <= usize::from(u16::MAX) {
         let escaped = line(&password.replace('"', "\"\""));
         assert_eq!(escaped, Ok([("user".into(), Secret::Plain(password))].into()));
@@ -43,6 +44,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "\u{feff}; comment\r\n# comment\r\n  \"a \"\"b\"\"\" \"é漢\" \"more\" ; comment\r\n".to_owned(),
         format!("\"md5\" \"md5{}\"\n", "0123456789abcdef".repeat(2)),
         format!("\"scram\" \"{SCRAM_EXAMPLE}\"\n"),
+        format!("a\\:b:TEXTc\\\\d\nmd5:md5{}\nscram:{SCRAM_EXAMPLE}\nbare:word\n", "0".repeat(32)),
         format!("\"{}\" \"long\"", "n".repeat(63)),
     ];
     files.iter().flat_map(|file| [file.as_bytes().to_vec(), utf16(file)]).collect()

@@ -1,14 +1,18 @@
 //! One module for each fuzz target: `run` judges an input, and `seeds` makes the inputs to start from.
 //!
-//! The four targets that speak the protocol read their input as a `script`, and play it on a `rig`.
+//! Four targets read their input as a `script`, and play it on a `rig`. `proxy` and `scram` need only a `lobby`.
 
 pub mod auth_file;
 pub mod client_login;
 pub mod client_messages;
 pub mod config;
 mod dialogue;
+pub mod hba;
+mod lobby;
 pub mod node;
+pub mod proxy;
 mod rig;
+pub mod scram;
 mod script;
 mod secrets;
 pub mod server_messages;

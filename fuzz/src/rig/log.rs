@@ -9,7 +9,7 @@ use tracing::{Event, Metadata, Subscriber};
 
 use crate::secrets::assert_printable;
 
-pub(super) fn watch() {
+pub(crate) fn watch() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| tracing::subscriber::set_global_default(Watcher).expect("it is the only one"));
 }

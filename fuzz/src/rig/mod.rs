@@ -1,13 +1,13 @@
 //! A node and its workers in a shell of plain data, which holds them to their side of the contract.
 
 mod client;
-mod log;
-mod password;
+pub(crate) mod log;
+pub(crate) mod password;
 mod server;
 mod setup;
 mod socket;
 mod steps;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -1,21 +1,21 @@
 //! Framing, written apart from the pooler's so that it can judge that.
 
 /// The tag of the packets that open a connection, which have none on the wire.
-pub(super) const UNTAGGED: u8 = 0;
-pub(super) const PROTOCOL_3_0: &[u8] = b"\0\x03\0\0";
-pub(super) const CANCEL_REQUEST: &[u8] = b"\x04\xd2\x16\x2e";
+pub(crate) const UNTAGGED: u8 = 0;
+pub(crate) const PROTOCOL_3_0: &[u8] = b"\0\x03\0\0";
+pub(crate) const CANCEL_REQUEST: &[u8] = b"\x04\xd2\x16\x2e";
 
 #[derive(Clone)]
-pub(super) struct Message {
-    pub(super) tag: u8,
-    pub(super) body: Vec<u8>,
+pub(crate) struct Message {
+    pub(crate) tag: u8,
+    pub(crate) body: Vec<u8>,
 }
 
-pub(super) fn message(tag: u8, body: impl AsRef<[u8]>) -> Message {
+pub(crate) fn message(tag: u8, body: impl AsRef<[u8]>) -> Message {
     Message { tag, body: body.as_ref().to_vec() }
 }
 
-pub(super) fn encode(messages: &[Message]) -> Vec<u8> {
+pub(crate) fn encode(messages: &[Message]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for Message { tag, body } in messages {
         bytes.extend(Some(tag).filter(|&&tag| tag != UNTAGGED));
@@ -26,7 +26,7 @@ pub(super) fn encode(messages: &[Message]) -> Vec<u8> {
 }
 
 /// The first message, if it is all there, and how many bytes it takes.
-pub(super) fn decode(bytes: &[u8], is_tagged: bool) -> Result<Option<(Message, usize)>, String> {
+pub(crate) fn decode(bytes: &[u8], is_tagged: bool) -> Result<Option<(Message, usize)>, String> {
     let start = usize::from(is_tagged);
     let Some(&length) = bytes.get(start..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
     let tag = if is_tagged { bytes[0] } else { UNTAGGED };

@@ -1,0 +1,123 @@
+//! One worker and its node, for targets that need only a login: every handshake succeeds, and work is done at once.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use pgshoal_core::config::{Config, LdapOptions, PasswordSource};
+use pgshoal_core::{ConnId, Instant, Node, Output, Outside, Peer, TlsFacts, Worker};
+
+use crate::rig::log;
+use crate::rig::wire::{Message, PROTOCOL_3_0, UNTAGGED, decode, encode, message};
+
+pub(crate) const CHANNEL_BINDING: &[u8] = b"the hash of a certificate";
+pub(crate) const SSL_REQUEST: &[u8] = b"\0\0\0\x08\x04\xd2\x16\x2f";
+
+pub(crate) struct Lobby {
+    now: Instant,
+    node: Node,
+    worker: Worker,
+    unheard: BTreeMap<ConnId, Vec<u8>>,
+    /// The first one that was opened.
+    pub(crate) server: Option<ConnId>,
+}
+
+impl Lobby {
+    pub(crate) fn new(config: Config) -> Self {
+        log::watch();
+        let (node, mut workers) = Node::new(config, 1, [7; 32]);
+        let now = Instant::after_origin(Duration::ZERO);
+        Self { now, node, worker: workers.remove(0), unheard: BTreeMap::new(), server: None }
+    }
+
+    pub(crate) fn accept(&mut self, address: IpAddr) -> ConnId {
+        let id = self.worker.handle_accept(self.now, Peer::Tcp(SocketAddr::new(address, 1)));
+        self.settle();
+        id
+    }
+
+    pub(crate) fn say(&mut self, id: ConnId, bytes: &[u8]) {
+        self.worker.handle_bytes(self.now, id, bytes);
+        self.settle();
+    }
+
+    /// What was written to a connection since the last call.
+    pub(crate) fn hear(&mut self, id: ConnId) -> Vec<u8> {
+        self.unheard.remove(&id).unwrap_or_default()
+    }
+
+    /// Says a message, and gives the first of the answer.
+    pub(crate) fn exchange(&mut self, id: ConnId, said: Message) -> Option<Message> {
+        self.say(id, &encode(&[said]));
+        decode(&self.hear(id), true).expect("the pooler frames what it says").map(|(answer, _)| answer)
+    }
+
+    pub(crate) fn held_bytes(&self, id: ConnId) -> usize {
+        self.worker.held_bytes(id)
+    }
+
+    fn settle(&mut self) {
+        type Event = Box<dyn FnOnce(&mut Worker, Instant)>;
+        let mut events = std::collections::VecDeque::<Event>::new();
+        loop {
+            while let Some(output) = self.worker.poll_output() {
+                match output {
+                    Output::Send(id, bytes) => self.unheard.entry(id).or_default().extend(bytes),
+                    Output::ToNode(mail) => self.node.handle_mail(self.now, mail),
+                    Output::Connect(id, address) if self.server.is_none() => {
+                        self.server = Some(id);
+                        events.push_back(Box::new(move |worker, now| {
+                            worker.handle_connected(now, id, address)
+                        }));
+                    }
+                    Output::StartTls(id, _) => {
+                        events
+                            .push_back(Box::new(move |worker, now| worker.handle_tls(now, id, Ok(facts()))));
+                    }
+                    Output::Run(job) => {
+                        events
+                            .push_back(Box::new(|worker, now| worker.handle_mail(now, job.run(&Nothing).1)));
+                    }
+                    _ => {}
+                }
+            }
+            if let Some(event) = events.pop_front() {
+                event(&mut self.worker, self.now);
+            } else if let Some((_, mail)) = self.node.poll_mail() {
+                self.worker.handle_mail(self.now, mail);
+            } else {
+                return;
+            }
+        }
+    }
+}
+
+/// The user `u` asks for the database `u`.
+pub(crate) fn startup() -> Message {
+    message(UNTAGGED, [PROTOCOL_3_0, b"user\0u\0\0"].concat())
+}
+
+fn facts() -> TlsFacts {
+    let channel_binding = Some(CHANNEL_BINDING.into());
+    TlsFacts { description: "TLS".into(), channel_binding, client: Err("no certificate".into()) }
+}
+
+struct Nothing;
+
+impl Outside for Nothing {
+    fn check_ldap(&self, _: &LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
+        unreachable!("no LDAP is configured")
+    }
+
+    fn check_pam(&self, _: &str, _: &str, _: &[u8], _: Option<IpAddr>) -> Result<bool, String> {
+        unreachable!("no PAM is configured")
+    }
+
+    fn user_name(&self, _: u32) -> Result<String, String> {
+        unreachable!("no client has a Unix socket")
+    }
+
+    fn fetch_password(&self, _: &PasswordSource) -> Result<String, String> {
+        unreachable!("no password is fetched")
+    }
+}
