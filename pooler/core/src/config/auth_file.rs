@@ -46,6 +46,9 @@ fn parse_pool_passwd_line(line: &str) -> Result<(String, Secret), String> {
             .into());
     }
     let secret = match Secret::from_stored(stored.trim_end()) {
+        Some(Secret::Plain(_)) if ends_in_bare_blank(stored) => {
+            return Err("password: ends in a blank; remove it, or put a backslash before it".into());
+        }
         Some(Secret::Plain(_)) => {
             // Pgpool-II would cut the password short there.
             let (password, None) = unescape_field(stored.strip_prefix("TEXT").unwrap_or(stored)) else {
@@ -56,6 +59,12 @@ fn parse_pool_passwd_line(line: &str) -> Result<(String, Secret), String> {
         hashed => hashed,
     };
     entry(user, secret)
+}
+
+/// Pgpool-II takes it for part of the password, but it is more likely a slip that nobody can see.
+fn ends_in_bare_blank(text: &str) -> bool {
+    let backslashes = |before: &str| before.len() - before.trim_end_matches('\\').len();
+    text.strip_suffix([' ', '\t']).is_some_and(|before| backslashes(before) % 2 == 0)
 }
 
 /// A quote before the colon is the mark of the other format, even of a line that is wrong in it.

@@ -10,7 +10,7 @@ use std::net::IpAddr;
 
 pub use rule::{ClientCert, Method, Rule};
 
-use super::error::ConfigError;
+use super::error::{ConfigError, Location};
 use super::ident::Idents;
 use super::records::read_records;
 use super::route::Replication;
@@ -35,6 +35,10 @@ pub struct Attempt<'a> {
 /// Each `map` that the file names must be in `idents`.
 pub fn parse_hba(path: &str, read: ReadFile<'_>, idents: &Idents) -> Result<Hba, ConfigError> {
     let records = read_records("auth_hba_file", path, read)?;
+    // As in PostgreSQL. It is what a file looks like in the middle of being written.
+    if records.is_empty() {
+        return Err(Location::file(path).error("auth_hba_file: no rules; to refuse everyone, use reject"));
+    }
     let lines =
         records.iter().map(|record| Line::parse(record, idents).map_err(|cause| record.at.error(cause)));
     Ok(Hba { lines: lines.collect::<Result<_, _>>()? })

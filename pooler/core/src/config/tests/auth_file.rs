@@ -51,7 +51,7 @@ fn pool_passwd_is_read_as_pgpool_reads_it() {
     let hash = "md50123456789abcdef0123456789abcdef";
     let plain = |password: &str| Secret::Plain(password.into());
     for (stored, expected) in [
-        ("TEXTa b ", plain("a b ")),
+        (r"TEXTa b\ ", plain("a b ")),
         (r#"TEXTa\:b\\c\d"e"#, plain(r#"a:b\cd"e"#)),
         ("no prefix", plain("no prefix")),
         ("md5short", plain("md5short")),
@@ -70,6 +70,8 @@ fn bad_pool_passwd_lines_are_named_but_not_quoted() {
     for (line, expected) in [
         ("alice:AEShunter2==", "password: AES entries are not read, since only Pgpool-II's key file"),
         ("alice:TEXThunter:2", r"password: expected \: for a colon"),
+        ("alice:TEXThunter2 ", "password: ends in a blank"),
+        (r"alice:TEXThunter2\\ ", "password: ends in a blank"),
         ("alice hunter2", "expected user:password"),
         ("\"alice\" \"hunter:2\"", "expected user:password"),
         (":TEXThunter2", "user: expected a name"),

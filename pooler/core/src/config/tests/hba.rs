@@ -210,6 +210,11 @@ fn a_line_that_cannot_be_honoured_is_named_with_its_cause() {
 }
 
 #[test]
+fn a_file_without_rules_is_an_error() {
+    assert_refused(parse("# soon\ninclude_if_exists none\n"), "hba: auth_hba_file: no rules");
+}
+
+#[test]
 fn files_that_multiply_each_other_are_stopped() {
     let mut read = |path: &str| {
         let next = path.parse::<u8>().unwrap() + 1;
