@@ -17,8 +17,7 @@ use crate::os::{DetachedStream, Listeners, Os, Pidfile, Reserve, Stream, SystemC
 use crate::outside::Machine;
 use crate::platform::{Letter, Parcel, Transport};
 use crate::switchboard::Switchboard;
-use crate::tls::Tls;
-use crate::watcher::{AccessFiles, Stamps, Watcher};
+use crate::watcher::{AccessFiles, Stamps, Watcher, load_tls};
 
 /// Returns when the process is to exit. `files` are those that `config` was read from.
 pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
@@ -30,8 +29,7 @@ pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
         workers => workers,
     };
     let machine = Arc::new(Machine::new(&config)?);
-    let (tls, warnings) = Tls::load(&config)?;
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let (tls, certificates) = load_tls(&config)?;
     let reserve = Reserve::set_aside(&config, workers);
     let runtime = new_runtime().map_err(starting)?;
     let _inside = runtime.enter();
@@ -48,6 +46,7 @@ pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
     let jobs = Jobs::new(machine.clone(), switchboard.clone(), clock, workers);
     let access = AccessFiles { config: settings, machine: machine.clone(), switchboard: switchboard.clone() };
     signals.watchers.push(Watcher::start(access, files).map_err(starting)?);
+    signals.watchers.push(Watcher::start(tls.clone(), certificates).map_err(starting)?);
     // Nothing is ever sent: the channel closes when the last worker has finished.
     let (running, mut all_finished) = mpsc::channel::<()>(1);
     for (index, ((core, listeners), mailbox)) in cores.into_iter().zip(tcp).zip(mailboxes).enumerate() {
@@ -169,7 +168,7 @@ impl Signals {
                 _ = self.interrupt.recv() => return Some(Shutdown::WaitForServers),
                 _ = self.quit.recv() => return None,
                 _ = self.hang_up.recv() => {
-                    tracing::warn!("got SIGHUP: checking auth, HBA, ident and certificate files; settings are not reloaded");
+                    tracing::warn!("got SIGHUP: checking access and certificate files; settings are not reloaded");
                     self.watchers.iter().for_each(Watcher::check_now);
                 }
                 _ = pause.recv() => tracing::warn!("got SIGUSR1: pausing is not supported"),

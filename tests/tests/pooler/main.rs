@@ -13,6 +13,7 @@ mod limits;
 mod listeners;
 mod load_balancer;
 mod modes;
+mod outside;
 mod parameters;
 mod pgbench;
 mod pool_passwd;

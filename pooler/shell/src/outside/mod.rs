@@ -1,5 +1,7 @@
 //! What logins ask of the machine and its network. All of it blocks, and runs on the threads of `jobs`.
 
+#[cfg(feature = "ldap")]
+mod ldap;
 mod pam;
 mod password;
 
@@ -14,6 +16,8 @@ use pgshoal_core::config::{AuthType, Config, Hba, LdapOptions, Method, PasswordS
 const NO_LDAP: &str = "this pgshoal was built without the cargo feature \"ldap\"";
 
 pub(crate) struct Machine {
+    #[cfg(feature = "ldap")]
+    directories: ldap::Directories,
     pam: pam::Pam,
     passwords: password::Passwords,
 }
@@ -26,8 +30,12 @@ pub(crate) struct Visit<'a> {
 
 impl Machine {
     pub(crate) fn new(config: &Config) -> Result<Self, String> {
-        let machine =
-            Self { pam: pam::Pam::new(&config.auth_pam_dir)?, passwords: password::Passwords::default() };
+        let machine = Self {
+            #[cfg(feature = "ldap")]
+            directories: ldap::Directories::default(),
+            pam: pam::Pam::new(&config.auth_pam_dir)?,
+            passwords: password::Passwords::default(),
+        };
         match config.auth_type {
             AuthType::Ldap => require_ldap(),
             AuthType::Pam => machine.pam.require(),
@@ -61,11 +69,14 @@ impl Machine {
 }
 
 fn require_ldap() -> Result<(), String> {
-    Err(format!("the method ldap is not available: {NO_LDAP}"))
+    if cfg!(feature = "ldap") { Ok(()) } else { Err(format!("the method ldap is not available: {NO_LDAP}")) }
 }
 
 /// Whether a panic on this thread fails one login, and not the process.
 pub(crate) fn contains_panics() -> bool {
+    #[cfg(feature = "ldap")]
+    return ldap::IS_ASKING.get();
+    #[cfg(not(feature = "ldap"))]
     false
 }
 
@@ -77,6 +88,12 @@ impl Visit<'_> {
 }
 
 impl Outside for Visit<'_> {
+    #[cfg(feature = "ldap")]
+    fn check_ldap(&self, options: &LdapOptions, user: &str, password: &[u8]) -> Result<bool, String> {
+        self.machine.directories.check(options, user, password)
+    }
+
+    #[cfg(not(feature = "ldap"))]
     fn check_ldap(&self, _: &LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
         Err(NO_LDAP.into())
     }

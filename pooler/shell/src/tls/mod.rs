@@ -3,6 +3,8 @@
 mod ciphers;
 mod files;
 mod negotiable;
+#[cfg(feature = "ldap")]
+mod other_servers;
 mod session;
 mod setup;
 mod stream;
@@ -18,6 +20,8 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+#[cfg(feature = "ldap")]
+pub(crate) use other_servers::verifying_client;
 use pgshoal_core::config::Config;
 use pgshoal_core::{CertificateNames, TlsFacts, TlsStart};
 use rustls::client::UnbufferedClientConnection;
@@ -25,8 +29,6 @@ use rustls::pki_types::{ServerName, UnixTime};
 use rustls::server::UnbufferedServerConnection;
 use rustls::{CertificateError, ClientConfig, CommonState, ProtocolVersion};
 use session::{Connection, Session};
-#[expect(unused_imports)]
-pub(crate) use setup::verifying_client;
 use setup::{Acceptor, ClientLeg, ServerLeg};
 pub(crate) use stream::{DetachedTlsStream, TlsStream};
 use tokio::io::AsyncWrite;
@@ -65,7 +67,6 @@ impl Tls {
         Ok((tls, warnings))
     }
 
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn files(&self) -> Vec<PathBuf> {
         let Shared { clients, servers, .. } = &*self.0;
         let files = clients.iter().map(|leg| &leg.files).chain(servers.iter().map(|leg| &leg.files));
@@ -76,7 +77,6 @@ impl Tls {
     }
 
     /// Reads every file again. New handshakes use all of them, or after an error none.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn reload(&self) -> Result<(), String> {
         let mut warnings = Vec::new();
         self.read_files(&mut warnings)?;
@@ -187,7 +187,7 @@ fn describe(state: &CommonState) -> String {
 }
 
 /// rustls would print our own reasons in their debug form.
-fn explain(error: io::Error) -> String {
+pub(crate) fn explain(error: io::Error) -> String {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(CertificateError::Other(reason))) => reason.to_string(),
         _ => error.to_string(),

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use pgshoal_core::config::{Config, SslMode};
 use rustls::client::Resumption;
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::CertificateDer;
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
@@ -14,7 +12,7 @@ use super::ALPN;
 use super::files::{Files, system_authorities};
 use super::negotiable::{Choices, Negotiable};
 use super::verifier::{AskClient, CheckServer};
-use super::x509::{self, Authorities, Certificate};
+use super::x509::{self, Authorities};
 
 pub(super) struct ClientLeg {
     pub(super) files: Files,
@@ -140,15 +138,4 @@ impl ServerLeg {
         config.resumption = Resumption::disabled();
         Ok(config)
     }
-}
-
-/// For a server other than PostgreSQL, verified as `verify-full` would.
-#[expect(dead_code)]
-pub(crate) fn verifying_client(trusted: Vec<CertificateDer<'_>>) -> Result<Arc<ClientConfig>, String> {
-    let authorities =
-        Authorities::new(trusted.iter().filter_map(|der| Certificate::parse(der).ok()).collect())?;
-    let verifier = Arc::new(CheckServer { authorities: Some(authorities), checks_host: true });
-    let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    Ok(Arc::new(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
 }

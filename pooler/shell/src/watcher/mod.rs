@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
 
-pub(crate) use files::AccessFiles;
+pub(crate) use files::{AccessFiles, load_tls};
 pub(crate) use stamps::Stamps;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -19,6 +19,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// a slow `command > file`.
 const QUIET_LOOKS: u32 = 1;
 const QUIET_LOOKS_IF_EMPTY: u32 = 10;
+/// A load can fail for a reason that passes with no change to any file, such as a lack of descriptors.
+const LOOKS_PER_RETRY: u32 = 5;
 
 /// Files that are loaded together or not at all.
 pub(crate) trait Reload: Send + 'static {
@@ -68,9 +70,11 @@ type Outcome = Result<Vec<String>, String>;
 
 struct Watch<R> {
     files: R,
+    /// As of the last good load.
+    loaded: Stamps,
     /// As of the last load, good or bad.
     tried: Stamps,
-    is_broken: bool,
+    problem: Option<String>,
     /// As of the last look.
     seen: Stamps,
     quiet_looks: u32,
@@ -78,16 +82,22 @@ struct Watch<R> {
 
 impl<R: Reload> Watch<R> {
     fn new(files: R, loaded: Stamps) -> Self {
-        Self { files, seen: loaded.clone(), tried: loaded, is_broken: false, quiet_looks: 0 }
+        Self { files, seen: loaded.clone(), tried: loaded.clone(), loaded, problem: None, quiet_looks: 0 }
     }
 
     fn look(&mut self) -> Option<Outcome> {
         let now = self.seen.retake();
         self.quiet_looks = if now == self.seen { self.quiet_looks.saturating_add(1) } else { 0 };
         self.seen = now;
-        let patience = |path| if self.seen.is_empty_file(path) { QUIET_LOOKS_IF_EMPTY } else { QUIET_LOOKS };
-        let needed = self.seen.news(&self.tried).map(patience).max()?;
-        if self.quiet_looks >= needed { self.reload(false) } else { None }
+        let is_emptied = self.seen.news(&self.loaded).any(|path| self.seen.is_empty_file(path));
+        if self.quiet_looks < if is_emptied { QUIET_LOOKS_IF_EMPTY } else { QUIET_LOOKS } {
+            return None;
+        }
+        if self.seen.news(&self.tried).next().is_some() {
+            return self.reload(false);
+        }
+        let reported = self.problem.clone().filter(|_| self.quiet_looks.is_multiple_of(LOOKS_PER_RETRY))?;
+        self.reload(false).filter(|outcome| outcome.as_ref() != Err(&reported))
     }
 
     fn reload(&mut self, is_ordered: bool) -> Option<Outcome> {
@@ -100,14 +110,15 @@ impl<R: Reload> Watch<R> {
             self.quiet_looks = 0;
             return None;
         }
-        let changed: Vec<_> = read.news(&self.tried).map(str::to_owned).collect();
-        let is_news = !changed.is_empty() || self.is_broken;
         self.tried = read;
-        if !is_news && version.is_ok() {
+        let changed: Vec<_> = self.tried.news(&self.loaded).map(str::to_owned).collect();
+        if changed.is_empty() && version.is_ok() && self.problem.is_none() {
             return None;
         }
-        let applied = version.and_then(|version| self.files.apply(version));
-        self.is_broken = applied.is_err();
-        Some(applied.map(|()| changed))
+        self.problem = version.and_then(|version| self.files.apply(version)).err();
+        if self.problem.is_none() {
+            self.loaded = self.tried.clone();
+        }
+        Some(self.problem.clone().map_or(Ok(changed), Err))
     }
 }

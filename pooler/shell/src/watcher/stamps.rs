@@ -45,19 +45,20 @@ impl Stamps {
         read_file(path)
     }
 
-    pub(crate) fn read_again(&mut self, path: &str) -> io::Result<Vec<u8>> {
-        match self.note(path) {
+    pub(super) fn read_again(&mut self, path: &str) -> io::Result<Vec<u8>> {
+        self.note(path);
+        match self.0[path] {
             Stamp::Pipe => Err(io::Error::other("a pipe cannot be read again")),
             _ => read_file(path),
         }
     }
 
-    pub(crate) fn of<'a>(paths: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(super) fn of<'a>(paths: impl IntoIterator<Item = &'a str>) -> Self {
         Self(paths.into_iter().map(|path| (path.to_owned(), Stamp::of(path))).collect())
     }
 
-    fn note(&mut self, path: &str) -> Stamp {
-        *self.0.entry(path.to_owned()).or_insert_with(|| Stamp::of(path))
+    pub(super) fn note(&mut self, path: &str) {
+        self.0.entry(path.to_owned()).or_insert_with(|| Stamp::of(path));
     }
 
     /// The same files as they are now.

@@ -9,6 +9,7 @@ use super::*;
 struct Text {
     folder: TempDir,
     applied: Mutex<Vec<String>>,
+    is_out_of_descriptors: bool,
 }
 
 impl Text {
@@ -22,6 +23,7 @@ impl Reload for Text {
 
     fn load(&self, stamps: &mut Stamps) -> Result<String, String> {
         let mut read = |name: &str| match stamps.read_again(&self.path(name)) {
+            Ok(_) if self.is_out_of_descriptors => Err("too many open files".to_owned()),
             Ok(bytes) => Ok(String::from_utf8(bytes).unwrap()),
             Err(error) => Err(error.kind().to_string()),
         };
@@ -40,7 +42,8 @@ impl Reload for Text {
 
 impl Watch<Text> {
     fn started() -> Self {
-        let text = Text { folder: TempDir::new().unwrap(), applied: Mutex::default() };
+        let text =
+            Text { folder: TempDir::new().unwrap(), applied: Mutex::default(), is_out_of_descriptors: false };
         let paths = ["main", "configuration"].map(|name| text.path(name));
         paths.iter().for_each(|path| fs::write(path, "1").unwrap());
         Self::new(text, Stamps::of(paths.iter().map(String::as_str)))
@@ -105,4 +108,15 @@ fn a_file_that_was_read_only_at_the_start_causes_no_reload() {
     watch.write("configuration", "changed");
     assert_eq!(watch.looks(4), "....");
     assert_eq!(watch.applied(), [""; 0]);
+}
+
+#[test]
+fn a_change_is_not_lost_to_a_failure_that_passes() {
+    let mut watch = Watch::started();
+    watch.files.is_out_of_descriptors = true;
+    watch.write("main", "changed");
+    assert_eq!(watch.looks(12), ".E..........");
+    watch.files.is_out_of_descriptors = false;
+    assert_eq!(watch.looks(12), "...L........");
+    assert_eq!(watch.applied(), ["changed"]);
 }
