@@ -20,7 +20,7 @@ fn traveller(place: &Place) -> Client {
 
 #[test]
 fn every_form_of_reset_restores_the_startup_value_before_the_next_request() {
-    assert_everywhere(&[in_a_query, in_a_batch, from_a_prepared_statement]);
+    assert_everywhere(&[in_a_query, in_a_batch, from_a_prepared_statement, from_one_that_was_not_replaced]);
 }
 
 const RESETS: [&str; 8] = [
@@ -70,6 +70,18 @@ fn from_a_prepared_statement(place: &Place) {
     );
     client.expect(&[execute("later", 0), flush()], "C");
     client.expect(&[run_statement("show", &[]), sync()], &format!("2 {AS_AT_STARTUP} C S(Asia/Tokyo) Z"));
+}
+
+fn from_one_that_was_not_replaced(place: &Place) {
+    let mut client = traveller(place);
+    client.prepare("s", "reset all");
+    let run = [run_statement("s", &[]), sync()].concat();
+    let requests = [parse("s", "reset work_mem"), close_statement("s"), sync(), run.clone()];
+    client.expect(&requests, "E(42P05) Z 2 C S(Asia/Tokyo) Z");
+    client.expect(
+        &[close_statement("s"), parse("s", "set timezone = 'UTC'"), sync(), run],
+        "3 1 Z 2 C S(UTC) Z",
+    );
 }
 
 #[test]

@@ -13,6 +13,8 @@ fn settings() {
         clients_with_other_settings_do_not_share_a_meaning,
         literals_keep_their_meaning_when_the_settings_change,
         keeping_a_meaning_leaves_no_trace_in_the_transaction,
+        a_local_setting_does_not_reach_another_clients_statement,
+        an_invalid_plan_is_not_read_again_for_another_client,
         search_path_and_role_are_those_of_the_client,
     ]);
 }
@@ -66,6 +68,27 @@ fn keeping_a_meaning_leaves_no_trace_in_the_transaction(place: &Place) {
         "2 D(86400,Asia/Tokyo) C 1 E(22012) Z",
     );
     assert_eq!(client.value("show timezone"), "Asia/Tokyo");
+}
+
+fn a_local_setting_does_not_reach_another_clients_statement(place: &Place) {
+    let [mut client, mut stranger] = [(); 2].map(|()| place.connect());
+    stranger.prepare("s", EPOCH);
+    let change = extended("select set_config('timezone', 'Asia/Tokyo', true)");
+    let requests = [extended("begin"), change, parse("s", EPOCH), extended("commit"), sync()];
+    client.expect(&requests, "1 2 C 1 2 D(Asia/Tokyo) C 1 1 2 C Z");
+    assert_eq!(stranger.outcome("s", &[]), "86400");
+}
+
+fn an_invalid_plan_is_not_read_again_for_another_client(place: &Place) {
+    let [mut client, mut stranger] = [(); 2].map(|()| place.connect());
+    client.run("insert into items values (1)");
+    let sql = format!("{EPOCH} from items");
+    client.prepare("s", &sql);
+    stranger.prepare("s", &sql);
+    client.run("set timezone = 'Asia/Tokyo'; grant select on items to pg_monitor");
+    // PostgreSQL gives the second, and a server that lacked the statement the first.
+    assert!(["86400", "54000"].contains(&client.outcome("s", &[]).as_str()));
+    assert_eq!(stranger.outcome("s", &[]), "86400");
 }
 
 fn search_path_and_role_are_those_of_the_client(place: &Place) {

@@ -46,6 +46,7 @@ fn names() {
         only_63_bytes_of_a_name_count,
         unknown_and_duplicate_names_fail_the_transaction_and_keep_the_connection,
         close_drops_only_what_it_names,
+        a_name_in_another_encoding_harms_nobody,
     ]);
 }
 
@@ -89,6 +90,16 @@ fn unknown_and_duplicate_names_fail_the_transaction_and_keep_the_connection(plac
     }
 }
 
+fn a_name_in_another_encoding_harms_nobody(place: &Place) {
+    let (mut latin, mut stranger) = (place.connect_with("client_encoding", "LATIN1"), place.connect());
+    let prepare = [message(b'P', b"caf\xe9\0select 1\0\0\0"), sync()];
+    latin.expect(&prepare, "1 Z");
+    latin.expect(&prepare, "E(42P05) Z");
+    drop(latin);
+    stranger.expect_query("select 1", "T D(1) C Z");
+    stranger.expect(&[parse("s", "select 2"), run_statement("s", &[]), sync()], "1 2 D(2) C Z");
+}
+
 fn close_drops_only_what_it_names(place: &Place) {
     let [mut client, mut stranger] = [(); 2].map(|()| place.connect());
     client.prepare("s", "select 1");
@@ -108,6 +119,7 @@ fn errors() {
         a_later_batch_in_the_same_write_meets_what_the_earlier_one_left,
         what_has_completed_is_not_rolled_back,
         a_parse_is_never_answered_from_the_cache,
+        a_malformed_describe_prepares_nothing,
         a_statement_is_prepared_again_no_earlier_than_its_use,
     ]);
 }
@@ -158,6 +170,13 @@ fn a_parse_is_never_answered_from_the_cache(place: &Place) {
     client.expect(&requests, "3 1 2 C Z");
     client.run("drop table items");
     client.expect(&[parse("third", "select * from items"), sync()], "E(42P01) Z");
+}
+
+fn a_malformed_describe_prepares_nothing(place: &Place) {
+    let mut client = place.connect();
+    client.prepare("s", "select * from items");
+    client.run("drop table items");
+    client.expect(&[message(b'D', b"Ss\0surplus"), sync()], "E(08P01) Z");
 }
 
 fn a_statement_is_prepared_again_no_earlier_than_its_use(place: &Place) {
@@ -221,7 +240,11 @@ fn deallocate_inside_a_function_costs_one_error() {
 
 #[test]
 fn the_unnamed_statement() {
-    assert_everywhere(&[it_is_never_another_clients, it_lives_until_the_next_one_or_a_query]);
+    assert_everywhere(&[
+        it_is_never_another_clients,
+        it_lives_until_the_next_one_or_a_query,
+        a_large_one_is_kept_until_it_is_bound,
+    ]);
 }
 
 fn it_is_never_another_clients(place: &Place) {
@@ -235,6 +258,14 @@ fn it_is_never_another_clients(place: &Place) {
         assert_eq!(place.connect_with("work_mem", "6MB").outcome("", &[]), "26000");
         assert_eq!(second.outcome("", &[]), "second");
     }
+}
+
+fn a_large_one_is_kept_until_it_is_bound(place: &Place) {
+    let mut client = place.connect();
+    let large = parse("", &format!("select 2 -- {}", "x".repeat(1_100_000)));
+    client.expect(&[extended("select 1"), large, sync()], "1 2 D(1) C 1 Z");
+    place.connect().prepare("", "select 'stranger'");
+    assert_eq!(client.outcome("", &[]), "2");
 }
 
 fn it_lives_until_the_next_one_or_a_query(place: &Place) {

@@ -70,7 +70,7 @@ impl<'a> Incoming<'a> {
         self.body.len() == self.header.body_len as usize
     }
 
-    /// `None` also if the name does not end within `body`.
+    /// `None` also if the name does not end within `body`, or if a Describe or Close goes on behind it.
     #[inline]
     pub(super) fn statement(&self) -> Option<Mention<'a>> {
         let start = match (self.header.tag, self.body.first()?) {
@@ -80,7 +80,9 @@ impl<'a> Incoming<'a> {
             _ => return None,
         };
         let name = self.string_at(start)?;
-        Some(Mention { name: significant(name), at: start..start + name.len() })
+        let at = start..start + name.len();
+        let has_surplus = matches!(self.header.tag, b'D' | b'C') && at.end + 1 < self.body.len();
+        (!has_surplus).then(|| Mention { name: significant(name), at })
     }
 
     /// The portal of a Bind or an Execute.

@@ -239,6 +239,7 @@ impl Relay {
             statements.abandon(serial, &mut Upstream { ledger: &mut self.ledger, server, marks });
         }
         if let Some(watch) = &mut self.watch {
+            watch.abandon(serial, self.ledger.first_serial());
             watch.restore.roll_back();
             let error = ErrorResponse::parse(body);
             if !watch.restore.survives(&error) {

@@ -319,20 +319,24 @@ impl Relay {
         let (Some(mention), Treatment::Unchanged | Treatment::Renamed(..)) = (mention, &treatment) else {
             return treatment;
         };
-        let steps = match (request, &self.statements, &self.watch) {
+        let steps = match (request, &self.statements, &mut self.watch) {
             (Request::Parse, None, _) => {
                 sql::scan_one(text_of(message.definition(&mention)), server.settings.dialect())
             }
             (Request::Bind, Some(statements), _) => statements.steps_of(mention.name).to_vec(),
-            (Request::Bind, None, Some(watch)) => watch.steps_of_statement(mention.name).to_vec(),
+            (Request::Bind, None, Some(watch)) => {
+                match watch.steps_of_statement(mention.name, &self.ledger) {
+                    Some(steps) => steps.to_vec(),
+                    None => return Treatment::Wait,
+                }
+            }
             (Request::Close, None, Some(_)) => Vec::new(),
             _ => return treatment,
         };
         if !steps.is_empty() || self.watch.is_some() {
             let watch = self.watch.get_or_insert_default();
             match request {
-                Request::Parse => watch.parsed(mention.name, steps),
-                Request::Close => watch.closed(mention.name),
+                Request::Parse | Request::Close => watch.redefine(mention.name, steps, &self.ledger),
                 _ => watch.bound(message.portal(), steps),
             }
         }

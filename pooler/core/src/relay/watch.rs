@@ -2,6 +2,8 @@
 //!
 //! The text says that one may run, and so the requests behind it wait. The command tags say that it has.
 
+use std::collections::VecDeque;
+
 use super::incoming::Incoming;
 use super::ledger::{Ledger, Serial};
 use super::restore::Restore;
@@ -10,10 +12,15 @@ use crate::sql::{self, Dialect, Effect, Scanner, Step};
 /// The most statements, and the most portals, whose steps are remembered. The oldest make way.
 const MAX_LISTED: usize = 256;
 
+/// The serial of a Parse or Close, and the steps that it gives to a name.
+type Change = (Serial, Box<[u8]>, Vec<Step>);
+
 #[derive(Debug, Default)]
 pub(super) struct Watch {
     /// Only where statements do not follow their client, which otherwise know their own steps.
     statements: Listing,
+    /// To `statements`, not yet confirmed.
+    changes: VecDeque<Change>,
     portals: Listing,
     /// Reads a Query that is too long to wait for.
     scanner: Option<(Serial, Box<Scanner>)>,
@@ -47,23 +54,42 @@ struct Running {
 }
 
 impl Watch {
-    pub(super) fn steps_of_statement(&self, name: &[u8]) -> &[Step] {
-        self.statements.get(name)
+    /// `None` while that hangs on an earlier batch.
+    pub(super) fn steps_of_statement(&mut self, name: &[u8], ledger: &Ledger) -> Option<&[Step]> {
+        self.confirm_before(ledger.first_serial());
+        match self.change_to(name) {
+            Some((serial, _, steps)) => ledger.is_in_open_batch(*serial).then_some(steps),
+            None => Some(self.statements.get(name)),
+        }
     }
 
     pub(super) fn steps_of_portal(&self, name: &[u8]) -> &[Step] {
         self.portals.get(name)
     }
 
-    /// A Parse of a name that is taken fails. Steps that are kept in error cost only a wait, as no tag fits them.
-    pub(super) fn parsed(&mut self, name: &[u8], steps: Vec<Step>) {
-        if name.is_empty() || !steps.is_empty() {
-            self.statements.set(name, steps);
+    /// The next request is a Parse or, with no steps, a Close. It counts once the server has confirmed it.
+    pub(super) fn redefine(&mut self, name: &[u8], steps: Vec<Step>, ledger: &Ledger) {
+        self.confirm_before(ledger.first_serial());
+        let is_known = !self.statements.get(name).is_empty() || self.change_to(name).is_some();
+        if is_known || !steps.is_empty() {
+            self.changes.push_back((ledger.next_serial(), name.into(), steps));
         }
     }
 
-    pub(super) fn closed(&mut self, name: &[u8]) {
-        self.statements.set(name, Vec::new());
+    fn change_to(&self, wanted: &[u8]) -> Option<&Change> {
+        self.changes.iter().rev().find(|(_, name, _)| **name == *wanted)
+    }
+
+    fn confirm_before(&mut self, end: Serial) {
+        while let Some((_, name, steps)) = self.changes.pop_front_if(|(serial, ..)| *serial < end) {
+            self.statements.set(&name, steps);
+        }
+    }
+
+    /// After an error, drops the changes of the request that failed and of all up to `next`, which are skipped.
+    pub(super) fn abandon(&mut self, failed: Serial, next: Serial) {
+        self.confirm_before(failed);
+        self.changes.retain(|(serial, ..)| *serial >= next);
     }
 
     pub(super) fn bound(&mut self, portal: &[u8], steps: Vec<Step>) {
@@ -112,6 +138,9 @@ impl Watch {
     /// Nothing is owed and no transaction is open. Returns whether there is nothing left to remember.
     pub(super) fn rest(&mut self) -> bool {
         self.portals.0.clear();
+        for (_, name, steps) in std::mem::take(&mut self.changes) {
+            self.statements.set(&name, steps);
+        }
         self.statements.0.is_empty() && self.scanner.is_none()
     }
 }
