@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo run stop test test-drivers lint sim soak mutants fuzz bench
+.PHONY: help build demo run stop test test-drivers lint sim soak soak-sim soak-postgres mutants fuzz bench
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -46,8 +46,14 @@ sim: ## Check every promise under simulated faults, on both tiers
 	$(SIM) --seeds 0..20000 --require-coverage
 	$(SIM) --seeds 0..200 --tier turmoil
 
-soak: ## Run fresh seeds for as long as asked
+soak: ## Run fresh seeds for as long as asked, in the simulator and against PostgreSQL
+	@$(MAKE) --no-print-directory --jobs=2 soak-sim soak-postgres
+
+soak-sim:
 	$(SIM) --soak $(SOAK) --tier $(TIER)
+
+soak-postgres:
+	DIFFERENTIAL_SOAK=$(SOAK) scripts/test --test differential -- --nocapture
 
 mutants: ## Plant bugs in the cores, and require that the simulator catches each
 	cargo run --quiet --locked --package pgshoal-sim --features mutants -- --mutants

@@ -1,0 +1,159 @@
+//! Counts the interesting cases that were compared, so that the test cannot pass by missing them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use crate::conversation::Name;
+use crate::conversation::Request::{self, *};
+use crate::direct::{Action, Event};
+use crate::session::Exchange;
+
+/// How often the standard seeds must meet each case.
+const ENOUGH: usize = 5;
+
+pub(crate) const CHANGE_OF_SERVER: &str = "a client's next row came from another server";
+pub(crate) const ROWS: &str = "committed rows";
+pub(crate) const WHOLE: &str = "conversations compared to their end";
+const QUEUED: &str = "requests that queued";
+const SPLIT: &str = "requests cut into several writes";
+const PIPELINED: &str = "several batches or Queries at once";
+const NAMED_LATER: &str = "a named statement bound after another client's turn";
+const UNNAMED_LATER: &str = "the unnamed statement bound after another client's turn";
+const LITERAL_LATER: &str = "a literal bound after TimeZone or DateStyle changed";
+const MIGRATED_LATER: &str = "a statement that outlived a migration";
+const OVER_TIME: [&str; 10] = [
+    CHANGE_OF_SERVER,
+    ROWS,
+    WHOLE,
+    QUEUED,
+    SPLIT,
+    PIPELINED,
+    NAMED_LATER,
+    UNNAMED_LATER,
+    LITERAL_LATER,
+    MIGRATED_LATER,
+];
+
+type Case = (&'static str, fn(&Exchange) -> bool);
+
+const CASES: &[Case] = &[
+    ("a failing Parse", |it| fails(it, b'P', "42601")),
+    ("a duplicate name", |it| fails(it, b'P', "42P05")),
+    ("a long name", |it| {
+        matches!(it.request, Bind { statement, .. } if statement.len() > 63) && has(it, b'2')
+    }),
+    ("declared types", |it| matches!(&it.request, Parse(_, _, types) if !types.is_empty()) && has(it, b'1')),
+    ("a large Parse", |it| matches!(&it.request, Parse(_, text, _) if text.len() > 16_384) && has(it, b'1')),
+    ("Bind of an unknown name", |it| fails(it, b'B', "26000")),
+    ("Describe of an unknown name", |it| fails(it, b'D', "26000")),
+    ("Bind of a changed shape", |it| fails(it, b'B', "0A000")),
+    ("Describe of a changed shape", |it| fails(it, b'D', "0A000")),
+    ("Bind of a dropped table", |it| fails(it, b'B', "42P01")),
+    ("a value too large for its parameter", |it| fails(it, b'B', "22003")),
+    ("Bind in a failed transaction", |it| fails(it, b'B', "25P02")),
+    ("an error at Sync", |it| fails(it, b'S', "P0001")),
+    ("a skipped Parse", |it| it.is_skipped && it.request.tag() == b'P'),
+    ("a skipped Close", |it| it.is_skipped && it.request.tag() == b'C'),
+    ("a skipped Query", |it| it.is_skipped && it.request.tag() == b'Q'),
+    ("a suspended portal", |it| has(it, b's')),
+    ("a rollback to a savepoint", |it| completes(it, b'Q', "ROLLBACK") && it.reply.status() == Some('T')),
+    ("DEALLOCATE in a Query", |it| completes(it, b'Q', "DEALLOCATE")),
+    ("DEALLOCATE by Execute", |it| completes(it, b'E', "DEALLOCATE")),
+    ("DEALLOCATE of an unknown name", |it| fails(it, b'Q', "26000")),
+    ("DEALLOCATE ALL", |it| completes(it, b'Q', "DEALLOCATE ALL")),
+    ("DISCARD ALL in a Query", |it| completes(it, b'Q', "DISCARD ALL")),
+    ("DISCARD ALL by Execute", |it| completes(it, b'E', "DISCARD ALL")),
+    ("a RESET that changes a setting", |it| completes(it, b'Q', "RESET") && has(it, b'S')),
+    ("RESET in a transaction", |it| completes(it, b'Q', "RESET") && it.before.status == 'T'),
+    ("RESET by Execute", |it| completes(it, b'E', "RESET")),
+    ("COPY in a Query", |it| completes(it, b'Q', "COPY 1")),
+    ("COPY by Execute", |it| completes(it, b'E', "COPY 1")),
+    ("a failing COPY", |it| has(it, b'G') && has(it, b'E')),
+    ("COPY out", |it| has(it, b'H')),
+    ("a function call", |it| has(it, b'V')),
+    ("a malformed message", |it| matches!(it.request, Malformed(..)) && has(it, b'E')),
+];
+
+fn has(exchange: &Exchange, tag: u8) -> bool {
+    exchange.reply.tagged(tag).next().is_some()
+}
+
+fn fails(exchange: &Exchange, request: u8, code: &str) -> bool {
+    exchange.reply.tagged(b'E').any(|error| exchange.request.tag() == request && error.field('C') == code)
+}
+
+fn completes(exchange: &Exchange, request: u8, command: &str) -> bool {
+    let is_command = |body: &[u8]| body.strip_suffix(&[0]) == Some(command.as_bytes());
+    exchange.reply.tagged(b'C').any(|tag| is_command(&tag.body) && exchange.request.tag() == request)
+}
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    cases: BTreeMap<&'static str, usize>,
+    /// For each client's statement: its text, and which of the cases that take time its next Bind would be.
+    statements: HashMap<(usize, Name), (String, Vec<&'static str>)>,
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, case: &'static str, count: usize) {
+        *self.cases.entry(case).or_default() += count;
+    }
+
+    pub(crate) fn get(&self, case: &str) -> usize {
+        self.cases.get(case).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn shortfalls(&self) -> Vec<&'static str> {
+        let required = CASES.iter().map(|case| case.0).chain(OVER_TIME);
+        required.filter(|case| self.get(case) < ENOUGH).collect()
+    }
+
+    pub(crate) fn note(&mut self, event: &Event) {
+        let Action::Talk(talk) = &event.action else { return };
+        self.add(QUEUED, usize::from(talk.queues));
+        self.add(SPLIT, usize::from(!talk.cuts.is_empty()));
+        self.add(PIPELINED, usize::from(talk.exchanges.iter().filter(|it| has(it, b'Z')).count() > 1));
+        for exchange in &talk.exchanges {
+            self.add("requests", 1);
+            CASES.iter().filter(|(_, applies)| applies(exchange)).for_each(|(case, _)| self.add(case, 1));
+            self.follow_statements(event.client, exchange);
+        }
+        self.mark(NAMED_LATER, |client, name, _| client != event.client && !name.is_empty());
+        self.mark(UNNAMED_LATER, |client, name, _| client != event.client && name.is_empty());
+    }
+
+    fn follow_statements(&mut self, sender: usize, exchange: &Exchange) {
+        match &exchange.request {
+            Request::Parse(name, text, _) if has(exchange, b'1') => {
+                self.statements.insert((sender, name), (text.clone(), Vec::new()));
+            }
+            Request::Bind { statement, .. } if has(exchange, b'2') => {
+                let marks =
+                    self.statements.get_mut(&(sender, *statement)).map(|it| std::mem::take(&mut it.1));
+                marks.into_iter().flatten().for_each(|case| self.add(case, 1));
+            }
+            _ if completes(exchange, b'Q', "CALL") => {
+                self.mark(MIGRATED_LATER, |_, _, text| text.contains("things"))
+            }
+            _ => {}
+        }
+        if exchange.reply.tagged(b'S').any(|it| ["TimeZone", "DateStyle"].contains(&it.strings()[0].as_str()))
+        {
+            self.mark(LITERAL_LATER, |client, _, text| client == sender && text.contains("timestamptz '"));
+        }
+    }
+
+    fn mark(&mut self, case: &'static str, applies: impl Fn(usize, Name, &str) -> bool) {
+        for (&(client, name), (text, marks)) in &mut self.statements {
+            if !marks.contains(&case) && applies(client, name, text) {
+                marks.push(case);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cases.iter().try_for_each(|(case, count)| writeln!(f, "{count:>9}  {case}"))
+    }
+}
