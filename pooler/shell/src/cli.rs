@@ -1,11 +1,9 @@
 //! The command line, and getting from it to a configuration.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
-use pgshoal_core::config::{self, Config, Loaded};
+use pgshoal_core::config::{Config, Loaded};
 
 use crate::logging::Log;
 use crate::watcher::Stamps;
@@ -74,11 +72,4 @@ fn load(Arguments { file, upstream, auth }: Arguments, files: &mut Stamps) -> Re
         }
     };
     loaded.map_err(|error| error.to_string())
-}
-
-/// Reads one byte past the limit, so that the parser can tell that it was passed.
-pub fn read_file(path: &str) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(config::FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -5,20 +5,31 @@
 
 #![doc(hidden)]
 
+#[cfg(feature = "program")]
 mod cli;
 mod event_loop;
+mod files;
+#[cfg(feature = "program")]
 mod jobs;
+#[cfg(feature = "program")]
 mod logging;
+#[cfg(feature = "program")]
 mod os;
+#[cfg(feature = "program")]
 mod outside;
 mod platform;
+#[cfg(feature = "program")]
 mod process;
 mod switchboard;
+#[cfg(feature = "program")]
 mod tls;
+#[cfg(feature = "program")]
 mod watcher;
 
-pub use cli::{main, read_file};
+#[cfg(feature = "program")]
+pub use cli::main;
 pub use event_loop::EventLoop;
+pub use files::read_file;
 pub use platform::{Clock, Connect, Handshake, Letter, Parcel, Platform, Transport};
 pub use switchboard::{Mailbox, Switchboard};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::{fs, io};
 
-use crate::cli::read_file;
+use crate::files::read_file;
 
 /// Follows symlinks, so a swap anywhere on the path shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
