@@ -1,5 +1,7 @@
 //! Who may come in, and how servers are asked about it: the files, and the settings that must fit together.
 
+use std::fmt;
+
 use super::auth_file::parse_auth_file;
 use super::error::{ConfigError, Location};
 use super::route::{Address, Purpose, Route};
@@ -20,7 +22,7 @@ pub struct Access {
     pub idents: Idents,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PasswordOrigin {
     File(String),
     Command(String),
@@ -32,6 +34,13 @@ impl PasswordOrigin {
             Self::File(_) => "password_file",
             Self::Command(_) => "password_command",
         }
+    }
+}
+
+/// A command may hold a secret.
+impl fmt::Debug for PasswordOrigin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.setting())
     }
 }
 

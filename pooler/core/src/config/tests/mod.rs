@@ -7,6 +7,7 @@ mod messages;
 mod properties;
 mod reference;
 mod routes;
+mod secrets;
 mod upstream;
 
 use std::io;
