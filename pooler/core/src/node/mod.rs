@@ -3,6 +3,8 @@
 
 mod inquiries;
 mod passwords;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,10 +1,12 @@
 //! The harness: each machine with its buffers, and the messages of its peer.
 
+mod binding;
 mod methods;
 mod packets;
 mod properties;
 mod scram_exchange;
 mod servers;
+mod waiting;
 
 use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -65,6 +67,19 @@ impl Door {
     fn sharing(auth: &Arc<Authenticator>, seed: u8) -> Self {
         let entropy = Entropy::from_seed([seed; 32]);
         Self { auth: auth.clone(), login: ClientLogin::new(PEER, auth), entropy, unread: vec![], out: vec![] }
+    }
+
+    fn of(config: Config) -> Self {
+        Self::sharing(&Arc::new(Authenticator::new(Arc::new(config), &mut Entropy::from_seed([0; 32]))), 1)
+    }
+
+    /// Goes through an SSLRequest and a handshake.
+    fn secure(&mut self, binding: Option<&[u8]>) {
+        let mut request = vec![];
+        encode_ssl_request(&mut request);
+        self.feed(&request).unwrap();
+        assert_eq!(std::mem::take(&mut self.out), b"S");
+        self.login.handle_tls(tls_facts(binding));
     }
 
     fn feed(&mut self, bytes: &[u8]) -> Step<ClientOutcome> {
@@ -147,6 +162,15 @@ impl Visitor {
         Self { login, entropy: Entropy::from_seed([2; 32]), unread: vec![], out }
     }
 
+    /// It has the password, and TLS if there is a `binding`.
+    fn on(route: &Route, binding: Option<&[u8]>, mode: ChannelBinding) -> Self {
+        let (mut out, tls) = (vec![], binding.map(|binding| tls_facts(Some(binding))));
+        let credentials = Credentials::choose(USER, None, Some(&plain(PASSWORD)), &Learned::default());
+        let login =
+            ServerLogin::start(route, ProtocolVersion::V3_2, credentials, (tls.as_ref(), mode), &mut out);
+        Self { login, out, ..Self::new(None, None) }
+    }
+
     fn feed(&mut self, bytes: &[u8]) -> Step<ServerWelcome> {
         self.unread.extend(bytes);
         let progress = self.login.handle_bytes(&self.unread, &mut self.entropy, &mut self.out)?;
@@ -216,6 +240,14 @@ fn route() -> Route {
 fn authenticator(auth_type: AuthType, users: &Users, seed: u8) -> Arc<Authenticator> {
     let config = Config { auth_type, users: users.clone(), ..Config::default() };
     Arc::new(Authenticator::new(Arc::new(config), &mut Entropy::from_seed([seed; 32])))
+}
+
+fn tls_facts(binding: Option<&[u8]>) -> TlsFacts {
+    TlsFacts {
+        description: "TLS".into(),
+        channel_binding: binding.map(Vec::from),
+        client: Err("none".into()),
+    }
 }
 
 fn plain(password: &str) -> Secret {
