@@ -158,7 +158,7 @@ fn a_walsender_whose_client_left_during_the_login_is_closed() {
     sockets::hang_up(client);
     proxy.set_fault(Fault::None);
     proxy.release();
-    rig.pooler.wait_for_log("its replication client has left");
+    rig.pooler.wait_for_log("its one client has left");
     wait_for_walsenders(&mut rig, 0);
 }
 
