@@ -1,5 +1,6 @@
 //! The pgshoal binary against real PostgreSQL, seen from outside. One module per topic.
 
+mod auth_query;
 mod authentication;
 mod back_pressure;
 mod cancel;
@@ -12,14 +13,19 @@ mod hba_oracle;
 mod limits;
 mod listeners;
 mod load_balancer;
+mod login_floods;
+mod login_matrix;
 mod modes;
 mod outside;
 mod parameters;
+mod passthrough;
 mod pgbench;
 mod pool_passwd;
 mod queries;
+mod recommended;
 mod replication;
 mod resets;
+mod secrets;
 mod servers;
 mod shutdown;
 mod startup;

@@ -3,8 +3,7 @@
 use std::net::Ipv4Addr;
 use std::process::Command;
 
-use pgshoal_tests::{Address, Client, Login, Pooler, Postgres, Site, pgshoal_binary};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use pgshoal_tests::{Address, Certificate, Client, Login, Pooler, Postgres, Site, pgshoal_binary};
 
 use crate::support::{assert_fatal, refusal_to_start, sockets};
 
@@ -14,13 +13,16 @@ const PASSWORD: &str = "hunter@2";
 #[test]
 fn upstream_needs_no_file() {
     assert!(sockets::listeners(PORT).is_empty(), "this test needs port {PORT}: stop what listens there");
-    let postgres = Postgres::builder().hba("host all alice all scram-sha-256").start();
+    let (authority, other) = (Certificate::authority("ours"), Certificate::authority("theirs"));
+    let certificate = Certificate::builder("/CN=localhost").issued_by(&authority);
+    let postgres = Postgres::builder().tls(&certificate).hba("host all alice all scram-sha-256").start();
     postgres.connect().run(&format!("create role alice login password '{PASSWORD}'; create role bob login"));
     let url = |credentials: &str| format!("postgres://{credentials}@127.0.0.1:{}/postgres", postgres.port());
 
     admits_one_user_by_scram(pgshoal(&url("alice")).env("PGPASSWORD", PASSWORD));
     admits_one_user_by_scram(&mut pgshoal(&url("alice:hunter%402")));
     trusts_a_thousand_clients(pgshoal(&url("bob")).args(["--auth", "trust"]));
+    secures_the_way_to_the_server(&url("alice:hunter%402"), &authority, &other);
 
     let refusals = [
         (refusal_to_start(&mut pgshoal(&url("alice"))), "PGPASSWORD"),
@@ -29,7 +31,7 @@ fn upstream_needs_no_file() {
             refusal_to_start(pgshoal(&url("alice")).args(["--auth", "trust"]).env("PGPASSWORD", PASSWORD)),
             "trust",
         ),
-        (refusal_to_start(&mut pgshoal(&(url("alice:hunter%402") + "?sslmode=require"))), "sslmode"),
+        (refusal_to_start(&mut pgshoal(&(url("alice:hunter%402") + "?sslmode=sometimes"))), "sslmode"),
         (refusal_to_start(&mut pgshoal(&(url("alice:hunter%402") + "?colour=blue"))), "colour"),
     ];
     for (refusal, word) in refusals {
@@ -67,9 +69,35 @@ fn admits_one_user_by_scram(command: &mut Command) {
     assert!(!pooler.log().contains("hunter"));
 }
 
+/// The server's certificate is from `authority`, and names `localhost` alone.
+fn secures_the_way_to_the_server(url: &str, authority: &Certificate, other: &Certificate) {
+    let [ours, theirs] = [authority, other].map(|root| format!("sslrootcert={}", root.cert_file().display()));
+    let cases = [
+        (String::new(), Ok("t")),
+        ("sslmode=disable".into(), Ok("f")),
+        ("sslmode=require&channel_binding=require".into(), Ok("t")),
+        (format!("sslmode=verify-ca&{ours}"), Ok("t")),
+        (format!("sslmode=verify-full&{ours}&host=localhost"), Ok("t")),
+        (format!("sslmode=verify-full&{ours}"), Err("TLS handshake failed")),
+        (format!("sslmode=verify-ca&{theirs}"), Err("TLS handshake failed")),
+        (format!("sslmode=require&{theirs}"), Err("TLS handshake failed")),
+        ("sslmode=allow&channel_binding=require".into(), Err("no channel binding")),
+    ];
+    for (parameters, expected) in cases {
+        let _pooler = Pooler::from_command(Site::reserve(), &mut pgshoal(&format!("{url}?{parameters}")));
+        match (Login::new("alice", "postgres").password(PASSWORD).try_connect(&address()), expected) {
+            (Ok(mut client), Ok(is_encrypted)) => {
+                let sql = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
+                assert_eq!(client.value(sql), is_encrypted, "{parameters}");
+            }
+            (Err(error), Err(words)) if error.message.contains(words) => {}
+            (found, _) => panic!("{parameters}: {found:?}"),
+        }
+    }
+}
+
 fn trusts_a_thousand_clients(command: &mut Command) {
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
+    sockets::raise_descriptor_limit();
     let _pooler = Pooler::from_command(Site::reserve(), command);
     assert!(Login::new("postgres", "postgres").try_connect(&address()).is_err());
     let bob = Login::new("bob", "postgres");
