@@ -46,6 +46,11 @@ pgshoal_binary() {
         return
     fi
     have cargo || die "cargo is not on PATH: install Rust first"
-    cargo build --release --locked --package pgshoal --message-format json-render-diagnostics |
+    build_pgshoal --release --package pgshoal
+}
+
+# Builds with these arguments of `cargo build`, and prints the path of the pooler.
+build_pgshoal() {
+    cargo build --locked --message-format json-render-diagnostics "$@" |
         sed -n 's|.*"executable":"\([^"]*/pgshoal\)".*|\1|p'
 }

@@ -35,7 +35,10 @@ impl Log {
         // A library's events may quote what it sends, so neither they nor those of the `log` crate get in.
         let ours =
             Targets::new().with_target("pgshoal", if verbose == 0 { Level::INFO } else { Level::DEBUG });
-        let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone());
+        let lines = tracing_subscriber::fmt::layer()
+            .with_ansi(false)
+            .with_target(false)
+            .with_writer(move || writer.clone());
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(ours))
             .map_err(io::Error::other)?;
         Ok(log)
