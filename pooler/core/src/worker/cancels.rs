@@ -190,9 +190,8 @@ impl Worker {
             match server.usage {
                 Use::Serving { client: id } => client = Some(id),
                 Use::Held => self.tend(now, server_id),
-                _ => {
-                    assert!(planted!(ReleaseDuringCancel), "a server is held while its cancel is on its way")
-                }
+                _ if planted!(ReleaseDuringCancel) => {}
+                _ => unreachable!("a server is held while its cancel is on its way"),
             }
         }
         if may_yet_land {
