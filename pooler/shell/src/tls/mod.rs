@@ -120,7 +120,7 @@ impl Tls {
         };
         // Nothing else says that the peer speaks PostgreSQL's protocol.
         if is_direct && stream.state().alpn_protocol() != Some(ALPN) {
-            return Err("direct TLS needs the ALPN protocol \"postgresql\"".to_owned());
+            return Err("direct TLS needs the ALPN protocol postgresql".to_owned());
         }
         Ok((stream, facts))
     }

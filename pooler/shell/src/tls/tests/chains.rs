@@ -91,7 +91,7 @@ fn a_chain_needs_true_signatures_up_to_a_trusted_root() {
 }
 
 #[test]
-fn a_maze_of_certificates_costs_bounded_work() {
+fn a_stranger_causes_bounded_work_and_a_short_message() {
     let maze = named("maze").authority().self_signed();
     let twin = |serial| {
         let pem = maze.openssl(&format!("x509 -in cert.pem -signkey key.pem -set_serial {serial}"));
@@ -101,6 +101,11 @@ fn a_maze_of_certificates_costs_bounded_work() {
     let authorities = Authorities::new(vec![parsed(&Issued::authority("root"))]).unwrap();
     // There are ten factorial ways through it.
     assert!(authorities.verify(&leaf, &twins, Purpose::Client, UnixTime::now()).is_err());
+
+    let wordy = Issued::builder(&"/OU=words".repeat(1000)).self_signed();
+    let fault =
+        authorities.verify(&parsed(&wordy.issue_for_user("alice")), &[], Purpose::Client, UnixTime::now());
+    assert_fault(fault, "\"CN=alice\" is from \"(a very long name)\"");
 }
 
 #[test]

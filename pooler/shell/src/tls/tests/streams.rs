@@ -141,6 +141,7 @@ async fn each_way_of_ending_works_as_on_a_bare_socket() {
         assert_eq!(read(&mut server).await.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
 
         let (mut server, mut client) = pair(version).await;
+        finish(&mut server).await;
         write(&mut client, b"true").await;
         SockRef::from(&client).send(&[&[23, 3, 3, 0, 32][..], &[0; 32]].concat()).unwrap();
         assert_eq!(read(&mut server).await.unwrap(), b"true");

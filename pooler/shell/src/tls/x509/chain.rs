@@ -85,7 +85,7 @@ impl<'a> Search<'a> {
             true => last.fault("is self-signed, and not in the CA file"),
             false => last.fault(&format!(
                 "is from \"{}\", which is not in the CA file",
-                name::rfc2253(last.fields.issuer())
+                name::brief(last.fields.issuer())
             )),
         }))
     }

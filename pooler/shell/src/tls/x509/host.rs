@@ -7,6 +7,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 use super::{Certificate, name};
 
 const NAMES_SHOWN: usize = 5;
+const MAX_HOST_BYTES: usize = 253;
 
 impl Certificate {
     pub(in crate::tls) fn check_host(&self, host: &str) -> Result<(), String> {
@@ -42,6 +43,7 @@ impl Certificate {
         {
             return Ok(());
         }
+        names.retain(|name| name.len() <= MAX_HOST_BYTES);
         names.truncate(NAMES_SHOWN);
         Err(self.fault(&format!("is for {names:?}, not for the host {host:?}")))
     }

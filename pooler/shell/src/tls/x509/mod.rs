@@ -84,7 +84,7 @@ impl Certificate {
     }
 
     fn fault(&self, what: &str) -> String {
-        format!("the certificate \"{}\" {what}", name::rfc2253(self.fields.subject()))
+        format!("the certificate \"{}\" {what}", name::brief(self.fields.subject()))
     }
 }
 

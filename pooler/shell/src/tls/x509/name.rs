@@ -10,6 +10,8 @@ use x509_cert::name::Name as Encoded;
 const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 const EMAIL: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.9.1");
 
+const MAX_SHOWN_BYTES: u32 = 320;
+
 /// OpenSSL's short names.
 const ATTRIBUTES: [(&str, &str); 29] = [
     ("2.5.4.3", "CN"),
@@ -95,6 +97,14 @@ pub(super) fn rfc2253(name: &Encoded) -> String {
         items.join(separator)
     };
     reversed(name.iter_rdn().map(|part| reversed(part.iter().map(attribute).collect(), "+")).collect(), ",")
+}
+
+/// For a message, at a cost and length that a stranger cannot choose.
+pub(super) fn brief(name: &Encoded) -> String {
+    match name.encoded_len().map(u32::from) {
+        Ok(..=MAX_SHOWN_BYTES) => rfc2253(name),
+        _ => "(a very long name)".to_owned(),
+    }
 }
 
 fn attribute(attribute: &AttributeTypeAndValue) -> String {
