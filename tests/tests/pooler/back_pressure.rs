@@ -32,7 +32,7 @@ impl Watermark {
 
 /// Sends `unit` over and over until the pooler stops reading, and returns the number of bytes taken.
 #[track_caller]
-fn send_until_stalled(client: &Client, unit: &[u8]) -> usize {
+pub(crate) fn send_until_stalled(client: &Client, unit: &[u8]) -> usize {
     let mut socket = client.socket();
     socket.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
     let mut sent = 0;

@@ -33,5 +33,6 @@ mod statement_limits;
 mod statement_meaning;
 mod statements;
 mod support;
+mod tls;
 mod upstream;
 mod variants;
