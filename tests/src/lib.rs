@@ -20,7 +20,7 @@ pub use daemon::find_daemon;
 pub use message::{Diagnostic, Message, Reply};
 pub use pooler::{Pooler, PoolerBuilder, pgshoal_binary};
 pub use postgres::{Postgres, PostgresBuilder};
-pub use process::Process;
+pub use process::{Process, raise_descriptor_limit};
 pub use psql::Psql;
 pub use rustix::process::Signal;
 pub use site::Site;

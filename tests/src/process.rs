@@ -4,11 +4,17 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use crate::{wait_for, wait_until};
 
 const LOG_LINES_SHOWN: usize = 40;
+
+/// Lets this process open as many sockets as the system allows it.
+pub fn raise_descriptor_limit() {
+    let descriptors = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
+}
 
 /// Killed when dropped. If that is because a test failed, the end of its log is printed.
 pub struct Process {

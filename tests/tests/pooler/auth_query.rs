@@ -14,6 +14,8 @@ const IS_LOOKUP: &str = "application_name = 'pgshoal authentication'";
 const GATED_QUERY: &str = "select rolname, rolpassword from pg_advisory_xact_lock_shared(1), nextval('lookups'), pg_authid where rolname = $1";
 
 fn looking_up(pooler: PoolerBuilder) -> PoolerBuilder {
+    // With no timeout, a look-up can wait at the gate, and a login that is left waiting fails its test.
+    let pooler = pooler.set("client_login_timeout", 0).set("server_connect_timeout", 0);
     pooler.set("auth_type", "scram-sha-256").set("auth_user", "postgres")
 }
 
@@ -255,8 +257,6 @@ fn a_look_up_that_goes_wrong_fails_its_login_at_once_and_only_the_log_says_why()
         ("auth_user=nobody", "\"nobody\" does not exist"),
     ];
     let mut rig = start(|pooler| {
-        // With no timeout to end it, a login that is left waiting fails the test.
-        let pooler = pooler.set("client_login_timeout", 0).set("server_connect_timeout", 0);
         faults.iter().enumerate().fold(
             pooler.set("server_login_retry", 3600),
             |pooler, (index, (options, _))| {

@@ -13,7 +13,6 @@ mod hba_oracle;
 mod limits;
 mod listeners;
 mod load_balancer;
-mod login_floods;
 mod login_matrix;
 mod modes;
 mod outside;

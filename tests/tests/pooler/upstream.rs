@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 use std::process::Command;
 
-use pgshoal_tests::{Address, Certificate, Client, Login, Pooler, Postgres, Site, pgshoal_binary};
+use pgshoal_tests::{
+    Address, Certificate, Client, Login, Pooler, Postgres, Site, pgshoal_binary, raise_descriptor_limit,
+};
 
 use crate::support::{assert_fatal, refusal_to_start, sockets};
 
@@ -97,7 +99,7 @@ fn secures_the_way_to_the_server(url: &str, authority: &Certificate, other: &Cer
 }
 
 fn trusts_a_thousand_clients(command: &mut Command) {
-    sockets::raise_descriptor_limit();
+    raise_descriptor_limit();
     let _pooler = Pooler::from_command(Site::reserve(), command);
     assert!(Login::new("postgres", "postgres").try_connect(&address()).is_err());
     let bob = Login::new("bob", "postgres");

@@ -4,7 +4,6 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pgshoal_tests::{Client, wait_until};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const ESTABLISHED: u32 = 0x01;
 const CLOSE_WAIT: u32 = 0x08;
@@ -47,12 +46,6 @@ pub(crate) fn hang_up(client: Client) {
     let (ours, theirs) = (port(client.socket().local_addr()), port(client.socket().peer_addr()));
     drop(client);
     wait_until_closed(theirs, ours);
-}
-
-/// Lets this process open as many sockets as the system allows it.
-pub(crate) fn raise_descriptor_limit() {
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
 }
 
 pub(crate) fn listeners(port: u16) -> Vec<TcpSocket> {

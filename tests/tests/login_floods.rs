@@ -1,15 +1,19 @@
 //! Crowds at the door do not disturb the clients inside.
+//!
+//! These run apart from the other tests, which read the kernel's table of sockets and would crawl.
 
 use std::io::{ErrorKind, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, TcpListener};
 use std::thread;
+use std::time::Duration;
 
 use pgshoal_tests::request::{password, sasl_initial_response, ssl_request};
-use pgshoal_tests::{Certificate, Client, Login, Postgres, Psql, wait_until};
+use pgshoal_tests::{
+    Address, Certificate, Client, Login, Pooler, PoolerBuilder, Postgres, Psql, raise_descriptor_limit,
+    wait_until,
+};
 use postgres_protocol::password::scram_sha_256;
-
-use crate::support::{Rig, expect_fatal, sockets};
 
 const PASSWORD: &str = "open sesame";
 
@@ -17,6 +21,19 @@ type Beginning<'a> = &'a dyn Fn(&mut Client);
 
 fn login(user: &str) -> Login {
     Login::new(user, "postgres").password(PASSWORD)
+}
+
+fn patient_pooler(postgres: &Postgres) -> PoolerBuilder {
+    raise_descriptor_limit();
+    let pooler = Pooler::builder(postgres).user("postgres", PASSWORD).set("pool_mode", "transaction");
+    pooler.set("default_pool_size", 1).set("client_login_timeout", 0).set("listen_backlog", 4096)
+}
+
+/// Its close is a reset, which leaves nothing in the table of sockets.
+fn open(address: &Address) -> Client {
+    let client = Client::open(address);
+    client.socket().set_linger(Some(Duration::ZERO)).unwrap();
+    client
 }
 
 /// The record with which libpq begins a handshake.
@@ -52,14 +69,12 @@ fn has_news(client: &Client) -> bool {
 fn five_thousand_unfinished_logins_take_bounded_memory_and_disturb_nobody() {
     const EACH: usize = 1250;
     const TLS_HANDSHAKE: u8 = 0x16;
-    sockets::raise_descriptor_limit();
     let certificate = Certificate::builder("/CN=localhost").self_signed();
-    let rig = Rig::start(|pooler| {
-        let pooler = pooler.client_tls("allow", &certificate).set("auth_type", "scram-sha-256");
-        pooler.user("postgres", PASSWORD).set("client_login_timeout", 0).set("listen_backlog", 4096)
-    });
+    let postgres = Postgres::start();
+    let pooler = patient_pooler(&postgres).client_tls("allow", &certificate);
+    let pooler = pooler.set("auth_type", "scram-sha-256").set("workers", 4).start();
     let (address, hello, startup) =
-        (rig.pooler.address(), client_hello(&rig.postgres), login("nobody").startup_packet());
+        (pooler.address(), client_hello(&postgres), login("nobody").startup_packet());
     let mut established: Vec<_> = (0..8).map(|_| login("postgres").connect(&address)).collect();
     let mid_scram = |client: &mut Client| {
         client.send(&[&startup[..], &sasl_initial_response("SCRAM-SHA-256", b"n,,n=,r=abcdefgh")].concat());
@@ -78,12 +93,12 @@ fn five_thousand_unfinished_logins_take_bounded_memory_and_disturb_nobody() {
         ("mid-handshake", &mid_handshake, 32_768),
     ];
 
-    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", rig.pooler.pid())).unwrap().count();
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", pooler.pid())).unwrap().count();
     let (idle_descriptors, mut crowd) = (descriptors(), Vec::new());
     for (kind, begin, max_bytes) in kinds {
-        let before = rig.pooler.resident_bytes();
+        let before = pooler.resident_bytes();
         for index in 0..EACH {
-            let mut client = Client::open(&address);
+            let mut client = open(&address);
             begin(&mut client);
             crowd.push(client);
             if index % 50 == 0 {
@@ -91,13 +106,13 @@ fn five_thousand_unfinished_logins_take_bounded_memory_and_disturb_nobody() {
             }
         }
         wait_until("the pooler holds them all", || descriptors() >= idle_descriptors + crowd.len());
-        let bytes = rig.pooler.resident_bytes().saturating_sub(before) / EACH as u64;
+        let bytes = pooler.resident_bytes().saturating_sub(before) / EACH as u64;
         println!("{kind}: {bytes} bytes each");
         assert!(bytes < max_bytes, "{kind}: {bytes} bytes each");
     }
 
     established.iter_mut().for_each(|client| assert_eq!(client.value("select 1"), "1"));
-    let psql = Psql::new(&rig.postgres, rig.pooler.port(), "postgres", "postgres").with("password", PASSWORD);
+    let psql = Psql::new(&postgres, pooler.port(), "postgres", "postgres").with("password", PASSWORD);
     assert_eq!(psql.with("sslmode", "require").run("select 1").as_deref(), Ok("1"));
     crowd[0].send(&login("postgres").startup_packet());
     assert_eq!(login("postgres").authenticate(&mut crowd[0]).status(), Some('I'));
@@ -109,18 +124,15 @@ fn five_thousand_unfinished_logins_take_bounded_memory_and_disturb_nobody() {
 fn key_derivations_that_never_end_fill_their_own_queue_and_nothing_else() {
     const QUEUE: usize = 1024;
     const EXCESS: usize = 10;
-    sockets::raise_descriptor_limit();
     let endless = scram_sha_256(b"x").replace("$4096:", "$2000000000:");
     let postgres = Postgres::builder().hba("host all alice all scram-sha-256").start();
-    let mut rig = Rig::on(postgres, |pooler| {
-        let pooler = pooler.set("auth_type", "plain").user("slow", &endless).user("alice", PASSWORD);
-        pooler.user("postgres", PASSWORD).set("workers", 1).set("client_login_timeout", 0)
-    });
-    rig.observer.run(&format!("create role alice login password '{PASSWORD}'"));
-    let address = rig.pooler.address();
+    let pooler = patient_pooler(&postgres).user("slow", &endless).user("alice", PASSWORD);
+    let pooler = pooler.set("auth_type", "plain").set("workers", 1).start();
+    postgres.connect().run(&format!("create role alice login password '{PASSWORD}'"));
+    let address = pooler.address();
     let mut established = login("postgres").connect(&address);
     let knock = |_| {
-        let mut client = Client::open(&address);
+        let mut client = open(&address);
         client.send(&login("slow").startup_packet());
         assert_eq!(client.read().unwrap().tag, b'R');
         client.send(&password("wrong"));
@@ -134,5 +146,8 @@ fn key_derivations_that_never_end_fill_their_own_queue_and_nothing_else() {
     assert_eq!(login("alice").connect(&address).value("select session_user"), "alice");
     storm.retain(has_news);
     assert_eq!(storm.len(), EXCESS);
-    storm.iter_mut().for_each(|client| assert!(expect_fatal(client, "53300").contains("too many logins")));
+    for client in &mut storm {
+        let error = client.read_to_end().error().unwrap();
+        assert!(error.code == "53300" && error.message.contains("too many logins"), "{error:?}");
+    }
 }
