@@ -13,7 +13,7 @@ use slab::Slab;
 use super::roster::{MARGIN, Need, Roster, Share, Stage};
 use super::{Event, Failure, Order, Report, Verdict};
 use crate::budget::{Account, Budget};
-use crate::config::{ProtocolVersion, Route};
+use crate::config::{ProtocolVersion, Purpose, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::login::Learned;
@@ -201,9 +201,13 @@ impl Broker {
         id: PoolId,
     ) -> impl Fn(WorkerId, &Share) -> Option<(Instant, Taker)> + use<> {
         let pool = &self.pools[id.index()];
-        let may_lose = pool.account.is_limited() && pool.protected_until.is_none_or(|until| until <= now);
+        let is_protected = pool.protected_until.is_some_and(|until| until > now);
+        // Look-ups stand first in the line, and do not wait for a tenure: a client might take the server meanwhile.
+        let may_evict = |other: PoolId| {
+            !is_protected || self.pools[other.index()].route.variant.purpose == Purpose::Lookups
+        };
         let evictor = (self.blocked.iter())
-            .take_while(|_| may_lose)
+            .take_while(|&&(_, other)| pool.account.is_limited() && may_evict(other))
             .find(|(_, other)| self.budget.eviction_helps(&self.pools[other.index()].account, &pool.account))
             .map(|&(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
         let claims = pool.roster.claims(now);
