@@ -119,7 +119,9 @@ impl Broker {
         assert!(matches!(before, Some(Stage::Opening { .. })));
         pool.roster.connect_succeeded();
         pool.greeting = Some(greeting);
-        pool.protected_until = pool.account.is_limited().then(|| now + TENURE);
+        // A look-up's idle server must not keep its slot from the very client that it has found.
+        let has_tenure = pool.account.is_limited() && pool.route.is_for_clients();
+        pool.protected_until = has_tenure.then(|| now + TENURE);
     }
 
     fn open_failed(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit, failure: Failure) {
