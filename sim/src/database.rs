@@ -1,10 +1,13 @@
 //! The model PostgreSQL, attached to the far side of the pooler's server wires.
 
 use std::collections::BTreeMap;
+use std::task::Poll;
 use std::time::Duration;
 
 use crate::network::{Backlog, Network, Read, Side, WireId};
-use crate::postgres::{Event, Options, Output, Postgres, SessionId};
+use crate::postgres::{Encryption, Event, Options, Output, Postgres, SessionId};
+use crate::tls::{self, Certificate, Partial};
+use crate::wire::SSL_CODE;
 
 const READY_AND_IDLE: &[u8] = b"Z\0\0\0\x05I";
 
@@ -12,12 +15,15 @@ const READY_AND_IDLE: &[u8] = b"Z\0\0\0\x05I";
 pub(crate) enum Sight {
     Model(Event),
     Input(SessionId),
+    /// A startup or cancel packet has begun without TLS.
+    Cleartext(SessionId),
     /// The backend has said that it is idle, and has not begun on anything else.
     Idle(SessionId),
 }
 
 pub(crate) struct Database {
     pub(crate) model: Postgres,
+    offers_tls: bool,
     links: BTreeMap<WireId, Link>,
     /// By session, counted from 1.
     wires: Vec<WireId>,
@@ -27,6 +33,8 @@ pub(crate) struct Database {
 
 struct Link {
     session: SessionId,
+    /// Until it is settled whether the connection is encrypted.
+    opening: Option<Partial>,
     backlog: Backlog,
     is_ending: bool,
     has_seen_eof: bool,
@@ -36,7 +44,8 @@ struct Link {
 impl Database {
     pub(crate) fn new(options: Options) -> Self {
         let (links, wires, sights) = Default::default();
-        Self { model: Postgres::new(options), links, wires, sights, buffer: vec![0; 8192].into() }
+        let offers_tls = options.encryption != Encryption::Declined;
+        Self { model: Postgres::new(options), offers_tls, links, wires, sights, buffer: vec![0; 8192].into() }
     }
 
     pub(crate) fn wire(&self, session: SessionId) -> WireId {
@@ -57,7 +66,8 @@ impl Database {
         let link = self.links.entry(wire).or_insert_with(|| {
             self.wires.push(wire);
             let (session, backlog) = (self.model.accept(now), Backlog::default());
-            Link { session, backlog, is_ending: false, has_seen_eof: false, has_seen_reset: false }
+            let opening = Some(Partial::default());
+            Link { session, opening, backlog, is_ending: false, has_seen_eof: false, has_seen_reset: false }
         });
         let (session, was_blocked) = (link.session, !link.backlog.is_empty());
         link.backlog.flush(net, now, (wire, Side::Far));
@@ -68,6 +78,9 @@ impl Database {
         if was_blocked && link.backlog.is_empty() && !is_reset {
             self.model.set_writable(now, session, true);
             self.drain(net, now);
+        }
+        if !self.open(net, now, wire) {
+            return;
         }
         while let Some(link) = self.links.get_mut(&wire).filter(|_| self.model.wants_input(session)) {
             match net.read(wire, Side::Far, &mut self.buffer) {
@@ -91,6 +104,33 @@ impl Database {
             self.model.handle_reset(now, session);
             self.drain(net, now);
         }
+    }
+
+    /// Answers an SSLRequest and a handshake. Returns whether the rest is for the model.
+    fn open(&mut self, net: &mut Network, now: Duration, wire: WireId) -> bool {
+        while let Some(Link { session, opening: opening @ Some(_), .. }) = self.links.get_mut(&wire) {
+            let offers_tls = self.offers_tls && !net.conditions.server_declines_tls;
+            match opening.get_or_insert_default().poll(net, wire, Side::Far) {
+                Poll::Pending => return false,
+                Poll::Ready(None) => *opening = None,
+                Poll::Ready(Some([0, 0, 0, 8, code @ ..])) if code == SSL_CODE.to_be_bytes() => {
+                    net.write(now, wire, Side::Far, if offers_tls { b"S" } else { b"N" });
+                }
+                Poll::Ready(Some(record)) if Certificate::in_hello(record).is_some() => {
+                    if tls::accept(net, now, wire, Side::Far) {
+                        *opening = None;
+                        self.model.set_encrypted(now, *session);
+                    }
+                }
+                Poll::Ready(Some(beginning)) => {
+                    *opening = None;
+                    self.sights.push(Sight::Cleartext(*session));
+                    self.model.handle_bytes(now, *session, &beginning);
+                    self.drain(net, now);
+                }
+            }
+        }
+        true
     }
 
     pub(crate) fn handle_timeout(&mut self, net: &mut Network, now: Duration) {

@@ -12,6 +12,7 @@ compile_error!(
 mod cli;
 mod cores;
 mod database;
+mod entrance;
 #[cfg(feature = "mutants")]
 mod mutants;
 mod network;
@@ -21,9 +22,12 @@ pub mod postgres;
 mod report;
 pub mod rng;
 mod scenario;
+mod scram;
 #[cfg(test)]
 mod scripted;
+mod services;
 mod sweep;
+mod tls;
 mod trace;
 mod under_turmoil;
 pub mod wire;

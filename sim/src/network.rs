@@ -8,6 +8,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
+use pgshoal_core::Peer;
+
 use crate::rng::Rng;
 use crate::trace::Digest;
 
@@ -59,13 +61,24 @@ pub(crate) struct Conditions {
     /// The chance that a write or a read is cut short.
     pub(crate) chop: f64,
     pub(crate) server_refuses: bool,
+    pub(crate) server_declines_tls: bool,
+    pub(crate) handshakes_fail: bool,
     /// Connects to the server get no answer before this time.
     pub(crate) server_silent_until: Duration,
 }
 
 impl Conditions {
     pub(crate) fn new(latency: Range<Duration>, window: usize, chop: f64) -> Self {
-        Self { latency, window, chop, server_refuses: false, server_silent_until: Duration::ZERO }
+        let (server_refuses, server_declines_tls, handshakes_fail, server_silent_until) = Default::default();
+        Self {
+            latency,
+            window,
+            chop,
+            server_refuses,
+            server_declines_tls,
+            handshakes_fail,
+            server_silent_until,
+        }
     }
 }
 
@@ -83,6 +96,12 @@ struct End {
     sent_fin: bool,
     is_closed: bool,
     is_awake: bool,
+    is_encrypted: bool,
+}
+
+/// Encrypts, and decrypts.
+fn scramble(bytes: &mut [u8]) {
+    bytes.iter_mut().for_each(|byte| *byte ^= 0xa5);
 }
 
 /// What an observer of the wire can tell about the pooler's end.
@@ -113,6 +132,8 @@ struct Wire {
     ends: [End; 2],
     /// The worker that a client dialled. `None` on a wire to the database.
     worker: Option<u16>,
+    /// Where the pooler sees a client come from.
+    peer: Peer,
     rng: Rng,
     held_until: Duration,
     facts: Facts,
@@ -161,7 +182,15 @@ impl Network {
         held_until: Duration,
     ) -> WireId {
         let id = WireId(self.wires.len() as u32);
-        self.wires.push(Wire { ends: Default::default(), worker, rng, held_until, facts: Facts::default() });
+        let peer = Peer::Tcp(([127, 0, 0, 1], id.0 as u16).into());
+        self.wires.push(Wire {
+            ends: Default::default(),
+            worker,
+            peer,
+            rng,
+            held_until,
+            facts: Facts::default(),
+        });
         self.send(now, id, to, Segment::Open);
         id
     }
@@ -193,7 +222,11 @@ impl Network {
         while !rest.is_empty() {
             let length = self.chopped(id, rest.len());
             let (piece, tail) = rest.split_at(length);
-            self.send(now, id, side.other(), Segment::Data(piece.to_vec()));
+            let mut piece = piece.to_vec();
+            if self.is_encrypted(id, side) {
+                scramble(&mut piece);
+            }
+            self.send(now, id, side.other(), Segment::Data(piece));
             rest = tail;
         }
         Some(taken)
@@ -217,6 +250,9 @@ impl Network {
         let length = self.chopped(id, available);
         let read = std::io::Read::read_exact(&mut self.end(id, side).received, &mut buffer[..length]);
         read.expect("that many bytes are there");
+        if self.is_encrypted(id, side) {
+            scramble(&mut buffer[..length]);
+        }
         let writer = self.end(id, side.other());
         writer.unread -= length;
         if std::mem::take(&mut writer.is_blocked) {
@@ -360,6 +396,23 @@ impl Network {
 
     pub(crate) fn worker(&self, wire: WireId) -> Option<u16> {
         self.wire(wire).worker
+    }
+
+    pub(crate) fn peer(&self, wire: WireId) -> Peer {
+        self.wire(wire).peer
+    }
+
+    pub(crate) fn set_peer(&mut self, wire: WireId, peer: Peer) {
+        self.wires[wire.0 as usize].peer = peer;
+    }
+
+    /// For whatever this side writes and reads from now on.
+    pub(crate) fn encrypt(&mut self, wire: WireId, side: Side) {
+        self.end(wire, side).is_encrypted = true;
+    }
+
+    pub(crate) fn is_encrypted(&self, wire: WireId, side: Side) -> bool {
+        self.wire(wire).ends[side as usize].is_encrypted
     }
 
     pub(crate) fn is_to_server(&self, wire: WireId) -> bool {

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use pgshoal_core::config::Config;
-use pgshoal_core::{Instant, Marks, Node, Peer, Shutdown, Worker};
+use pgshoal_core::config::{Access, Config};
+use pgshoal_core::{Instant, Marks, Node, Shutdown, Worker};
 
-use crate::network::WireId;
 use crate::rng::Rng;
+use crate::services::Services;
 
 /// The faults inside the pooler's process.
 #[derive(Debug)]
@@ -17,6 +17,9 @@ pub(crate) struct Weather {
     pub(crate) mail_delay: Range<Duration>,
     /// A signal that has not been delivered yet.
     pub(crate) signal: Option<Shutdown>,
+    /// Changed files that the node has not been given yet.
+    pub(crate) access: Option<Access>,
+    pub(crate) services: Services,
 }
 
 impl Weather {
@@ -25,6 +28,8 @@ impl Weather {
             stalled_until: vec![Duration::ZERO; workers.into()],
             mail_delay: Range::default(),
             signal: None,
+            access: None,
+            services: Services::default(),
         }
     }
 }
@@ -80,8 +85,4 @@ impl Census {
 
 pub(crate) fn start_node(config: &Config, workers: u16, rng: &mut Rng) -> (Node, Vec<Worker>) {
     Node::new(config.clone(), workers, std::array::from_fn(|_| rng.u64() as u8))
-}
-
-pub(crate) fn peer_of(wire: WireId) -> Peer {
-    Peer::Tcp(([127, 0, 0, 1], wire.0 as u16).into())
 }

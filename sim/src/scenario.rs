@@ -8,10 +8,12 @@ use clap::ValueEnum;
 use pgshoal_core::Shutdown;
 use pgshoal_core::config::{AuthType, Config, Secret};
 
+use crate::entrance::{Entrance, password_of};
 use crate::network::Conditions;
 use crate::pooler::Drift;
-use crate::postgres::{Auth, Options, User};
+use crate::postgres::Options;
 use crate::rng::Rng;
+use crate::tls::PEOPLE;
 
 /// Of a user's own configuration, only this many databases and users get traffic.
 const MAX_NAMES: usize = 4;
@@ -29,7 +31,7 @@ pub(crate) enum Tier {
 impl Tier {
     /// Enough for some 200 transactions. turmoil's clock ticks in milliseconds, which makes its wires slow.
     pub(crate) fn default_duration(self) -> Duration {
-        Duration::from_millis(if self == Self::Cores { 310 } else { 1000 })
+        Duration::from_millis(if self == Self::Cores { 325 } else { 1000 })
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -65,6 +67,7 @@ pub(crate) struct Scenario {
     pub(crate) config: Config,
     /// The text that `config` was read from, unless it is a user's own.
     pub(crate) ini: Option<String>,
+    pub(crate) entrance: Entrance,
     pub(crate) databases: Vec<String>,
     pub(crate) users: Vec<String>,
     pub(crate) workers: u16,
@@ -106,6 +109,15 @@ pub(crate) enum FaultKind {
     FullServer,
     StalledWorker,
     DelayedMail,
+    /// This and the rest are for logins.
+    DeclinedTls,
+    FailingHandshakes,
+    SlowServices,
+    DownServices,
+    NewPassword,
+    ExpiredPassword,
+    DroppedRole,
+    BarredUser,
 }
 
 pub(crate) fn micros(range: Range<u64>) -> Range<Duration> {
@@ -114,10 +126,6 @@ pub(crate) fn micros(range: Range<u64>) -> Range<Duration> {
 
 pub(crate) fn resets_everything(config: &Config) -> bool {
     config.server_reset_query.trim_end_matches(';').eq_ignore_ascii_case("DISCARD ALL")
-}
-
-pub(crate) fn password_of(user: &str) -> String {
-    format!("{user}-secret")
 }
 
 impl Scenario {
@@ -130,13 +138,25 @@ impl Scenario {
         };
         let crowd = settings.config.as_ref().map_or(0, |config| rng.below(2 * largest_pool(config)));
         let applications: Vec<_> = (0..rng.range(3..11) + crowd).map(|_| rng.u64()).collect();
-        let ini =
-            settings.config.is_none().then(|| generate_ini(rng, settings.tier, climate, applications.len()));
-        let mut config = match &ini {
-            Some(ini) => load_ini(ini),
-            None => pooling_of(settings.config.as_ref().expect("there is a configuration or an ini")),
+        let spare = PEOPLE.into_iter().take(*rng.pick(&[1, 1, 2, 2, 3]));
+        let named = settings.config.iter().flat_map(|config| config.user_settings.keys().map(String::as_str));
+        let mut users: Vec<_> = named.chain(spare).take(MAX_NAMES).map(str::to_owned).collect();
+        users.sort();
+        users.dedup();
+        let (entrance, config, ini) = match &settings.config {
+            Some(own) => {
+                let (entrance, config) = adopt(own, rng, &users);
+                (entrance, config, None)
+            }
+            None => {
+                let entrance = Entrance::generate(rng, &users);
+                let ini = generate_ini(rng, settings.tier, climate, applications.len(), &entrance);
+                let config = load_ini(&ini, |name| entrance.file(name));
+                (entrance, config, Some(ini))
+            }
         };
-        let (databases, users, logins) = cast(&mut config, rng);
+        let named = config.databases.keys().map(|name| if name == "*" { "anything" } else { name });
+        let databases: Vec<_> = named.take(MAX_NAMES).map(str::to_owned).collect();
         let is_faulty = climate == Climate::Faulty;
         Self {
             seed,
@@ -154,7 +174,7 @@ impl Scenario {
                 Drift::NONE
             },
             network: generate_network(rng, climate),
-            postgres: generate_postgres(rng, climate, &databases, logins),
+            postgres: generate_postgres(rng, climate, &databases, &entrance),
             think_time: Duration::from_micros(
                 *rng.pick(&[600, 1000, 2000]) * (applications.len() as u64 - crowd),
             ),
@@ -168,6 +188,7 @@ impl Scenario {
             applications,
             databases,
             users,
+            entrance,
             config,
             ini,
         }
@@ -189,37 +210,30 @@ fn largest_pool(config: &Config) -> u64 {
     own.fold(config.default_pool_size, u32::max).min(MAX_FILLED_POOL).into()
 }
 
-/// A user's own configuration without what needs files, certificates or services.
-fn pooling_of(config: &Config) -> Config {
-    let defaults = Config::default();
-    let mut config = Config {
-        auth_user: defaults.auth_user,
-        proxy_protocol_networks: defaults.proxy_protocol_networks,
-        client_tls_sslmode: defaults.client_tls_sslmode,
-        server_tls_sslmode: defaults.server_tls_sslmode,
-        server_tls_negotiation: defaults.server_tls_negotiation,
-        server_channel_binding: defaults.server_channel_binding,
-        ..config.clone()
-    };
-    for entry in config.databases.values_mut() {
-        (entry.auth_user, entry.password_file, entry.password_command) = (None, None, None);
-    }
-    config
-}
-
-pub(crate) fn load_ini(ini: &str) -> Config {
-    let loaded = Config::load("pgbouncer.ini", &mut |_| Ok(ini.into()));
+/// `read` gives the content of the other files.
+pub(crate) fn load_ini(ini: &str, read: impl Fn(&str) -> String) -> Config {
+    const PATH: &str = "pgbouncer.ini";
+    let loaded =
+        Config::load(PATH, &mut |path| Ok(if path == PATH { ini.into() } else { read(path).into() }));
     loaded.unwrap_or_else(|error| panic!("{error} in:\n{ini}")).config
 }
 
-fn generate_ini(rng: &mut Rng, tier: Tier, climate: Climate, applications: usize) -> String {
+fn generate_ini(
+    rng: &mut Rng,
+    tier: Tier,
+    climate: Climate,
+    applications: usize,
+    entrance: &Entrance,
+) -> String {
     let is_orderly = climate == Climate::Orderly;
     let mut ini = String::from("[databases]\n");
     for database in &["shop", "mail"][..*rng.pick(&[1, 1, 2])] {
-        let forced = if rng.chance(0.1) { " user=owner password=owner-secret" } else { "" };
-        writeln!(ini, "{database} = host=127.0.0.1{forced}").expect("a string takes any write");
+        let is_forced = entrance.is_open_to_all() || rng.chance(0.1);
+        let forced = if is_forced { entrance.owner_options() } else { String::new() };
+        writeln!(ini, "{database} = host=127.0.0.1 {forced}").expect("a string takes any write");
     }
     ini.push_str("[pgbouncer]\n");
+    entrance.write_settings(rng, &mut ini);
     // The first value is the one for orderly runs, if `is_hasty` says that the others would cut waits short.
     let mut set = |key: &str, is_hasty: bool, values: &[&str]| {
         let value = if is_hasty && is_orderly { &values[0] } else { rng.pick(values) };
@@ -227,13 +241,14 @@ fn generate_ini(rng: &mut Rng, tier: Tier, climate: Climate, applications: usize
     };
     // The shortest timeouts must leave time for a connect, or nobody could ever be served.
     let (least_idle, least_wait) = if tier == Tier::Cores { ("0.004", "0.012") } else { ("0.02", "0.06") };
+    // A look-up or a proof may wait 100 ms for the slot of a server that has just been opened.
+    let least_login = if entrance.looks_up() || entrance.passes_through() { "0.15" } else { "0.05" };
     let crowd = (applications - 1).to_string();
     set("pool_mode", true, &[&["transaction"; 8][..], &["session", "statement"]].concat());
     set("default_pool_size", false, &["1", "1", "1", "2", "2", "2", "3", "3", "6"]);
     set("max_db_connections", false, &["0", "0", "0", "0", "1", "2", "3"]);
     set("max_user_connections", false, &["0", "0", "0", "0", "0", "1", "2", "3"]);
     set("max_client_conn", true, &["100", "100", "100", "100", "100", "100", &crowd]);
-    set("auth_type", false, &["trust", "plain", "md5"]);
     set("server_round_robin", false, &["0", "1"]);
     set("server_reset_query_always", true, &[&["0"; 15][..], &["1"]].concat());
     set("server_lifetime", true, &[&["3600"; 14][..], &["0.1", "0.1", "0.1", "0.03", "0.03", "0"]].concat());
@@ -242,7 +257,7 @@ fn generate_ini(rng: &mut Rng, tier: Tier, climate: Climate, applications: usize
     set("server_close_timeout", false, &["0.2", "0.06"]);
     set("server_login_retry", false, &["0.01", "0.05", "0.2"]);
     set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.06", least_wait]);
-    set("client_login_timeout", true, &["60", "60", "0.3", "0.05"]);
+    set("client_login_timeout", true, &["60", "60", "0.3", least_login]);
     set("cancel_wait_timeout", true, &["10", "10", "0.1", "0.02"]);
     set("max_prepared_statements", false, &["200", "200", "200", "200", "3", "2", "1", "1", "0"]);
     set("max_server_prepared_bytes", false, &["1000000", "1000000", "1000000", "1500", "400"]);
@@ -252,29 +267,32 @@ fn generate_ini(rng: &mut Rng, tier: Tier, climate: Climate, applications: usize
     ini
 }
 
-/// Gives the configuration users whose passwords we know, and lets the model tell its pools apart. Returns the
-/// databases and users that clients ask for, and the roles that the database needs.
-fn cast(config: &mut Config, rng: &mut Rng) -> (Vec<String>, Vec<String>, Vec<String>) {
-    let named = config.databases.keys().map(|name| if name == "*" { "anything" } else { name });
-    let databases: Vec<_> = named.take(MAX_NAMES).map(str::to_owned).collect();
-    let spare = ["alice", "bob", "carol"].into_iter().take(*rng.pick(&[1, 1, 2, 2, 3]));
-    let named = config.user_settings.keys().map(String::as_str).chain(spare);
-    let mut users: Vec<_> = named.take(MAX_NAMES).map(str::to_owned).collect();
-    users.sort();
-    users.dedup();
-    let mut logins = users.clone();
+/// Gives a user's own configuration passwords that we know, lets the model tell its pools apart, and leaves out
+/// what needs files, certificates or services.
+fn adopt(own: &Config, rng: &mut Rng, users: &[String]) -> (Entrance, Config) {
+    let (defaults, secret) = (Config::default(), |user: &str| Secret::Plain(password_of(user, 0)));
+    let is_kept = matches!(own.auth_type, AuthType::Trust | AuthType::Plain);
+    let mut config = Config {
+        users: users.iter().map(|user| (user.clone(), secret(user))).collect(),
+        auth_type: if is_kept { own.auth_type } else { AuthType::Md5 },
+        auth_user: defaults.auth_user,
+        proxy_protocol_networks: defaults.proxy_protocol_networks,
+        client_tls_sslmode: defaults.client_tls_sslmode,
+        server_tls_sslmode: defaults.server_tls_sslmode,
+        server_tls_negotiation: defaults.server_tls_negotiation,
+        server_channel_binding: defaults.server_channel_binding,
+        ignore_startup_parameters: Vec::new(),
+        ..own.clone()
+    };
+    let mut logins = users.to_vec();
     for entry in config.databases.values_mut() {
-        entry.password = entry.user.as_deref().map(|user| Secret::Plain(password_of(user)));
+        entry.password = entry.user.as_deref().map(secret);
         logins.extend(entry.user.clone());
+        (entry.auth_user, entry.password_file, entry.password_command) = (None, None, None);
         (entry.dbname, entry.client_encoding, entry.datestyle) = (None, None, None);
         (entry.timezone, entry.application_name) = (None, None);
     }
-    config.users = users.iter().map(|user| (user.clone(), Secret::Plain(password_of(user)))).collect();
-    if !matches!(config.auth_type, AuthType::Trust | AuthType::Plain) {
-        config.auth_type = AuthType::Md5;
-    }
-    config.ignore_startup_parameters.clear();
-    (databases, users, logins)
+    (Entrance::by_password(rng, config.auth_type, &logins), config)
 }
 
 fn generate_network(rng: &mut Rng, climate: Climate) -> Conditions {
@@ -291,17 +309,14 @@ fn generate_network(rng: &mut Rng, climate: Climate) -> Conditions {
     }
 }
 
-fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logins: Vec<String>) -> Options {
+fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], entrance: &Entrance) -> Options {
     let is_orderly = climate == Climate::Orderly;
     let mut up_to = |choices: &[u64]| micros(0..if is_orderly { choices[0] } else { *rng.pick(choices) });
     let (login_delay, cancel_delay) = (up_to(&[500, 3000, 10_000]), up_to(&[500, 3000, 15_000]));
     let (exit_delay, running_time) = (up_to(&[500, 0, 10_000]), up_to(&[30, 0, 0, 300]));
-    let user = |name: &String| {
-        let auth = [Auth::Trust, Auth::Plain(password_of(name)), Auth::Md5(password_of(name))];
-        User::new(name, rng.pick(&auth).clone())
-    };
     Options {
-        users: logins.iter().map(user).collect(),
+        users: entrance.database_users(),
+        encryption: entrance.encryption,
         seed: rng.u64(),
         speaks_3_2: rng.chance(0.5),
         negotiates: rng.chance(0.9),
@@ -314,14 +329,19 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], logi
     }
 }
 
-/// Each run has a few kinds only, and several of each.
-fn generate_faults(rng: &mut Rng, &Settings { tier, duration, .. }: &Settings) -> Vec<Fault> {
-    let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(FaultKind::value_variants())).collect();
-    let count = rng.range(1..7) * duration.as_millis().div_ceil(tier.default_duration().as_millis()) as u64;
-    let fault = |_| {
+/// Each run has a few kinds only, and several of each. Some have faults for logins on top.
+fn generate_faults(rng: &mut Rng, Settings { tier, duration, config }: &Settings) -> Vec<Fault> {
+    let first_for_logins = FaultKind::DeclinedTls as usize;
+    let (general, for_logins) = FaultKind::value_variants().split_at(first_for_logins);
+    let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(general)).collect();
+    let stretch = duration.as_millis().div_ceil(tier.default_duration().as_millis()) as usize;
+    let count = rng.range(1..7) as usize * stretch;
+    let extra = if config.is_none() { *rng.pick(&[0, 0, 1, 3]) * stretch } else { 0 };
+    let fault = |index| {
         let (at, longest) =
-            (rng.duration(&(Duration::ZERO..duration)), *rng.pick(&[3000, 20_000, 20_000, 60_000, 300_000]));
-        Fault { at, lasts: rng.duration(&micros(500..longest)), kind: *rng.pick(&kinds), seed: rng.u64() }
+            (rng.duration(&(Duration::ZERO..*duration)), *rng.pick(&[3000, 20_000, 20_000, 60_000, 300_000]));
+        let kind = *rng.pick(if index < count { &kinds } else { for_logins });
+        Fault { at, lasts: rng.duration(&micros(500..longest)), kind, seed: rng.u64() }
     };
-    (0..count).map(fault).collect()
+    (0..count + extra).map(fault).collect()
 }

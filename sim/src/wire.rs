@@ -42,13 +42,19 @@ pub fn password(out: &mut Vec<u8>, password: &str) {
     message(out, b'p', |body| body.string(password));
 }
 
+/// As in `pg_authid`.
+pub(crate) fn md5_secret(user: &str, password: &str) -> String {
+    md5_text(password, user.as_bytes())
+}
+
 /// The [`password`] that answers AuthenticationMD5Password.
 pub fn md5_answer(user: &str, password: &str, salt: &[u8]) -> String {
-    let hash = |first: &[u8], second: &[u8]| {
-        let digest = Md5::new().chain_update(first).chain_update(second).finalize();
-        format!("{:032x}", u128::from_be_bytes(digest.into()))
-    };
-    format!("md5{}", hash(hash(password.as_bytes(), user.as_bytes()).as_bytes(), salt))
+    md5_text(&md5_secret(user, password)["md5".len()..], salt)
+}
+
+fn md5_text(text: &str, salt: &[u8]) -> String {
+    let digest = Md5::new().chain_update(text).chain_update(salt).finalize();
+    format!("md5{:032x}", u128::from_be_bytes(digest.into()))
 }
 
 pub fn query(out: &mut Vec<u8>, sql: &str) {
@@ -286,7 +292,7 @@ impl<'a> Message<'a> {
         Some((reader.string()?, reader.string()?))
     }
 
-    /// The code of an Authentication message (0 done, 3 plain, 5 MD5) and what follows it.
+    /// The code of an Authentication message (0 done, 3 plain, 5 MD5, 10 to 12 SASL) and what follows it.
     pub fn authentication(&self) -> Option<(u32, &'a [u8])> {
         let mut reader = self.reader(b"R")?;
         Some((reader.u32()?, reader.0))

@@ -1,14 +1,18 @@
 //! The least that the cores need around them: it carries out their outputs on simulated wires.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::task::Poll;
 use std::time::Duration;
 
 use pgshoal_core::config::{Address, Config};
-use pgshoal_core::{ConnId, ConnectError, Instant, MovingServer, Node, NodeMail, Output, Worker, WorkerMail};
+use pgshoal_core::{
+    ConnId, ConnectError, Instant, Job, MovingServer, Node, NodeMail, Output, Worker, WorkerMail,
+};
 
 use crate::network::{Backlog, Network, Read, Side, WireId};
-use crate::pooler::{Census, Drift, Weather, peer_of, start_node};
+use crate::pooler::{Census, Drift, Weather, start_node};
 use crate::rng::Rng;
+use crate::tls::Handshake;
 
 /// A sender and a recipient, where `None` is the node. Mail on one route stays in order.
 pub(crate) type Route = (Option<u16>, Option<u16>);
@@ -23,6 +27,7 @@ enum Letter {
 struct Socket {
     /// While it is connecting.
     dialled: Option<Address>,
+    handshake: Option<Handshake>,
     backlog: Backlog,
     is_paused: bool,
     reads_to_the_end: bool,
@@ -56,6 +61,9 @@ pub(crate) struct Shell {
     /// Leaves the mail to `deliver_letter`.
     pub(crate) holds_mail: bool,
     mail_delay: std::ops::Range<Duration>,
+    /// Each with the time at which it runs, earliest first.
+    jobs: VecDeque<(Duration, Box<Job>)>,
+    job_delay: std::ops::Range<Duration>,
     drift: Drift,
     rng: Rng,
     now: Duration,
@@ -76,6 +84,8 @@ impl Shell {
             mail: BTreeMap::new(),
             holds_mail: false,
             mail_delay: Default::default(),
+            jobs: VecDeque::new(),
+            job_delay: Default::default(),
             drift,
             rng,
             now: Duration::ZERO,
@@ -86,12 +96,21 @@ impl Shell {
     }
 
     pub(crate) fn step(&mut self, net: &mut Network, now: Duration, weather: &mut Weather) {
-        (self.now, self.mail_delay) = (now, weather.mail_delay.clone());
+        (self.now, self.mail_delay, self.job_delay) =
+            (now, weather.mail_delay.clone(), weather.services.delay.clone());
         let clock = self.drift.node_time(now);
         self.clock = clock;
         if let Some(mode) = weather.signal.take() {
             self.node.shut_down(mode);
             self.post_from_node();
+        }
+        if let Some(access) = weather.access.take() {
+            self.node.replace_access(access);
+            self.post_from_node();
+        }
+        while let Some((_, job)) = self.jobs.pop_front_if(|(time, _)| *time <= now) {
+            let (worker, mail) = job.run(&weather.services);
+            self.post((Some(worker.0), Some(worker.0)), Letter::ToWorker(mail));
         }
         if self.node.next_deadline().is_some_and(|deadline| deadline <= clock) {
             self.node.handle_timeout(clock);
@@ -125,6 +144,7 @@ impl Shell {
             let timer = thread.deadline.map_or(Duration::MAX, |(_, time)| time);
             next = next.min(if thread.ready.is_empty() { timer } else { self.now }.max(stalled_until));
         }
+        next = self.jobs.front().map_or(next, |(time, _)| next.min(*time));
         if !self.mail.is_empty() {
             next = self.mail_times(weather).fold(next, |next, (time, _)| next.min(time));
         }
@@ -228,13 +248,21 @@ impl Shell {
         let (id, socket) = match &mut self.owners[wire.0 as usize] {
             Owner::Worker(owner, id, socket) if *owner == worker => (*id, socket),
             Owner::Nobody if core.is_accepting() => {
-                let id = core.handle_accept(clock, peer_of(wire));
+                let id = core.handle_accept(clock, net.peer(wire));
                 return self.attach(net, worker, id, wire, Socket::default());
             }
             Owner::Nobody => return net.abort(now, wire, Side::Pooler),
             _ => return,
         };
-        if socket.dialled.is_some() {
+        if let Some(handshake) = &mut socket.handshake {
+            let Poll::Ready(outcome) = handshake.poll(net, now, wire) else { return };
+            socket.handshake = None;
+            if outcome.is_err() {
+                self.detach(worker, id);
+                net.close(now, wire, Side::Pooler);
+            }
+            self.threads[usize::from(worker)].core.handle_tls(clock, id, outcome);
+        } else if socket.dialled.is_some() {
             if let Some(address) = socket.dialled.take_if(|_| net.is_established(wire, Side::Pooler)) {
                 core.handle_connected(clock, id, address);
             } else if net.is_reset(wire, Side::Pooler) {
@@ -273,7 +301,8 @@ impl Shell {
         let (now, clock) = (self.now, self.clock);
         let Owner::Worker(_, id, socket) = &mut self.owners[wire.0 as usize] else { return false };
         let (id, core) = (*id, &mut self.threads[usize::from(worker)].core);
-        if !socket.has_failed && (socket.has_seen_eof || (socket.is_paused && !socket.reads_to_the_end)) {
+        let is_deaf = socket.has_seen_eof || (socket.is_paused && !socket.reads_to_the_end);
+        if socket.handshake.is_some() || (is_deaf && !socket.has_failed) {
             return false;
         }
         match net.read(wire, Side::Pooler, &mut self.buffer) {
@@ -307,7 +336,7 @@ impl Shell {
                 return;
             };
             let target = match &output {
-                Output::Send(id, _) | Output::Forward(id, _) => Some(*id),
+                Output::Send(id, _) | Output::Forward(id, _) | Output::StartTls(id, _) => Some(*id),
                 Output::Pause(id) | Output::Resume(id) | Output::Probe(id) | Output::Finish(id) => Some(*id),
                 _ => None,
             };
@@ -325,6 +354,15 @@ impl Shell {
                 (Output::Forward(id, range), Some((wire, socket))) => {
                     let unwritten = socket.write(net, now, wire, &self.buffer[range]);
                     self.wrote(worker, id, unwritten, clock);
+                }
+                (Output::StartTls(_, start), Some((wire, socket))) => {
+                    assert!(socket.backlog.is_empty(), "any window takes what comes before a handshake");
+                    socket.handshake = Some(Handshake::start(net, now, wire, start));
+                    net.wake(wire, Side::Pooler);
+                }
+                (Output::Run(job), _) => {
+                    let time = now + self.rng.duration(&self.job_delay);
+                    self.jobs.insert(self.jobs.partition_point(|(other, _)| *other <= time), (time, job));
                 }
                 (output, Some((wire, socket))) => socket.control(net, now, wire, &output),
                 (Output::Connect(id, address), _) => {
@@ -370,6 +408,7 @@ impl Shell {
 impl Socket {
     /// Returns how much is unwritten now.
     fn write(&mut self, net: &mut Network, now: Duration, wire: WireId, bytes: &[u8]) -> usize {
+        assert!(self.handshake.is_none(), "the pooler wrote into a handshake");
         if !self.is_finishing && !self.backlog.write(net, now, (wire, Side::Pooler), bytes) {
             self.has_failed = true;
             net.wake(wire, Side::Pooler);

@@ -47,6 +47,12 @@ pub enum Event {
         user: Rc<str>,
         database: Rc<str>,
         is_replication: bool,
+        settings: Settings,
+    },
+    /// `auth_query` has read this user's row, or found none.
+    LookedUp {
+        session: SessionId,
+        user: Rc<str>,
     },
     /// A named statement was stored. The backend now has this many in all, and this many that are a
     /// [`Template`](super::Template), with this much text.

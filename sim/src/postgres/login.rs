@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::backend::{Backend, Role};
 use super::error::{Error, Result, decode};
 use super::session::{Context, Step};
-use super::{Auth, Event, Settings, settings};
+use super::{Auth, Encryption, Event, Settings, settings};
+use crate::scram::{self, BOUND_HEADER, BOUND_MECHANISM, MECHANISM};
+use crate::tls::DATABASE_BINDING;
 use crate::wire::{self, Reader, Splitter};
 
 const MAX_STARTUP_BYTES: usize = 10_004;
@@ -19,6 +21,7 @@ pub(super) struct Login {
     settings: Vec<(String, String)>,
     has_long_key: bool,
     role: Role,
+    pub(super) is_encrypted: bool,
 }
 
 #[derive(Default)]
@@ -28,9 +31,13 @@ enum State {
     Delayed {
         until: Duration,
     },
-    AwaitingPassword {
-        expected: String,
-    },
+    AwaitingAnswer(Expected),
+}
+
+enum Expected {
+    Password(String),
+    ScramFirst { password: String },
+    ScramFinal { proof: String, signature: String },
 }
 
 impl Login {
@@ -43,7 +50,7 @@ impl Login {
             },
             State::Delayed { until } if *until > context.world.now => Ok(Step::Sleep(*until)),
             State::Delayed { .. } => self.admit(context),
-            State::AwaitingPassword { expected } => self.check_password(expected, inbox, context),
+            State::AwaitingAnswer(_) => self.read_answer(inbox, context),
         };
         result.unwrap_or_else(|error| {
             context.outbox.fatal(&error);
@@ -112,43 +119,83 @@ impl Login {
         if world.slots.len() >= world.options.max_connections {
             return Err(Error::new("53300", "sorry, too many clients already"));
         }
+        if world.options.encryption == Encryption::Required && !self.is_encrypted {
+            return Err(Error::new("28000", "no pg_hba.conf entry for this host with no encryption"));
+        }
         world.slots.insert(context.session);
         let expected =
             match world.options.users.iter().find(|user| user.name == self.user).map(|user| &user.auth) {
                 None | Some(Auth::Trust) => return self.authenticated(context),
                 Some(Auth::Plain(password)) => {
                     context.outbox.message(b'R', |body| body.u32(3));
-                    password.clone()
+                    Expected::Password(password.clone())
                 }
                 Some(Auth::Md5(password)) => {
                     let salt = (world.rng.u64() as u32).to_be_bytes();
                     context.outbox.message(b'R', |body| body.u32(5).bytes(&salt));
-                    wire::md5_answer(&self.user, password, &salt)
+                    Expected::Password(wire::md5_answer(&self.user, password, &salt))
+                }
+                Some(Auth::Scram(password)) => {
+                    let offer = &[BOUND_MECHANISM, MECHANISM, ""][usize::from(!self.is_encrypted)..];
+                    context.outbox.message(b'R', |body| {
+                        offer.iter().fold(body.u32(10), |body, name| body.string(name))
+                    });
+                    Expected::ScramFirst { password: password.clone() }
                 }
             };
         context.outbox.flush();
-        self.state = State::AwaitingPassword { expected };
+        self.state = State::AwaitingAnswer(expected);
         Ok(Step::Continue)
     }
 
-    fn check_password(
-        &self,
-        expected: &str,
-        inbox: &mut Splitter,
-        context: &mut Context<'_>,
-    ) -> Result<Step> {
+    fn read_answer(&mut self, inbox: &mut Splitter, context: &mut Context<'_>) -> Result<Step> {
         if inbox.pending().first().is_some_and(|kind| *kind != b'p') {
             return Err(Error::protocol("expected password response"));
         }
-        match inbox.next_message_within(MAX_PASSWORD_BYTES) {
-            Ok(None) => Ok(context.await_input()),
-            Ok(Some(message)) if decode(message.body, Reader::string)? == expected => {
-                self.authenticated(context)
+        let body = match inbox.next_message_within(MAX_PASSWORD_BYTES) {
+            Ok(None) => return Ok(context.await_input()),
+            Ok(Some(message)) => message.body,
+            Err(_) => return Err(self.wrong_password()),
+        };
+        match &self.state {
+            State::AwaitingAnswer(Expected::Password(expected))
+                if decode(body, Reader::string)? == expected => {}
+            State::AwaitingAnswer(Expected::ScramFirst { password }) => {
+                let expected = self.challenge(password, body, context);
+                self.state = State::AwaitingAnswer(
+                    expected.ok_or_else(|| Error::protocol("malformed SCRAM message"))?,
+                );
+                return Ok(Step::Continue);
             }
-            _ => {
-                Err(Error::new("28P01", format!("password authentication failed for user \"{}\"", self.user)))
+            State::AwaitingAnswer(Expected::ScramFinal { proof, signature }) if body == proof.as_bytes() => {
+                context.outbox.message(b'R', |body| body.u32(12).bytes(signature.as_bytes()));
             }
+            _ => return Err(self.wrong_password()),
         }
+        self.authenticated(context)
+    }
+
+    /// Answers a SASLInitialResponse.
+    fn challenge(&self, password: &str, body: &[u8], context: &mut Context<'_>) -> Option<Expected> {
+        let mut reader = Reader(body);
+        let (mechanism, first) = (reader.string()?, reader.value()??);
+        let (header, bare) = first.split_at(first.find(",,")? + 2);
+        let channel = match (mechanism, header, self.is_encrypted) {
+            (BOUND_MECHANISM, BOUND_HEADER, true) => DATABASE_BINDING,
+            (MECHANISM, "n,,", _) | (MECHANISM, "y,,", false) => b"",
+            _ => return None,
+        };
+        let challenge =
+            scram::challenge(password, &format!("{}{}", bare.split_once(",r=")?.1, context.session.0));
+        let (proof, signature) =
+            scram::conclusion(password, &[header.as_bytes(), channel].concat(), bare, &challenge)?;
+        context.outbox.message(b'R', |body| body.u32(11).bytes(challenge.as_bytes()));
+        context.outbox.flush();
+        Some(Expected::ScramFinal { proof, signature })
+    }
+
+    fn wrong_password(&self) -> Error {
+        Error::new("28P01", format!("password authentication failed for user \"{}\"", self.user))
     }
 
     fn authenticated(&self, context: &mut Context<'_>) -> Result<Step> {
@@ -170,10 +217,10 @@ impl Login {
         let mut key = context.session.0.to_be_bytes().to_vec();
         key.extend((0..if self.has_long_key { 32 } else { 4 }).map(|_| context.world.rng.u64() as u8));
         let (user, database) = (self.user.as_str().into(), self.database.as_str().into());
-        let backend = Backend::greet(user, database, self.role, key, settings, context);
+        let backend = Backend::greet(user, database, self.role, key, settings.clone(), context);
         let (user, database) = (backend.user.clone(), backend.database.clone());
         let is_replication = self.role != Role::Ordinary;
-        context.emit(Event::LoggedIn { session: context.session, user, database, is_replication });
+        context.emit(Event::LoggedIn { session: context.session, user, database, is_replication, settings });
         Ok(Step::Serve(Box::new(backend)))
     }
 }

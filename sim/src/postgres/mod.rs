@@ -5,7 +5,7 @@
 //! [`Postgres::next_deadline`]. The order matters, because a long reply is produced as it is polled.
 //! Calls that name a session which is gone do nothing.
 //!
-//! `tests/fidelity` holds the model to the behaviour of real servers. It has no savepoints, roles, binary
+//! `tests/fidelity` holds the model to the behaviour of real servers. It has no savepoints, grants, binary
 //! results or conversion between encodings, and its one lock is the one that a migration needs.
 
 mod backend;
@@ -27,10 +27,11 @@ use std::time::Duration;
 
 use backend::Backend;
 pub use event::{Event, Outcome, Tag};
-pub use options::{Auth, Options, User};
+pub use options::{Auth, Encryption, Options, Password, User};
 use session::{CancelKey, Pause, Peer, Session, World};
 pub(crate) use settings::SessionSettings;
 pub use settings::Settings;
+pub(crate) use sql::AUTH_QUERY;
 pub use statement::{ECHO_FUNCTION_OID, SETUP_SQL, Statement};
 pub use template::{INT4_OID, INT8_OID, TEXT_OID, Template, Width, new_year};
 
@@ -158,6 +159,16 @@ impl Postgres {
     /// While it is starting up, the server refuses logins with 57P03.
     pub fn set_starting_up(&mut self, starting_up: bool) {
         self.world.starting_up = starting_up;
+    }
+
+    /// Backends that are logged in stay, and a login that has had its challenge is held to the old password.
+    pub fn set_users(&mut self, users: Vec<User>) {
+        self.world.options.users = users;
+    }
+
+    /// Call it before the session's first byte.
+    pub fn set_encrypted(&mut self, now: Duration, id: SessionId) {
+        self.update(now, id, |session, _| session.set_encrypted());
     }
 
     pub fn set_max_connections(&mut self, max_connections: usize) {

@@ -9,6 +9,7 @@ pub struct Options {
     pub max_connections: usize,
     pub users: Vec<User>,
     pub databases: Vec<String>,
+    pub encryption: Encryption,
     /// As from version 18 on.
     pub speaks_3_2: bool,
     /// Otherwise it refuses a newer protocol than its own, as old poolers do.
@@ -31,6 +32,7 @@ impl Default for Options {
             max_connections: 100,
             users: vec![User::new("postgres", Auth::Trust)],
             databases: vec!["postgres".to_owned()],
+            encryption: Encryption::Declined,
             speaks_3_2: false,
             negotiates: true,
             login_delay: Range::default(),
@@ -41,15 +43,34 @@ impl Default for Options {
     }
 }
 
+/// The handshake is left to whoever drives the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encryption {
+    Declined,
+    Offered,
+    /// As with `hostssl` lines alone.
+    Required,
+}
+
+/// What [`AUTH_QUERY`](super::AUTH_QUERY) says of a user.
+#[derive(Clone, Debug)]
+pub enum Password {
+    /// There is no row.
+    Hidden,
+    Null,
+    Stored(String),
+}
+
 #[derive(Clone, Debug)]
 pub struct User {
     pub name: String,
     pub auth: Auth,
+    pub password: Password,
 }
 
 impl User {
     pub fn new(name: &str, auth: Auth) -> Self {
-        Self { name: name.to_owned(), auth }
+        Self { name: name.to_owned(), auth, password: Password::Hidden }
     }
 }
 
@@ -59,4 +80,5 @@ pub enum Auth {
     Trust,
     Plain(String),
     Md5(String),
+    Scram(String),
 }

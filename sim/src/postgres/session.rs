@@ -149,6 +149,12 @@ impl Session {
         }
     }
 
+    pub(super) fn set_encrypted(&mut self) {
+        if let Phase::Login(login) = &mut self.phase {
+            login.is_encrypted = true;
+        }
+    }
+
     pub(super) fn is_blocked(&self) -> bool {
         self.outbox.has_due() && !self.writable
     }

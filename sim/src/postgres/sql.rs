@@ -8,6 +8,8 @@ use super::{Tag, Template, Width};
 /// The longest row that `rpad` makes: far above what a simulation sends, and safe to allocate.
 const MAX_ROW_BYTES: usize = 64 << 20;
 
+pub(crate) const AUTH_QUERY: &str = "SELECT * FROM public.secret_of($1)";
+
 #[derive(Clone, Debug)]
 pub(super) struct Parsed {
     pub(super) tag: Option<Tag>,
@@ -84,20 +86,22 @@ pub(super) enum Select {
         width: Width,
     },
     CurrentUser,
+    /// The name and the secret of a user.
+    Secret,
 }
 
 /// `count` equal rows.
 #[derive(Clone, Debug)]
 pub(super) struct Rows {
     pub(super) value: Option<Rc<str>>,
-    pub(super) second_column: Option<Rc<str>>,
+    pub(super) second_column: Option<Option<Rc<str>>>,
     pub(super) count: u32,
 }
 
 impl Command {
     pub(super) fn parameter_count(&self) -> usize {
         match self {
-            Self::Select(Select::Parameter | Select::RestoreSetting) => 1,
+            Self::Select(Select::Parameter | Select::RestoreSetting | Select::Secret) => 1,
             Self::Select(Select::SetConfig { has_scope }) => 2 + usize::from(*has_scope),
             Self::Select(Select::SwapSetting | Select::Numbered { .. }) | Self::InsertParameter => 2,
             _ => 0,
@@ -227,6 +231,7 @@ const SELECTS: &[(&str, Build<Select>)] = &[
     ("$1::text, $2::int4 + id FROM public.shapes", |_| numbered(Template::Shaped)),
     ("$1::text, pg_column_size(nullif($2, id)) FROM public.shapes", |_| numbered(Template::Keyed)),
     ("current_user", |_| Some(Select::CurrentUser)),
+    (AUTH_QUERY.split_at("SELECT ".len()).1, |_| Some(Select::Secret)),
 ];
 
 fn numbered(template: Template) -> Option<Select> {

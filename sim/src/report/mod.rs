@@ -53,7 +53,8 @@ impl Story {
         );
         let config = scenario.ini.iter().flat_map(|ini| ini.lines()).filter(|line| !line.starts_with('['));
         let config: Vec<_> = config.map(|line| line.replace(" = ", "=")).collect();
-        let setting = [cast].into_iter().chain(config.chunks(4).map(|chunk| chunk.join("; "))).collect();
+        let config = config.chunks(4).map(|chunk| chunk.join("; "));
+        let setting = [cast].into_iter().chain(config).chain(scenario.entrance.describe()).collect();
         Self { replay, violation: outcome.violation, setting, events }
     }
 

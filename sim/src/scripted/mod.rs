@@ -4,6 +4,7 @@
 mod cancels;
 mod clients;
 mod interleavings;
+mod logins;
 mod pair;
 mod sharing;
 mod statements;

@@ -48,11 +48,14 @@ impl Pair {
     }
 
     pub(super) fn with_postgres(workers: u16, settings: &str, postgres: Options) -> Self {
-        let config = load_ini(&format!(
-            "[databases]\npostgres = host=127.0.0.1 user=postgres\n[pgbouncer]\nauth_type = any\n\
+        let config = load_ini(
+            &format!(
+                "[databases]\npostgres = host=127.0.0.1 user=postgres\n[pgbouncer]\nauth_type = any\n\
              max_client_conn = 1000\npool_mode = transaction\ndefault_pool_size = 1\n\
              server_tls_sslmode = disable\n{settings}"
-        ));
+            ),
+            |_| String::new(),
+        );
         Self {
             net: Network::new(Conditions::new(micros(20..21), 16 * 1024, 0.0), Rng::new(1)),
             shell: Shell::new(&config, workers, Drift::NONE, Rng::new(2)),

@@ -96,6 +96,9 @@ pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
         spawn_local(async move { timekeeper.keep_time(&clock).await });
         carrier::run(host, Side::Pooler, |state| {
             state.world.weather.signal.take().into_iter().for_each(|mode| node.shut_down(mode));
+            if let Some(access) = state.world.weather.access.take() {
+                node.with_node(|node| node.replace_access(access));
+            }
             state.doors.iter_mut().for_each(|door| door.turn_away(&mut state.net, state.now));
         })
         .await

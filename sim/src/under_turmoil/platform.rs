@@ -10,15 +10,16 @@ use std::time::Duration;
 
 use pgshoal::{Clock, Connect, Letter, Mailbox, Parcel, Platform, Switchboard, Transport};
 use pgshoal_core::config::Address;
-use pgshoal_core::{ConnectError, Instant, Peer};
+use pgshoal_core::{ConnectError, Instant, Job, Peer, TlsStart};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::spawn_local;
 
 use super::{Shared, State};
 use crate::network::{Network, Read, Side, WireId};
-use crate::pooler::{Drift, peer_of};
+use crate::pooler::Drift;
 use crate::rng::Rng;
+use crate::tls::Handshake;
 
 #[derive(Clone, Copy)]
 pub(super) struct NodeClock {
@@ -170,6 +171,7 @@ pub(super) struct Simulated {
     clock: NodeClock,
     outgoing: UnboundedSender<Letter<Stream>>,
     incoming: UnboundedReceiver<Parcel<Stream>>,
+    rng: Rng,
 }
 
 impl Simulated {
@@ -184,8 +186,8 @@ impl Simulated {
         let (outgoing, posted) = mpsc::unbounded_channel();
         let (delivered, incoming) = mpsc::unbounded_channel();
         delay(&shared, rng.fork(), posted, move |letter| switchboard.deliver(&clock, letter));
-        delay(&shared, rng, mailbox, move |parcel| drop(delivered.send(parcel)));
-        Self { shared, worker, clock, outgoing, incoming }
+        delay(&shared, rng.fork(), mailbox, move |parcel| drop(delivered.send(parcel)));
+        Self { shared, worker, clock, outgoing, incoming, rng }
     }
 }
 
@@ -230,10 +232,10 @@ impl Platform for Simulated {
         let knocked = self.shared.with(|state| {
             let door = &mut state.doors[self.worker];
             door.waker = Some(cx.waker().clone());
-            door.backlog.pop_front_if(|_| !door.is_closed)
+            door.backlog.pop_front_if(|_| !door.is_closed).map(|wire| (wire, state.net.peer(wire)))
         });
-        knocked.map_or(Poll::Pending, |wire| {
-            Poll::Ready(Ok((Stream { shared: self.shared.clone(), wire }, peer_of(wire))))
+        knocked.map_or(Poll::Pending, |(wire, peer)| {
+            Poll::Ready(Ok((Stream { shared: self.shared.clone(), wire }, peer)))
         })
     }
 
@@ -257,12 +259,26 @@ impl Platform for Simulated {
         })
     }
 
-    fn secure(&mut self, _: Stream, _: Vec<u8>, _: pgshoal_core::TlsStart) -> pgshoal::Handshake<Stream> {
-        unreachable!("nobody in the simulator offers TLS");
+    fn secure(&mut self, stream: Stream, unwritten: Vec<u8>, start: TlsStart) -> pgshoal::Handshake<Stream> {
+        let mut handshake = stream.with(|state, wire| {
+            state.net.write(state.now, wire, Side::Pooler, &unwritten);
+            Handshake::start(&mut state.net, state.now, wire, start)
+        });
+        Box::pin(async move {
+            let mut step = |state: &mut State, wire| handshake.poll(&mut state.net, state.now, wire);
+            let facts = poll_fn(|cx| stream.poll_with(cx, &mut step)).await?;
+            Ok((stream, facts))
+        })
     }
 
-    fn start_job(&mut self, _: pgshoal_core::Job) {
-        unreachable!("the simulator's passwords need no keys");
+    fn start_job(&mut self, job: Job) {
+        let (shared, outgoing) = (self.shared.clone(), self.outgoing.clone());
+        let delay = shared.with(|state| self.rng.duration(&state.world.weather.services.delay));
+        spawn_local(async move {
+            tokio::time::sleep(delay).await;
+            let (worker, mail) = shared.with(|state| job.run(&state.world.weather.services));
+            drop(outgoing.send(Letter::ToWorker(worker, Parcel::Mail(mail))));
+        });
     }
 
     fn post(&mut self, letter: Letter<Stream>) {

@@ -1,9 +1,12 @@
 //! One connection of a simulated application: it logs in, follows its script, and hands what it hears to the
 //! judge.
 
+use std::task::Poll;
 use std::time::Duration;
 
+use super::Visit;
 use super::checks::Judge;
+use super::login::{Login, Prelude};
 use super::script::{Author, Habits, Step};
 use super::startup::Startup;
 use crate::network::{Backlog, Network, Read, Side, WireId};
@@ -35,10 +38,9 @@ pub(super) struct Client {
     pub(super) open_cancels: u32,
     pub(super) is_closed: bool,
     /// It runs one transaction and leaves.
-    is_probe: bool,
+    is_visitor: bool,
     rng: Rng,
-    user: String,
-    password: String,
+    login: Login,
     author: Author,
     is_ready: bool,
     replies: Splitter,
@@ -53,48 +55,51 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// A probe behaves, and goes to the database and user that it names.
     pub(super) fn connect(
         stage: &mut Stage,
         scenario: &Scenario,
         mut rng: Rng,
         habits: Habits,
-        probe: Option<(&str, &str)>,
+        visit: Option<&Visit>,
     ) -> Self {
-        let is_tame = probe.is_some() || scenario.climate == Climate::Orderly;
+        let is_tame = visit.is_some() || scenario.climate == Climate::Orderly;
         let id = stage.judge.next_client();
-        let startup = Startup::generate(&mut rng, scenario, id, probe);
+        let startup = Startup::generate(&mut rng, scenario, (id, &habits), visit);
         let wire = stage.net.dial_pooler(stage.now, rng.below(scenario.workers.into()) as u16, rng.fork());
         let terms = stage.judge.client_connected(stage.net, stage.now, wire, &startup);
         let mut packet = startup.encode();
+        if startup.is_garbled {
+            let position = rng.below(packet.len() as u64) as usize;
+            packet[position] = 0xff;
+            stage.judge.client_babbles(stage.now, id);
+        }
+        let claim = (startup.user, startup.credentials, packet);
+        let (login, opening) = Login::begin(stage, (id, wire), &scenario.entrance, claim, rng.fork());
         let mut client = Self {
             id,
             wire,
             key: None,
             open_cancels: 0,
             is_closed: false,
-            is_probe: probe.is_some(),
-            user: startup.user.to_owned(),
-            password: startup.password,
+            is_visitor: visit.is_some(),
+            login,
             is_ready: false,
             replies: Splitter::default(),
             backlog: Backlog::default(),
             paused_until: Duration::ZERO,
             deaf_until: Duration::ZERO,
-            bytes_left: rng.chance(habits.vanishes).then(|| rng.below(80) as usize),
+            bytes_left: rng.chance(habits.vanishes).then(|| rng.below(200) as usize),
             waits_for_cancels: rng.chance(0.6),
             transactions: 0,
             has_said_goodbye: false,
             author: Author::new(id, habits, terms, is_tame),
             rng,
         };
-        if startup.is_garbled {
-            let position = client.rng.below(packet.len() as u64) as usize;
-            packet[position] = 0xff;
-            stage.judge.client_babbles(stage.now, id);
-            client.author.steps.extend([Step::Pause(Duration::from_millis(3)), Step::Vanish]);
+        if startup.is_garbled || startup.is_impatient {
+            let patience = client.rng.duration(&micros(0..5000));
+            client.author.steps.extend([Step::Pause(patience), Step::Vanish]);
         }
-        client.send(stage, &packet);
+        client.send(stage, &opening);
         client.advance(stage);
         client
     }
@@ -113,16 +118,22 @@ impl Client {
 
     fn read(&mut self, stage: &mut Stage) {
         while !self.is_closed && self.deaf_until <= stage.now {
+            if self.login.is_in_prelude() {
+                match self.login.poll_prelude(stage) {
+                    Poll::Pending => return,
+                    Poll::Ready(Prelude::Send(bytes)) => self.send(stage, &bytes),
+                    Poll::Ready(Prelude::Message(kind)) => self.replies.push(&[kind]),
+                    Poll::Ready(Prelude::Failed) => self.lose_connection(stage),
+                }
+                continue;
+            }
             match stage.net.read(self.wire, Side::Far, stage.buffer) {
                 Read::Empty => return,
                 Read::Bytes(length) => self.replies.push(&stage.buffer[..length]),
-                Read::Eof | Read::Reset => {
-                    stage.judge.client_lost_connection(stage.now, self.id);
-                    return self.close(stage, false);
-                }
+                Read::Eof | Read::Reset => return self.lose_connection(stage),
             }
             // A long reply is work for as long as it is flowing.
-            if self.is_ready && !self.is_probe {
+            if self.is_ready && !self.is_visitor {
                 stage.judge.clients_busy_until(stage.now);
             }
             if let Some(answer) = self.hear(stage) {
@@ -131,31 +142,30 @@ impl Client {
         }
     }
 
+    fn lose_connection(&mut self, stage: &mut Stage) {
+        stage.judge.client_lost_connection(stage.now, self.id);
+        self.close(stage, false);
+    }
+
     /// Returns the answer to a request for a password.
     fn hear(&mut self, stage: &mut Stage) -> Option<Vec<u8>> {
-        let mut answer = None;
+        let mut answer = Vec::new();
         loop {
             let message = match self.replies.next_message() {
                 Ok(Some(message)) => message,
-                Ok(None) => return answer,
+                Ok(None) => return Some(answer).filter(|answer| !answer.is_empty()),
                 Err(_) => {
                     stage.judge.client_heard_nonsense(stage.now, self.id);
                     return None;
                 }
             };
+            stage.judge.client_heard(stage.net, stage.now, self.id, message);
             match (message.kind, message.authentication()) {
-                (_, Some((3, _))) => wire::password(answer.insert(Vec::new()), &self.password),
-                (_, Some((5, salt))) => {
-                    wire::password(
-                        answer.insert(Vec::new()),
-                        &wire::md5_answer(&self.user, &self.password, salt),
-                    );
-                }
+                (_, Some(request)) => self.login.answer(stage, request, &mut answer),
                 (b'K', _) => self.key = Some(message.body.to_vec()),
                 (b'Z', _) => self.is_ready = true,
                 _ => {}
             }
-            stage.judge.client_heard(stage.net, stage.now, self.id, message);
         }
     }
 
@@ -190,7 +200,7 @@ impl Client {
 
     fn plan(&mut self, stage: &mut Stage) {
         let (rng, steps) = (&mut self.rng, &mut self.author.steps);
-        let is_done = if self.is_probe {
+        let is_done = if self.is_visitor {
             self.transactions > 0
         } else {
             stage.is_winding_down || rng.chance(self.author.habits.leaves)
@@ -199,7 +209,7 @@ impl Client {
             return steps.push_back(Step::Goodbye);
         }
         self.transactions += 1;
-        if !self.is_probe && (!stage.judge.is_awaiting(self.id) || self.transactions.is_multiple_of(8)) {
+        if !self.is_visitor && (!stage.judge.is_awaiting(self.id) || self.transactions.is_multiple_of(8)) {
             steps.extend([
                 Step::AwaitReplies,
                 Step::Pause(rng.duration(&(Duration::ZERO..stage.think_time * 2))),

@@ -44,6 +44,17 @@ impl World {
                 *stalled_until = until.max(*stalled_until);
             }
             FaultKind::DelayedMail => self.weather.mail_delay.end += fault.lasts / 8,
+            FaultKind::DeclinedTls => net.conditions.server_declines_tls = true,
+            FaultKind::FailingHandshakes => net.conditions.handshakes_fail = true,
+            FaultKind::SlowServices => self.weather.services.delay.end += fault.lasts / 8,
+            FaultKind::DownServices => {
+                self.weather.services.are_down = true;
+                self.send_visitor(now, fault, rng.pick(&self.scenario.users).clone(), Some("a guess".into()));
+            }
+            FaultKind::NewPassword
+            | FaultKind::ExpiredPassword
+            | FaultKind::DroppedRole
+            | FaultKind::BarredUser => self.threaten_role(now, fault),
         }
     }
 
@@ -55,6 +66,14 @@ impl World {
             FaultKind::RefusedConnects => net.conditions.server_refuses = false,
             FaultKind::DelayedMail => self.weather.mail_delay.end -= fault.lasts / 8,
             FaultKind::FullServer => self.database.model.set_max_connections(usize::MAX),
+            FaultKind::DeclinedTls => net.conditions.server_declines_tls = false,
+            FaultKind::FailingHandshakes => net.conditions.handshakes_fail = false,
+            FaultKind::SlowServices => self.weather.services.delay.end -= fault.lasts / 8,
+            FaultKind::DownServices => self.weather.services.are_down = false,
+            FaultKind::NewPassword
+            | FaultKind::ExpiredPassword
+            | FaultKind::DroppedRole
+            | FaultKind::BarredUser => self.restore_role(now, fault),
             // The others end by the clock.
             _ => {}
         }

@@ -5,7 +5,10 @@
 
 mod checks;
 mod client;
+mod credentials;
 mod faults;
+mod login;
+mod roles;
 mod script;
 mod startup;
 
@@ -19,12 +22,12 @@ use client::{Ask, Client, Stage};
 use pgshoal_core::{Marks, Shutdown};
 use script::Habits;
 
-use crate::database::Database;
+use crate::database::{Database, Sight};
 use crate::network::{Network, Read, Side, WireId};
 use crate::pooler::{Census, Weather};
-use crate::postgres::SessionState;
+use crate::postgres::{Event, SessionState};
 use crate::rng::Rng;
-use crate::scenario::{Climate, Scenario, micros};
+use crate::scenario::{Climate, Fault, Scenario, micros};
 use crate::trace::Entry;
 use crate::wire;
 
@@ -72,8 +75,24 @@ struct Application {
     habits: Habits,
     client: Option<Client>,
     last_key: Option<Vec<u8>>,
-    /// For a probe that has not been served yet: its database and user.
-    probing: Option<(String, String)>,
+    /// Until it is over.
+    visit: Option<Visit>,
+}
+
+/// One transaction by a client that behaves.
+struct Visit {
+    database: String,
+    user: String,
+    /// In place of the right one.
+    password: Option<String>,
+    /// It is tried again until it is served.
+    is_probe: bool,
+}
+
+impl Visit {
+    fn application(self, rng: Rng) -> Application {
+        Application { rng, habits: Habits::tame(), client: None, last_key: None, visit: Some(self) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +113,8 @@ pub(crate) struct World {
     applications: Vec<Application>,
     callers: BTreeMap<WireId, Caller>,
     cues: BinaryHeap<Reverse<(Duration, Cue)>>,
+    /// A fault that is waiting for this user to be looked up.
+    ambush: Option<(String, Fault)>,
     act: Act,
     act_began: Duration,
     is_winding_down: bool,
@@ -107,7 +128,7 @@ impl World {
         let application = |&seed: &u64| {
             let mut rng = Rng::new(seed);
             let habits = Habits::generate(&mut rng, scenario.climate == Climate::Orderly);
-            Application { rng, habits, client: None, last_key: None, probing: None }
+            Application { rng, habits, client: None, last_key: None, visit: None }
         };
         let mut applications: Vec<_> = scenario.applications.iter().map(application).collect();
         let starts = applications.iter_mut().enumerate();
@@ -127,13 +148,17 @@ impl World {
             .map(|fault| fault.at + fault.lasts * 9 / 8)
             .fold(scenario.duration, Duration::max);
         cues.extend([(scenario.duration, Cue::WindDown), (healed, Cue::Recover)]);
+        let mut weather = Weather::calm(scenario.workers);
+        weather.services.passwords = scenario.entrance.directory();
+        weather.services.delay = micros(0..if scenario.climate == Climate::Orderly { 200 } else { 1000 });
         let world = Self {
-            weather: Weather::calm(scenario.workers),
+            weather,
             database: Database::new(scenario.postgres.clone()),
             judge: Judge::new(scenario, record),
             applications,
             callers: BTreeMap::new(),
             cues: cues.into_iter().map(Reverse).collect(),
+            ambush: None,
             act: Act::Working,
             act_began: Duration::ZERO,
             is_winding_down: false,
@@ -182,9 +207,14 @@ impl World {
         }
     }
 
-    fn show_judge(&mut self, net: &Network, now: Duration) {
+    fn show_judge(&mut self, net: &mut Network, now: Duration) {
         let mut sights = std::mem::take(&mut self.database.sights);
-        sights.drain(..).for_each(|sight| self.judge.database_saw(net, now, &self.database, sight));
+        for sight in sights.drain(..) {
+            if let Sight::Model(Event::LookedUp { session, user }) = &sight {
+                self.spring_ambush(net, now, *session, user);
+            }
+            self.judge.database_saw(net, now, &self.database, sight);
+        }
         self.database.sights = sights;
     }
 
@@ -252,7 +282,13 @@ impl World {
         if let Some(client) = application.client.take_if(|client| client.is_closed) {
             self.callers.remove(&client.wire);
             application.last_key = client.key.clone().or(application.last_key.take());
-            application.probing.take_if(|_| self.judge.was_served(client.id));
+            if application
+                .visit
+                .take_if(|visit| !visit.is_probe || self.judge.was_served(client.id))
+                .is_some()
+            {
+                return;
+            }
             let longest = if client.was_refused() { 40_000 } else { 6000 };
             let pause = application.rng.duration(&micros(200..longest));
             self.cue(now + pause, Cue::Connect(index));
@@ -260,13 +296,13 @@ impl World {
     }
 
     fn connect(&mut self, net: &mut Network, now: Duration, index: usize) {
-        if self.is_winding_down && self.applications[index].probing.is_none() {
+        if self.is_winding_down && self.applications[index].visit.is_none() {
             return;
         }
         self.on_stage(net, now, index, |stage, application, scenario| {
-            let probe = application.probing.as_ref().map(|(database, user)| (&**database, &**user));
             let (rng, habits) = (application.rng.fork(), application.habits.clone());
-            application.client = Some(Client::connect(stage, scenario, rng, habits, probe));
+            application.client =
+                Some(Client::connect(stage, scenario, rng, habits, application.visit.as_ref()));
         });
         if let Some(client) = &self.applications[index].client {
             self.callers.insert(client.wire, Caller::Client(index));
@@ -357,16 +393,10 @@ impl World {
             .iter()
             .flat_map(|database| users.iter().map(|user| (database.clone(), user.clone())))
             .collect();
-        for (index, pool) in pools.into_iter().enumerate() {
+        for (index, (database, user)) in pools.into_iter().enumerate() {
             self.cue(now, Cue::Connect(self.applications.len()));
             let rng = Rng::new(self.scenario.seed ^ index as u64).fork();
-            self.applications.push(Application {
-                rng,
-                habits: Habits::tame(),
-                client: None,
-                last_key: None,
-                probing: Some(pool),
-            });
+            self.applications.push(Visit { database, user, password: None, is_probe: true }.application(rng));
         }
     }
 
@@ -396,7 +426,7 @@ impl World {
         let servers = self.database.open_connections();
         match self.act {
             Act::Recovering
-                if self.callers.is_empty() && self.applications.iter().all(|it| it.probing.is_none()) =>
+                if self.callers.is_empty() && self.applications.iter().all(|it| it.visit.is_none()) =>
             {
                 self.begin(
                     now,

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use pgshoal_core::config::AuthType;
-
-use super::script::Replication;
+use super::Visit;
+use super::credentials::Credentials;
+use super::script::{Habits, Replication};
+use crate::entrance::STRANGER;
 use crate::postgres::Settings;
 use crate::rng::Rng;
-use crate::scenario::{Climate, Scenario, password_of};
+use crate::scenario::{Climate, Scenario};
 use crate::wire::{self, PROTOCOL_3_0, PROTOCOL_3_2};
 
 /// As clients spell them, which is not always as the server does.
@@ -27,45 +28,50 @@ const CONNECT_ONLY: (&str, &str) = ("ignore_system_indexes", "on");
 pub(super) struct Startup<'a> {
     pub(super) database: &'a str,
     pub(super) user: &'a str,
-    pub(super) password: String,
-    pub(super) is_proved: bool,
+    pub(super) credentials: Credentials,
     pub(super) version: u32,
     pub(super) replication: Option<Replication>,
     pub(super) is_garbled: bool,
+    /// It does not wait for the end of its login.
+    pub(super) is_impatient: bool,
     setting: Option<(&'static str, String)>,
 }
 
 impl<'a> Startup<'a> {
-    /// A probe names its database and user.
     pub(super) fn generate(
         rng: &mut Rng,
         scenario: &'a Scenario,
-        id: u32,
-        probe: Option<(&'a str, &'a str)>,
+        (id, habits): (u32, &Habits),
+        visit: Option<&'a Visit>,
     ) -> Self {
         let picked = (&**rng.pick(&scenario.databases), &**rng.pick(&scenario.users));
-        let (mut database, mut user) = probe.unwrap_or(picked);
-        let (mut password, mut replication) = (password_of(user), None);
-        let name = format!("c{id}");
-        let mut setting = (probe.is_none() && rng.chance(0.1))
+        let (mut database, mut user) = visit.map_or(picked, |visit| (&visit.database, &visit.user));
+        let (name, mut replication) = (format!("c{id}"), None);
+        let mut setting = (visit.is_none() && rng.chance(0.1))
             .then(|| if rng.chance(0.3) { ("application_name", &*name) } else { *rng.pick(SETTINGS) });
-        let is_tame = probe.is_some() || scenario.climate == Climate::Orderly;
+        let is_tame = visit.is_some() || scenario.climate == Climate::Orderly;
         let oddity = if is_tame { u64::MAX } else { rng.below(100) };
         match oddity {
-            0..3 => password = password_of(["alice", "bob", "nobody"][oddity as usize]),
-            3 => user = "mallory",
             4 => database = "pgbouncer",
             5 => setting = Some(("TimeZone", "Mars/Olympus")),
             6 => setting = Some(CONNECT_ONLY),
             7 | 8 => replication = Some(*rng.pick(&[Replication::Physical, Replication::Logical])),
             _ => {}
         }
-        let has_password = scenario.config.auth_type == AuthType::Trust || password == password_of(user);
+        let intrudes = rng.chance(habits.intrudes);
+        if intrudes && rng.chance(0.2) {
+            user = STRANGER;
+        }
+        let mut credentials = Credentials::proper(rng, &scenario.entrance, user);
+        if let Some(password) = visit.and_then(|visit| visit.password.clone()) {
+            credentials.password = password;
+        } else if intrudes && user != STRANGER {
+            credentials.spoil(rng, &scenario.entrance, user);
+        }
         Self {
             database,
             user,
-            password,
-            is_proved: has_password && user != "mallory",
+            credentials,
             version: *rng.pick(&[
                 PROTOCOL_3_0,
                 PROTOCOL_3_0,
@@ -75,6 +81,7 @@ impl<'a> Startup<'a> {
             ]),
             replication,
             is_garbled: oddity == 9,
+            is_impatient: oddity < 3,
             setting: setting.map(|(name, value)| (name, value.into())),
         }
     }
@@ -105,8 +112,8 @@ impl<'a> Startup<'a> {
 
 impl fmt::Display for Startup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let proof = if self.is_proved { "" } else { " without the password" };
-        write!(f, "as {} to {}{proof}, with 3.{}", self.user, self.database, self.version & 0xffff)?;
+        let Self { user, database, credentials, version, .. } = self;
+        write!(f, "as {user} to {database} {credentials}, with 3.{}", version & 0xffff)?;
         self.parameters().try_for_each(|(name, value)| write!(f, ", {name}={value}"))
     }
 }

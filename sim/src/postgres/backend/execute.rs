@@ -130,10 +130,10 @@ impl Backend {
             }
             Stage::Selecting { rows, sent } if rows.count > 0 && origin.row_limit() != Some(*sent) => {
                 let value = rows.value.as_deref();
-                match (origin, rows.second_column.as_deref()) {
+                match (origin, &rows.second_column) {
                     (Origin::FunctionCall, _) => context.outbox.message(b'V', |body| body.value(value)),
-                    (_, second @ Some(_)) => {
-                        context.outbox.message(b'D', |body| body.values(&[value, second]))
+                    (_, Some(second)) => {
+                        context.outbox.message(b'D', |body| body.values(&[value, second.as_deref()]))
                     }
                     _ => context.outbox.message(b'D', |body| body.values(&[value])),
                 }

@@ -158,9 +158,10 @@ pub(super) fn describe_rows(select: Option<&Select>, context: &mut Context<'_>) 
         Select::SetConfig { .. } | Select::SwapSetting | Select::RestoreSetting => text("set_config"),
         Select::Numbered { .. } => text("text"),
         Select::CurrentUser => ("current_user", NAME_OID, 64),
+        Select::Secret => text("secret_of"),
     };
     let second = match select {
-        Select::SwapSetting => Some(first),
+        Select::SwapSetting | Select::Secret => Some(first),
         Select::Numbered { template: Template::Keyed, .. } => Some(("pg_column_size", INT4_OID, 4)),
         Select::Numbered { width, .. } => Some(("?column?", width.oid(), *width as u16)),
         _ => None,

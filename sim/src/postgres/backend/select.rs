@@ -6,6 +6,7 @@ use super::Backend;
 use crate::postgres::error::{Error, Result};
 use crate::postgres::session::Context;
 use crate::postgres::sql::{Rows, Select};
+use crate::postgres::{Event, Password};
 
 impl Backend {
     pub(super) fn select(
@@ -19,9 +20,10 @@ impl Backend {
         let mut second_column = None;
         let value = match select {
             Select::Padded(rows) => return Ok(rows),
+            Select::Secret => return Ok(look_up(name()?, context)),
             Select::Parameter => parameters[0].clone(),
             Select::Numbered { number, .. } => {
-                second_column = Some(number.to_string().into());
+                second_column = Some(Some(number.to_string().into()));
                 parameters[0].clone()
             }
             Select::Fail(text) => return Err(Error::new("P0001", text.to_string())),
@@ -38,7 +40,7 @@ impl Backend {
             Select::SwapSetting => {
                 let old = self.settings().read(name()?)?;
                 self.settings.set_custom(&format!("pgshoal.{}", name()?), old.clone());
-                second_column = Some(self.set_config(name()?, parameters[1].as_deref(), true)?);
+                second_column = Some(Some(self.set_config(name()?, parameters[1].as_deref(), true)?));
                 Some(old)
             }
             Select::RestoreSetting => {
@@ -54,4 +56,15 @@ impl Backend {
         self.settings.set(name, value, is_local)?;
         self.settings().read(name)
     }
+}
+
+fn look_up(name: &str, context: &mut Context<'_>) -> Rows {
+    context.emit(Event::LookedUp { session: context.session, user: name.into() });
+    let user = context.world.options.users.iter().find(|user| user.name == name);
+    let (count, secret) = match user.map(|user| &user.password) {
+        None | Some(Password::Hidden) => (0, None),
+        Some(Password::Null) => (1, None),
+        Some(Password::Stored(secret)) => (1, Some(secret.as_str().into())),
+    };
+    Rows { value: Some(name.into()), second_column: Some(secret), count }
 }

@@ -49,7 +49,8 @@ impl Judge {
             (_, "query_wait_timeout") => has_passed(config.query_wait_timeout),
             (_, "client_login_timeout") => has_passed(config.client_login_timeout) && !client.is_greeted,
             ("53300", _) => self.may_be_full(net, id),
-            ("28P01" | "28000", _) => !client.is_proved,
+            ("28P01" | "28000", _) => self.may_be_refused(id),
+            ("08006", _) => self.may_go_unchecked(id, has_passed(config.server_connect_timeout)),
             ("57014", _) => client.has_begun_block && client.cancels.any,
             ("3D000", _) => client.pool.is_none(),
             ("22023", _) => client.state.startup.is_none(),
@@ -70,7 +71,8 @@ impl Judge {
     }
 
     fn may_be_closed(&self, id: u32) -> bool {
-        self.is_disturbed || self.is_signalled || self.clients[id as usize].is_babbling
+        let client = &self.clients[id as usize];
+        self.is_disturbed || self.is_signalled || client.is_babbling || client.login.is_suspect()
     }
 
     pub(in crate::world) fn client_lost_connection(&mut self, now: Duration, id: u32) {

@@ -19,7 +19,9 @@ pub(super) type Limit = (&'static str, u32, fn(&Route, &Route) -> bool);
 
 pub(super) fn limits_of(pool: &Route) -> impl Iterator<Item = Limit> + use<> {
     let limits: [Limit; 3] = [
-        ("pool_size", pool.pool_size, |a, b| (&a.database, &a.user) == (&b.database, &b.user)),
+        ("pool_size", pool.pool_size, |a, b| {
+            (&a.database, &a.user, a.variant.purpose) == (&b.database, &b.user, b.variant.purpose)
+        }),
         ("max_db_connections", pool.max_db_connections, |a, b| a.database == b.database),
         ("max_user_connections", pool.max_user_connections, |a, b| a.user == b.user),
     ];

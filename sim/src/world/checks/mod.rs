@@ -7,6 +7,7 @@ mod harm;
 mod identity;
 mod isolation;
 mod limits;
+mod logins;
 mod narration;
 mod replies;
 mod requests;
@@ -76,7 +77,7 @@ struct Client {
     connected_at: Duration,
     /// `None` if it asked for a database that is not there.
     pool: Option<usize>,
-    is_proved: bool,
+    login: logins::Attempt,
     version: u32,
     negotiated: Option<u32>,
     is_replication: bool,
@@ -137,6 +138,7 @@ pub(super) struct Judge {
     clients: Vec<Client>,
     backends: BTreeMap<SessionId, Backend>,
     keys: BTreeMap<Vec<u8>, u32>,
+    former_roles: Vec<logins::FormerRole>,
     waits: capacity::Waits,
     table: statements::Table,
     /// A fault has happened, so connections may break and timeouts may pass.
@@ -156,9 +158,11 @@ impl Judge {
         let mut pools: Vec<_> =
             asked.filter_map(|(database, user)| scenario.config.route(database, user)).collect();
         pools.dedup_by(|a, b| (&a.database, &a.user) == (&b.database, &b.user));
+        pools.extend(identity::own_pools(scenario));
         Self {
             waits: capacity::Waits::new(pools.len()),
             pools,
+            former_roles: Vec::new(),
             table: statements::Table::default(),
             clients: Vec::new(),
             backends: BTreeMap::new(),
@@ -205,7 +209,7 @@ impl Judge {
         wire: WireId,
         startup: &Startup<'_>,
     ) -> Terms {
-        let Startup { database, user, is_proved, version, replication, .. } = *startup;
+        let Startup { database, user, version, replication, .. } = *startup;
         let worker = net.worker(wire).unwrap_or_default();
         self.note_sent(now, self.next_client(), || format!("connects to worker {worker} {startup}"));
         let pool = self.pool_for(database, user);
@@ -221,7 +225,7 @@ impl Judge {
             wire,
             connected_at: now,
             pool,
-            is_proved,
+            login: logins::Attempt::new(&self.scenario.entrance, startup),
             version,
             negotiated: None,
             is_replication: replication.is_some(),
@@ -311,13 +315,13 @@ impl Judge {
                 self.waits.last_input = now;
                 return self.set_idle(session, None);
             }
+            Sight::Cleartext(session) => return self.judge_cleartext(now, session),
             Sight::Idle(session) => return self.set_idle(session, Some(now)),
         };
         self.note_event(now, &event);
         match event {
-            Event::LoggedIn { session, user, database: name, is_replication } => {
-                let pool =
-                    self.pools.iter().position(|pool| (&*pool.database, &*pool.user) == (&name, &user));
+            Event::LoggedIn { session, user, database: name, is_replication, settings } => {
+                let pool = self.pool_of_backend(&name, &user, &settings);
                 let Some(pool) = pool else { return self.unknown_login(now, session, &user, &name) };
                 let backend = Backend {
                     wire: database.wire(session),
@@ -354,6 +358,9 @@ impl Judge {
             }
             Event::CancelHit { session, tag, is_interjection, .. } => {
                 self.judge_hit(net, now, session, tag, is_interjection)
+            }
+            Event::CancelReceived { connection, target: Some(session) } => {
+                self.judge_cancel_channel(net, now, database.wire(connection), session)
             }
             Event::CancelMissed { target: Some(session), .. } => {
                 self.backends

@@ -46,6 +46,7 @@ impl Judge {
             Event::Gone { session } if self.backends.contains_key(session) => {
                 note(session, false, &|| "is gone".into())
             }
+            Event::LookedUp { session, user } => note(session, false, &|| format!("looks up {user}")),
             Event::Started { session, tag, .. } => note(session, true, &|| format!("runs {}", whose(tag))),
             Event::Finished { session, tag, outcome: Outcome::Failed(code) } => {
                 note(session, false, &|| format!("{} fails with {code}", whose(tag)));

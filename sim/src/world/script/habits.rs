@@ -19,6 +19,8 @@ pub(in crate::world) struct Habits {
     pub(in crate::world) vanishes: f64,
     pub(in crate::world) babbles: f64,
     pub(in crate::world) leaves: f64,
+    /// Something is wrong with its login.
+    pub(in crate::world) intrudes: f64,
 }
 
 impl Habits {
@@ -44,13 +46,15 @@ impl Habits {
                 (habit(0.25, 0.2), habit(0.4, 0.9), habit(0.25, 0.1));
             (habits.floods, habits.vanishes, habits.babbles) =
                 (habit(0.04, 0.03), habit(0.5, 0.12), habit(0.15, 0.05));
+            (habits.intrudes, habits.leaves) =
+                if rng.chance(0.05) { (0.9, 0.5) } else { (0.06, habits.leaves) };
         }
         habits
     }
 
     pub(in crate::world) fn tame() -> Self {
         let [extended, prepares, blocks, errors, settings, sleeps, cancels, copies] = [0.0; 8];
-        let [pipelines, stalls, floods, vanishes, babbles, leaves] = [0.0; 6];
+        let [pipelines, stalls, floods, vanishes, babbles, leaves, intrudes] = [0.0; 7];
         Self {
             extended,
             prepares,
@@ -66,6 +70,7 @@ impl Habits {
             vanishes,
             babbles,
             leaves,
+            intrudes,
         }
     }
 }
