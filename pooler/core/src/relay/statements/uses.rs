@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::statement::{Definition, OVERHEAD_BYTES, Shape, Statement};
-use super::{Change, Parse, Purpose, Statements, Treatment};
+use super::{Change, Parse, Purpose, Statements, Treatment, Unsure};
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::relay::Settings;
@@ -141,8 +141,12 @@ impl Statements {
         upstream.marks.hit(Mark::StatementFetched);
         let settings = &upstream.server.settings;
         let original = &statement.context;
-        // The settings in force are nearer to those of a provisional statement than its context is.
-        let borrowed = match has_literals && !statement.is_provisional {
+        // The settings in force are nearer to those of a provisional statement than its context is, unless the
+        // batch's only SETs have come since its Parse.
+        let precedes_set = |unsure: &Unsure| unsure.key == statement.key && !unsure.is_behind_set;
+        let is_context_best = !statement.is_provisional
+            || (self.batch.has_run_set && self.batch.unsure.iter().any(precedes_set));
+        let borrowed = match has_literals && is_context_best {
             true => settings.literal_settings_of(original, self.batch.has_run_commands),
             false => Settings::default(),
         };
