@@ -13,6 +13,7 @@ mod settings;
 mod statements;
 #[cfg(test)]
 mod tests;
+mod treatment;
 mod upstream;
 mod watch;
 mod without_server;
