@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::settings::{self, INVALID_PARAMETER_VALUE, PROTOCOL_OPTION_PREFIX, Settings};
 use super::{unsupported, violation};
 use crate::config::{ProtocolVersion, Replication};
-use crate::wire::{ErrorResponse, Reader, WireError, encode, sqlstate};
+use crate::wire::{ErrorResponse, MAX_NAME_BYTES, Reader, WireError, encode, sqlstate};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
 const PROTOCOL_3_2: u32 = 3 << 16 | 2;
@@ -17,8 +17,6 @@ const GSSENC_REQUEST: u32 = 1234 << 16 | 5680;
 const PACKET_BYTES: RangeInclusive<usize> = 8..=10_000;
 /// A process id, and a secret of 4 to 256 bytes.
 pub(super) const CANCEL_KEY_BYTES: RangeInclusive<usize> = 8..=260;
-/// PostgreSQL's `NAMEDATALEN - 1`.
-const MAX_NAME_BYTES: usize = 63;
 
 pub(super) enum Packet<'a> {
     SslRequest,

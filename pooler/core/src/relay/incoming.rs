@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::ledger::Request;
-use crate::wire::{HEADER_BYTES, Header, WireError};
+use crate::wire::{HEADER_BYTES, Header, MAX_NAME_BYTES, WireError};
 
 // PostgreSQL's own limits: PQ_LARGE_MESSAGE_LIMIT and PQ_SMALL_MESSAGE_LIMIT, less the length word.
 const MAX_LARGE_BODY_BYTES: u32 = 0x3fff_fffe - 4;
@@ -11,8 +11,6 @@ const MAX_SMALL_BODY_BYTES: u32 = 10_000 - 4;
 
 /// A request is looked at once it is whole, or once this much of its body is there.
 pub(super) const HEAD_BYTES: usize = 16 * 1024;
-/// PostgreSQL ignores the rest of a name.
-const MAX_NAME_BYTES: usize = 63;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {

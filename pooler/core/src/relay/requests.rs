@@ -122,8 +122,7 @@ impl Relay {
             message.is_whole()
                 || message.kind != Kind::Request(Request::Parse)
                 || !self.statements_follow(allowance)
-                || !(self.statements.get_or_insert_with(|| Statements::new(allowance)))
-                    .collect(message.header.body_len as usize)
+                || !Statements::of(&mut self.statements, allowance).collect(message.header.body_len as usize)
         }))
     }
 

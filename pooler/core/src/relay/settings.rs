@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::upstream::OWN_NAME;
 use crate::sql::Dialect;
-use crate::wire::{Reader, WireError, encode};
+use crate::wire::{MAX_NAME_BYTES, Reader, WireError, encode};
 
 /// Drivers decode replies by these, so a client keeps the values that it was told whatever a server's
 /// defaults are. Any other setting follows a client only once that client has changed it.
@@ -24,7 +24,6 @@ const READ_LITERALS: [&[u8]; 5] =
     [b"client_encoding", b"datestyle", b"intervalstyle", b"standard_conforming_strings", b"timezone"];
 const APPLICATION_NAME: &[u8] = b"application_name";
 const IN_HOT_STANDBY: &[u8] = b"in_hot_standby";
-const MAX_NAME_BYTES: usize = 63;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 /// Names and values, sorted by name and packed, so that two sets compare in one `memcmp`.

@@ -38,8 +38,7 @@ impl Relay {
             Upstream { ledger: &mut self.ledger, server, marks }.sync(Origin::Aside);
         }
         if server.statements.has_stand_ins() {
-            let statements =
-                self.statements.get_or_insert_with(|| Statements::new(&server.statements.allowance));
+            let statements = Statements::of(&mut self.statements, &server.statements.allowance);
             statements.close_stand_ins(request, &mut Upstream { ledger: &mut self.ledger, server, marks });
         }
         Ok(match request {
@@ -62,7 +61,7 @@ impl Relay {
         if let Some(mention) = message.statement()
             && !self.ledger.is_skipping()
             && self.statements_follow(allowance)
-            && !(self.statements.get_or_insert_with(|| Statements::new(allowance)))
+            && !Statements::of(&mut self.statements, allowance)
                 .can_pass_blindly(message.header.tag, mention.name)
         {
             return Err(WireError::Ambiguous);
@@ -171,8 +170,7 @@ impl Relay {
         }
         let mut treatment = Treatment::Unchanged;
         if follows {
-            let statements =
-                self.statements.get_or_insert_with(|| Statements::new(&server.statements.allowance));
+            let statements = Statements::of(&mut self.statements, &server.statements.allowance);
             let upstream = &mut Upstream { ledger: &mut self.ledger, server, marks };
             treatment = match &mention {
                 Some(mention) => statements.treat(message, mention, upstream),

@@ -80,7 +80,7 @@ impl Relay {
         let mut has_failed = false;
         while let Ok(Some(message)) = Incoming::parse(to_client.rest()) {
             to_client.take(&mut self.requests, message.header, Fate::Drop);
-            let statements = self.statements.get_or_insert_with(|| Statements::new(allowance));
+            let statements = Statements::of(&mut self.statements, allowance);
             let reply = match (message.header.tag, message.statement()) {
                 (b'S', _) => return to_client.inject(encode::ready_and_idle),
                 _ if has_failed => Ok(None),

@@ -13,6 +13,8 @@ use crate::mutant::planted;
 
 /// A tag and a length that counts itself.
 pub(crate) const HEADER_BYTES: usize = 5;
+/// `NAMEDATALEN - 1`. PostgreSQL ignores the rest of a name.
+pub(crate) const MAX_NAME_BYTES: usize = 63;
 
 /// Bytes that break the protocol's syntax.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -75,7 +75,7 @@ impl Worker {
             }
         };
         progress.outcome.into_iter().for_each(|outcome| self.act_on_login(now, id, outcome));
-        if self.conns.get(id).is_some() { progress.consumed } else { input.len() }
+        progress.consumed
     }
 
     pub(super) fn resume_login(&mut self, now: Instant, id: ConnId, answer: Answer) {

@@ -124,7 +124,13 @@ struct Unsure {
 }
 
 impl Statements {
-    pub(super) fn new(allowance: &Arc<Allowance>) -> Box<Self> {
+    /// A client has none until it first needs them.
+    #[inline]
+    pub(super) fn of<'a>(slot: &'a mut Option<Box<Self>>, allowance: &Arc<Allowance>) -> &'a mut Self {
+        slot.get_or_insert_with(|| Self::new(allowance))
+    }
+
+    fn new(allowance: &Arc<Allowance>) -> Box<Self> {
         Box::new(Self {
             by_name: BTreeMap::new(),
             named_bytes: 0,
