@@ -11,7 +11,9 @@
 
 mod budget;
 mod cancel;
+mod census;
 pub mod config;
+mod console;
 mod entropy;
 mod ids;
 mod job;
@@ -27,6 +29,8 @@ mod time;
 mod wire;
 mod worker;
 
+pub use census::{Census, NearEnd};
+pub use console::Command;
 pub use ids::{ConnId, WorkerId};
 pub use job::Job;
 pub use login::{CertificateNames, Lane, Outside, Peer, TlsFacts, TlsStart};

@@ -155,8 +155,7 @@ impl Config {
         let user = own_or_global(entry.map(|entry| &entry.auth_user), &self.auth_user)?;
         let sql = own_or_global(entry.map(|entry| &entry.auth_query), &self.auth_query)?;
         let dbname = own_or_global(entry.map(|entry| &entry.auth_dbname), &self.auth_dbname);
-        let route = self.own_route(dbname.unwrap_or(database), user, Purpose::Lookups)?;
-        Some((Route { pool_size: LOOKUP_POOL_SIZE, ..route }, sql.into()))
+        Some((self.own_route(dbname.unwrap_or(database), user, Purpose::Lookups)?, sql.into()))
     }
 
     /// The pool whose one connection shows that the server takes a user's password.
@@ -165,11 +164,21 @@ impl Config {
     }
 
     /// Nothing that a client asked for reaches such a connection.
-    fn own_route(&self, database: &str, user: &str, purpose: Purpose) -> Option<Route> {
+    pub(super) fn own_route(&self, database: &str, user: &str, purpose: Purpose) -> Option<Route> {
         let mut route = self.route_as(database, user)?;
         route.startup_parameters = vec![("application_name".into(), "pgshoal authentication".into())];
         route.variant.purpose = purpose;
-        Some(Route { pool_mode: PoolMode::Transaction, pool_size: 1, ..route })
+        let is_lookup = purpose == Purpose::Lookups;
+        Some(Route {
+            is_forced: false,
+            connect_query: route.connect_query.filter(|_| is_lookup),
+            pool_mode: PoolMode::Transaction,
+            pool_size: if is_lookup { LOOKUP_POOL_SIZE } else { 1 },
+            min_pool_size: 0,
+            reserve_pool_size: 0,
+            query_wait_timeout: None,
+            ..route
+        })
     }
 
     /// What the configuration knows of the password of `user` on the server. An empty one counts as none.
@@ -182,7 +191,7 @@ impl Config {
             .filter(|secret| !secret.is_empty())
     }
 
-    pub(crate) fn password_source(&self, route: &Route) -> Option<PasswordSource> {
+    pub(crate) fn password_source(&self, route: &Route, address: &Address) -> Option<PasswordSource> {
         let entry = self.entry(&route.database).filter(|_| route.variant.purpose != Purpose::Proof)?;
         let origin = (entry.password_file.clone().map(PasswordOrigin::File))
             .or_else(|| {
@@ -191,7 +200,7 @@ impl Config {
             .filter(|_| entry.user.as_ref().is_none_or(|user| *user == route.user))?;
         Some(PasswordSource {
             origin,
-            address: route.address.clone(),
+            address: address.clone(),
             user: route.user.clone(),
             dbname: route.dbname.clone(),
         })

@@ -235,18 +235,18 @@ pub(super) struct Host;
 impl Kind for Host {
     type Value = String;
     fn parse(&self, value: &Value) -> Option<String> {
-        TEXT.parse(value)
-            .filter(|host| !host.contains(',') && (is_socket_directory(host) || is_tcp_host(host)))
+        let list = match value {
+            Value::Strings(hosts) => TEXT.parse(&Value::Text(hosts.join(",")))?,
+            _ => TEXT.parse(value)?,
+        };
+        let hosts: Vec<_> = list.split(',').map(str::trim).collect();
+        hosts.iter().all(|host| is_socket_directory(host) || is_tcp_host(host)).then(|| hosts.join(","))
     }
     fn show(&self, value: &String) -> String {
         value.clone()
     }
     fn expected(&self) -> String {
-        "a host name, an IP address, /directory or @abstract, without a port".into()
-    }
-    fn unsupported(&self, value: &Value) -> Option<String> {
-        let is_list = matches!(value, Value::Strings(_)) || value.text()?.contains(',');
-        is_list.then(|| "a list of hosts".into())
+        "a host name, an IP address, /directory or @abstract, without a port, or a list of them".into()
     }
 }
 

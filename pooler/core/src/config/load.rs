@@ -105,10 +105,10 @@ impl Config {
         if database.host.is_none() && self.unix_socket_dir.is_empty() {
             return Err("expected host, since unix_socket_dir is empty".into());
         }
-        match self.address_of(database) {
-            Address::Unix(path) => check_socket_path(&path).map_err(|problem| format!("host: {problem}")),
+        self.addresses_of(database).iter().try_for_each(|address| match address {
+            Address::Unix(path) => check_socket_path(path).map_err(|problem| format!("host: {problem}")),
             Address::Tcp { .. } => Ok(()),
-        }
+        })
     }
 }
 

@@ -39,15 +39,18 @@ pub use load::Loaded;
 pub use network::Network;
 pub use route::{Address, Purpose, Replication, Route, Variant};
 pub use secret::{AuthType, Confidential, ScramVerifier, Secret, Users};
-pub use settings::{Config, Database, PoolMode, ProtocolVersion, SettingRow, UserSettings};
+pub(crate) use settings::EMPTY_QUERY;
+pub use settings::{
+    Config, Database, HostChoice, LogFormat, PoolMode, Process, ProtocolVersion, SettingRow, UserSettings,
+};
 pub use tls::{ChannelBinding, Negotiation, SslMode};
 
 /// PostgreSQL cuts longer names short, which could make two users or databases into one.
 const NAME_BYTES_MAX: usize = 63;
 /// The database name that leads to the console.
-const CONSOLE_DATABASE: &str = "pgbouncer";
+pub(crate) const CONSOLE_DATABASE: &str = "pgbouncer";
 /// The entry that serves every database name without an entry of its own.
-const FALLBACK_DATABASE: &str = "*";
+pub(crate) const FALLBACK_DATABASE: &str = "*";
 
 fn is_valid_name(name: &str) -> bool {
     (1..=NAME_BYTES_MAX).contains(&name.len()) && !name.contains('\0')

@@ -1,10 +1,11 @@
 //! Which server, and under which limits, a client's database and user lead to.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::kind::is_socket_directory;
 
-use super::settings::{Config, Database, PoolMode};
+use super::settings::{Config, Database, HostChoice, PoolMode};
 use super::{CONSOLE_DATABASE, FALLBACK_DATABASE, is_valid_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,22 +59,42 @@ pub struct Route {
     pub database: String,
     /// The user on the server: the entry's, or else the client's.
     pub user: String,
-    pub address: Address,
+    /// The entry names the user, so all its clients share one pool.
+    pub is_forced: bool,
+    /// Never empty.
+    pub addresses: Vec<Address>,
+    pub host_choice: HostChoice,
     pub dbname: String,
-
     pub startup_parameters: Vec<(String, String)>,
+    pub connect_query: Option<String>,
     pub variant: Variant,
     pub pool_mode: PoolMode,
     /// 0 means no limit, as in the two below.
     pub pool_size: u32,
     pub max_db_connections: u32,
     pub max_user_connections: u32,
+    pub min_pool_size: u32,
+    pub reserve_pool_size: u32,
+    pub server_lifetime: Duration,
+    pub query_wait_timeout: Option<Duration>,
 }
 
 impl Route {
     pub(crate) fn with_variant(self, variant: Variant) -> Self {
         let pool_mode = if variant.replication.is_some() { PoolMode::Session } else { self.pool_mode };
-        Self { variant, pool_mode, ..self }
+        let min_pool_size = if variant == Variant::default() { self.min_pool_size } else { 0 };
+        Self { variant, pool_mode, min_pool_size, ..self }
+    }
+
+    /// With the reserve. 0 means no limit.
+    pub(crate) fn largest_size(&self) -> u32 {
+        if self.pool_size == 0 { 0 } else { self.pool_size.saturating_add(self.reserve_pool_size) }
+    }
+
+    /// Whether a server that was opened for one is as good as a new one for the other.
+    pub(crate) fn has_target_of(&self, other: &Self) -> bool {
+        (&self.user, &self.addresses, &self.dbname, &self.startup_parameters, &self.connect_query)
+            == (&other.user, &other.addresses, &other.dbname, &other.startup_parameters, &other.connect_query)
     }
 
     /// The pool has one client, which holds one server from its login on. That server is never reused.
@@ -98,7 +119,7 @@ impl Config {
         self.databases.get_key_value(database).map_or(FALLBACK_DATABASE, |(name, _)| name)
     }
 
-    pub(super) fn entry(&self, database: &str) -> Option<&Database> {
+    pub(crate) fn entry(&self, database: &str) -> Option<&Database> {
         let entry = self.databases.get(database).or_else(|| self.databases.get(FALLBACK_DATABASE));
         entry.filter(|_| database != CONSOLE_DATABASE && is_valid_name(database))
     }
@@ -107,19 +128,49 @@ impl Config {
     pub(super) fn route_as(&self, database: &str, user: &str) -> Option<Route> {
         let entry = self.entry(database).filter(|_| is_valid_name(user))?;
         let overrides = self.user_settings.get(user).cloned().unwrap_or_default();
-        let limit = |own: u32, global: u32| if own == 0 { global } else { own };
+
         Some(Route {
             database: database.to_owned(),
             user: user.to_owned(),
-            address: self.address_of(entry),
+            is_forced: entry.user.as_deref() == Some(user),
+            addresses: self.addresses_of(entry),
+            host_choice: entry.load_balance_hosts.unwrap_or(HostChoice::RoundRobin),
+            connect_query: entry.connect_query.clone().filter(|query| !query.is_empty()),
             dbname: entry.dbname.as_deref().unwrap_or(database).to_owned(),
             startup_parameters: startup_parameters(entry),
             variant: Variant::default(),
             pool_mode: overrides.pool_mode.or(entry.pool_mode).unwrap_or(self.pool_mode),
             pool_size: overrides.pool_size.or(entry.pool_size).unwrap_or(self.default_pool_size),
-            max_db_connections: limit(entry.max_db_connections, self.max_db_connections),
-            max_user_connections: limit(overrides.max_user_connections, self.max_user_connections),
+            max_db_connections: own_limit(entry.max_db_connections, self.max_db_connections),
+            max_user_connections: own_limit(overrides.max_user_connections, self.max_user_connections),
+            min_pool_size: entry.min_pool_size.unwrap_or(self.min_pool_size),
+            reserve_pool_size: (overrides.reserve_pool_size.or(entry.reserve_pool_size))
+                .unwrap_or(self.reserve_pool_size),
+            server_lifetime: entry.server_lifetime.unwrap_or(self.server_lifetime),
+            query_wait_timeout: (overrides.query_wait_timeout.or(entry.query_wait_timeout))
+                .unwrap_or(self.query_wait_timeout),
         })
+    }
+
+    /// What a pool of an earlier configuration is now. `None` if its clients would land elsewhere, or nowhere.
+    pub(crate) fn revise(&self, old: &Route) -> Option<Route> {
+        if !old.is_for_clients() {
+            return self.own_route(&old.database, &old.user, old.variant.purpose);
+        }
+        let route = self.route(&old.database, &old.user)?;
+        (route.is_forced == old.is_forced).then(|| route.with_variant(old.variant.clone()))
+    }
+
+    /// 0 means no limit.
+    pub(crate) fn max_clients_of_database(&self, database: &str) -> u32 {
+        let own = self.entry(database).map_or(0, |entry| entry.max_db_client_connections);
+        own_limit(own, self.max_db_client_connections)
+    }
+
+    /// 0 means no limit.
+    pub(crate) fn max_clients_of_user(&self, user: &str) -> u32 {
+        let own = self.user_settings.get(user).map_or(0, |user| user.max_user_client_connections);
+        own_limit(own, self.max_user_client_connections)
     }
 
     /// The Unix socket to listen on, in the form of [`Address::Unix`].
@@ -127,13 +178,25 @@ impl Config {
         (!self.unix_socket_dir.is_empty()).then(|| socket_path(&self.unix_socket_dir, self.listen_port))
     }
 
-    pub(super) fn address_of(&self, entry: &Database) -> Address {
+    pub(crate) fn addresses_of(&self, entry: &Database) -> Vec<Address> {
         match &entry.host {
-            None => Address::Unix(socket_path(&self.unix_socket_dir, entry.port)),
-            Some(host) if is_socket_directory(host) => Address::Unix(socket_path(host, entry.port)),
-            Some(host) => Address::Tcp { host: host.clone(), port: entry.port },
+            None => vec![Address::Unix(socket_path(&self.unix_socket_dir, entry.port))],
+            Some(hosts) => hosts.split(',').map(|host| Address::of(host, entry.port)).collect(),
         }
     }
+}
+
+impl Address {
+    pub(super) fn of(host: &str, port: u16) -> Self {
+        match is_socket_directory(host) {
+            true => Self::Unix(socket_path(host, port)),
+            false => Self::Tcp { host: host.to_owned(), port },
+        }
+    }
+}
+
+fn own_limit(own: u32, global: u32) -> u32 {
+    if own == 0 { global } else { own }
 }
 
 fn socket_path(directory: &str, port: u16) -> String {

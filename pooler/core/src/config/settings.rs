@@ -39,6 +39,37 @@ pub enum ProtocolVersion {
 const PROTOCOL_VERSION: Choice<ProtocolVersion> =
     Choice { options: &[("3.0", ProtocolVersion::V3_0), ("3.2", ProtocolVersion::V3_2)] };
 
+/// Which host of a list a new server connection goes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostChoice {
+    RoundRobin,
+    /// The same one, until a connect to it fails.
+    Sticky,
+}
+
+const HOST_CHOICE: Choice<HostChoice> =
+    Choice { options: &[("round-robin", HostChoice::RoundRobin), ("disable", HostChoice::Sticky)] };
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+const LOG_FORMAT: Choice<LogFormat> =
+    Choice { options: &[("text", LogFormat::Text), ("json", LogFormat::Json)] };
+
+/// Stands for a query with no text, since no text at all turns the check off.
+pub(crate) const EMPTY_QUERY: &str = "<empty>";
+
+/// What the process knows of itself and no file says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Process {
+    pub uid: Option<u32>,
+    /// The origin of the node's clock, as time since 1970.
+    pub origin: Duration,
+}
+
 const AUTH_TYPE: Choice<AuthType> = Choice {
     options: &[
         ("any", AuthType::Any),
@@ -73,6 +104,7 @@ section! {
         /// The content of `auth_hba_file` and `auth_ident_file`.
         pub hba: Hba,
         pub idents: Idents,
+        pub process: Process,
     }
     const GLOBAL = {
         /// Where to listen for TCP connections; `*` is every address. Empty: the Unix socket only.
@@ -86,6 +118,10 @@ section! {
         unix_socket_dir: String = "/tmp".into(), TEXT, restart;
         /// The permissions of the Unix socket.
         unix_socket_mode: u32 = 0o777, FileMode, restart;
+        /// The group of the Unix socket. Empty: that of the process.
+        unix_socket_group: String = String::new(), TEXT, restart;
+        /// The system user to become after starting as root. Empty: the one that started it.
+        user: String = String::new(), TEXT, restart;
         /// A file to write the process id to. Empty: none.
         pidfile: String = String::new(), TEXT, restart;
         /// Lets other processes listen on the same port. Workers do not need it.
@@ -94,6 +130,27 @@ section! {
         peer_id: u16 = 0, Integer(0, 16_383);
         /// Threads that serve connections. 0: one for each core that the process may use. Not in PgBouncer.
         workers: u16 = 0, Integer(0, 1024), restart;
+        /// `host:port` for `/metrics`, `/healthz` and `/readyz` over HTTP. Empty: off. Not in PgBouncer.
+        metrics_addr: String = String::new(), TEXT, restart;
+
+        /// Accepts a TCP connection only once it has sent something. Linux only.
+        tcp_defer_accept: bool = true, Switch;
+        /// Turns TCP keepalive on, towards clients and servers.
+        tcp_keepalive: bool = true, Switch;
+        /// Unanswered keepalive probes after which a connection is dropped. 0: the system's default.
+        tcp_keepcnt: u32 = 0, Integer(0, 127);
+        /// Seconds of silence before the first probe. 0: the system's default.
+        tcp_keepidle: u32 = 0, Integer(0, 32_767);
+        /// Seconds between probes. 0: the system's default.
+        tcp_keepintvl: u32 = 0, Integer(0, 32_767);
+        /// The size of each socket's send and receive buffer. 0: the system's default.
+        tcp_socket_buffer: u32 = 0, COUNT;
+        /// Milliseconds for which sent data may stay unacknowledged. 0: the system's default. Linux only.
+        tcp_user_timeout: u32 = 0, COUNT;
+        /// How long the addresses of a host name are believed, and how often a name in use is looked up again.
+        dns_max_ttl: Duration = seconds(15), Seconds;
+        /// How long a failed look-up is remembered.
+        dns_nxdomain_ttl: Duration = seconds(15), Seconds;
 
         /// How clients prove who they are: see [Security](security.md#methods).
         auth_type: AuthType = AuthType::Md5, AUTH_TYPE;
@@ -167,8 +224,18 @@ section! {
         /// As libpq's `channel_binding`. Not in PgBouncer.
         server_channel_binding: ChannelBinding = ChannelBinding::Prefer, CHANNEL_BINDING;
 
-        /// Users who may administer the pooler. It has no effect, as there is no console.
+        /// Users who may run every command of the console.
         admin_users: Vec<String> = Vec::new(), ListOf(NAME);
+        /// Users who may run the console's `SHOW` commands.
+        stats_users: Vec<String> = Vec::new(), ListOf(NAME);
+        /// Adds the client's address and port to the `application_name` that it logs in with.
+        application_name_add_host: bool = false, Switch;
+        /// A notice that each client gets at login. Empty: none.
+        login_notify_message: String = String::new(), TEXT;
+        /// Closes a client that uses the simple query protocol.
+        disable_pqexec: bool = false, Switch, restart;
+        /// The longest message of a client or a server, in bytes. A longer one closes the client.
+        max_packet_size: u32 = i32::MAX.unsigned_abs(), Integer(0, u32::MAX);
         /// Startup parameters to drop. All others are applied for their client.
         ignore_startup_parameters: Vec<String> = Vec::new(), ListOf(LowerCase(TEXT));
 
@@ -179,10 +246,23 @@ section! {
         max_client_conn: u32 = 100, COUNT;
         /// The most server connections for one pair of database and user. 0: no limit.
         default_pool_size: u32 = 20, COUNT;
+        /// Servers that a pool keeps open while it has a client, and always if its entry has `user`.
+        min_pool_size: u32 = 0, COUNT;
+        /// Servers that a pool may open beyond its size, for clients that have waited `reserve_pool_timeout`.
+        reserve_pool_size: u32 = 0, COUNT;
+        /// How long a client waits before the reserve is used.
+        reserve_pool_timeout: Option<Duration> = Some(seconds(5)), Timeout;
         /// The most server connections for one database, over all its users. 0: no limit.
         max_db_connections: u32 = 0, COUNT;
         /// The most server connections for one user, over all databases. 0: no limit.
         max_user_connections: u32 = 0, COUNT;
+        /// The most connections to one PostgreSQL server, over all pools. A server is a host, as it is spelled,
+        /// and a port. 0: no limit. Not in PgBouncer.
+        max_server_connections: u32 = 0, COUNT;
+        /// The most clients of one database. 0: no limit.
+        max_db_client_connections: u32 = 0, COUNT;
+        /// The most clients of one user. 0: no limit.
+        max_user_client_connections: u32 = 0, COUNT;
 
         /// The most prepared statements that one server keeps, in transaction and statement mode. Clients may
         /// have more. 0: statements do not follow their client.
@@ -203,12 +283,19 @@ section! {
         server_reset_query: String = "DISCARD ALL".into(), TEXT;
         /// Runs `server_reset_query` at every release, in all pool modes.
         server_reset_query_always: bool = false, Switch;
+        /// Run on a server that has been idle for `server_check_delay`, before a client gets it. `<empty>` is a
+        /// query with no text. Empty: no check.
+        server_check_query: String = EMPTY_QUERY.into(), TEXT;
+        /// How long a released server is trusted without that check.
+        server_check_delay: Duration = seconds(30), Seconds;
+        /// Closes a client in session mode between transactions, once its server is due to be closed.
+        server_fast_close: bool = false, Switch;
         /// Hands out the server that has been idle longest, not the one used last.
         server_round_robin: bool = false, Switch;
         /// A server this old, or up to a tenth younger, is closed once unused. 0: each server is used once.
         server_lifetime: Duration = seconds(3600), Seconds;
-        /// An upper bound on the pause between failed connects. The pause starts at 50 ms, doubles, and never
-        /// passes 1 s.
+        /// The pause after a failed connect for `min_pool_size`. While clients wait, the pause starts at 50 ms,
+        /// doubles, and passes neither this nor 1 s.
         server_login_retry: Duration = seconds(15), Seconds;
         /// How long a server that is being closed counts against the limits if PostgreSQL does not end the
         /// connection. Not in PgBouncer.
@@ -222,11 +309,43 @@ section! {
         server_connect_timeout: Option<Duration> = Some(seconds(15)), Timeout;
         /// How long a client may wait for a server before it is disconnected.
         query_wait_timeout: Option<Duration> = Some(seconds(120)), Timeout;
+        /// How long a client waits for a server before it gets a notice that it is queued.
+        query_wait_notify: Option<Duration> = Some(seconds(5)), Timeout;
+        /// A client whose request has run this long is closed, and the request is cancelled.
+        query_timeout: Option<Duration> = None, Timeout;
+        /// A client whose transaction has been open this long is closed.
+        transaction_timeout: Option<Duration> = None, Timeout;
+        /// A client that has been idle in a transaction this long is closed.
+        idle_transaction_timeout: Option<Duration> = None, Timeout;
+        /// A client that has been idle with no server this long is closed.
+        client_idle_timeout: Option<Duration> = None, Timeout;
+        /// How long the console remembers a database of the `*` entry, with its statistics, after its last use.
+        autodb_idle_timeout: Option<Duration> = Some(seconds(3600)), Timeout;
+        /// How long `SHOW POOLS` lists a pool that has no connections.
+        pool_idle_timeout: Option<Duration> = None, Timeout;
         /// How long a client may take to log in.
         client_login_timeout: Option<Duration> = Some(seconds(60)), Timeout;
         /// How long passing a cancel request on to a server may take.
         cancel_wait_timeout: Option<Duration> = Some(seconds(10)), Timeout;
 
+        /// A file that the log is appended to. A reload opens it again. Empty: none.
+        logfile: String = String::new(), TEXT;
+        /// Sends the log to syslog.
+        syslog: bool = false, Switch;
+        /// The name under which it does.
+        syslog_ident: String = "pgbouncer".into(), TEXT;
+        /// `auth`, `authpriv`, `daemon`, `user`, or `local0` to `local7`.
+        syslog_facility: String = "daemon".into(), TEXT;
+        /// `json` writes one object a line. Not in PgBouncer.
+        log_format: LogFormat = LogFormat::Text, LOG_FORMAT;
+        /// Logs the errors that pgshoal itself sends to clients.
+        log_pooler_errors: bool = true, Switch;
+        /// Logs a transaction once it has held its server this long. Not in PgBouncer.
+        log_long_checkout: Option<Duration> = None, Timeout;
+        /// Logs the node's averages at the end of each `stats_period`.
+        log_stats: bool = true, Switch;
+        /// The time over which the console's averages are taken.
+        stats_period: Option<Duration> = Some(seconds(60)), Timeout;
         /// Logs each login.
         log_connections: bool = true, Switch;
         /// Logs each disconnection, with its reason.
@@ -240,8 +359,11 @@ section! {
     /// An entry of `[databases]`.
     pub struct Database {}
     const DATABASE = {
-        /// The server. Left out: the Unix socket in `unix_socket_dir`.
+        /// The server, or several parted by commas. Left out: the Unix socket in `unix_socket_dir`.
         host: Option<String> = None, Optional(Host);
+        /// Which host of a list a new connection goes to: each in turn, or with `disable` the same one until it
+        /// fails.
+        load_balance_hosts: Option<HostChoice> = None, Optional(HOST_CHOICE);
         /// The server's port.
         port: u16 = 5432, PORT;
         /// The database on the server. Left out: the name that the client asked for.
@@ -264,8 +386,23 @@ section! {
         pool_size: Option<u32> = None, Optional(COUNT);
         /// Overrides the global `pool_mode`.
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
+        /// Overrides the global `min_pool_size`.
+        min_pool_size: Option<u32> = None, Optional(COUNT);
+        /// Overrides the global `reserve_pool_size`. It may be spelled `reserve_pool`.
+        reserve_pool_size: Option<u32> = None, Optional(COUNT);
         /// Overrides the global `max_db_connections`, unless it is 0.
         max_db_connections: u32 = 0, COUNT;
+        /// Overrides the global `max_db_client_connections`, unless it is 0.
+        max_db_client_connections: u32 = 0, COUNT;
+        /// Overrides the global `max_server_connections` for this entry's servers, whichever entry leads there,
+        /// unless it is 0. The lowest counts. Not in PgBouncer.
+        max_server_connections: u32 = 0, COUNT;
+        /// Overrides the global `server_lifetime`, unless it is 0.
+        server_lifetime: Option<Duration> = None, Timeout;
+        /// Overrides the global `query_wait_timeout`.
+        query_wait_timeout: Option<Option<Duration>> = None, Optional(Timeout);
+        /// Run on each new server before a client gets it. Its errors are only logged.
+        connect_query: Option<String> = None, Optional(TEXT);
         /// Sent to the server at login.
         client_encoding: Option<String> = None, Optional(TEXT);
         /// Sent to the server at login.
@@ -285,8 +422,22 @@ section! {
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
         /// Overrides the database's `pool_size` and `default_pool_size`. 0: no limit.
         pool_size: Option<u32> = None, Optional(COUNT);
+        /// Overrides the database's and the global `reserve_pool_size`.
+        reserve_pool_size: Option<u32> = None, Optional(COUNT);
         /// Overrides the global `max_user_connections`, unless it is 0.
         max_user_connections: u32 = 0, COUNT;
+        /// Overrides the global `max_user_client_connections`, unless it is 0.
+        max_user_client_connections: u32 = 0, COUNT;
+        /// Overrides the database's and the global `query_wait_timeout`, in the pools of this server user.
+        query_wait_timeout: Option<Option<Duration>> = None, Optional(Timeout);
+        /// Overrides the global `query_timeout`, unless it is 0.
+        query_timeout: Option<Duration> = None, Timeout;
+        /// Overrides the global `transaction_timeout`, unless it is 0.
+        transaction_timeout: Option<Duration> = None, Timeout;
+        /// Overrides the global `idle_transaction_timeout`, unless it is 0.
+        idle_transaction_timeout: Option<Duration> = None, Timeout;
+        /// Overrides the global `client_idle_timeout`, unless it is 0.
+        client_idle_timeout: Option<Duration> = None, Timeout;
     } + INERT_USER;
 }
 
@@ -299,78 +450,22 @@ pub(super) const PEER: Table<()> = Table {
 const NEVER: &[&str] = &[];
 const EMPTY: &[&str] = &[""];
 const OFF: &[&str] = &["0"];
-const ON: &[&str] = &["1"];
 
 const INERT_GLOBAL: &[InertKey] = &[
-    refused("disable_pqexec", OFF, "simple queries cannot be turned off"),
     refused("resolv_conf", EMPTY, "host names go to the system's resolver"),
-    refused("unix_socket_group", EMPTY, "the socket gets the group of the process"),
-    refused("user", EMPTY, "the process keeps the user that started it"),
-    ignored("application_name_add_host", OFF),
-    ignored("autodb_idle_timeout", NEVER),
-    ignored("client_idle_timeout", OFF),
     ignored("conffile", EMPTY),
-    ignored("dns_max_ttl", NEVER),
-    ignored("dns_nxdomain_ttl", NEVER),
     ignored("dns_zone_check_period", OFF),
-    ignored("idle_transaction_timeout", OFF),
     ignored("job_name", NEVER),
-    ignored("log_pooler_errors", ON),
-    ignored("log_stats", OFF),
-    ignored("logfile", EMPTY),
-    ignored("login_notify_message", EMPTY),
-    ignored("max_db_client_connections", OFF),
-    ignored("max_packet_size", NEVER),
-    ignored("max_user_client_connections", OFF),
-    ignored("min_pool_size", OFF),
     ignored("pkt_buf", NEVER),
-    ignored("pool_idle_timeout", OFF),
-    ignored("query_timeout", OFF),
-    ignored("query_wait_notify", OFF),
-    ignored("reserve_pool_size", OFF),
-    ignored("reserve_pool_timeout", OFF),
     ignored("sbuf_loopcnt", NEVER),
-    ignored("server_check_delay", NEVER),
-    ignored("server_check_query", EMPTY),
-    ignored("server_fast_close", NEVER),
     ignored("service_name", NEVER),
-    ignored("stats_period", NEVER),
-    ignored("stats_users", EMPTY),
     ignored("suspend_timeout", NEVER),
-    ignored("syslog", OFF),
-    ignored("syslog_facility", NEVER),
-    ignored("syslog_ident", NEVER),
-    ignored("tcp_defer_accept", OFF),
-    ignored("tcp_keepalive", ON),
-    ignored("tcp_keepcnt", OFF),
-    ignored("tcp_keepidle", OFF),
-    ignored("tcp_keepintvl", OFF),
-    ignored("tcp_socket_buffer", OFF),
-    ignored("tcp_user_timeout", OFF),
     ignored("track_extra_parameters", EMPTY),
-    ignored("transaction_timeout", OFF),
 ];
 
-const INERT_DATABASE: &[InertKey] = &[
-    refused("connect_query", EMPTY, "servers would lack the role or search path that it may set"),
-    ignored("load_balance_hosts", &["disable"]),
-    ignored("max_db_client_connections", OFF),
-    ignored("min_pool_size", OFF),
-    ignored("query_wait_timeout", NEVER),
-    ignored("reserve_pool", OFF),
-    ignored("reserve_pool_size", OFF),
-    ignored("server_lifetime", NEVER),
-];
+const INERT_DATABASE: &[InertKey] = &[ignored("reserve_pool", OFF)];
 
-const INERT_USER: &[InertKey] = &[
-    ignored("client_idle_timeout", OFF),
-    ignored("idle_transaction_timeout", OFF),
-    ignored("max_user_client_connections", OFF),
-    ignored("query_timeout", OFF),
-    ignored("query_wait_timeout", NEVER),
-    ignored("reserve_pool_size", OFF),
-    ignored("transaction_timeout", OFF),
-];
+const INERT_USER: &[InertKey] = &[];
 
 pub(super) fn is_known_key(key: &str) -> bool {
     GLOBAL.keys().chain(DATABASE.keys()).chain(USER.keys()).any(|known| known == key)

@@ -76,7 +76,7 @@ impl Worker {
         learned: Box<Learned>,
     ) {
         let mode = self.config.server_tls_sslmode;
-        let is_tcp = matches!(self.pool(pool).route.address, Address::Tcp { .. });
+        let is_tcp = matches!(self.pool(pool).route.addresses[0], Address::Tcp { .. });
         let id = self.conns.insert(Role::Connecting(Box::new(Connecting {
             pool,
             permit,
@@ -156,7 +156,7 @@ impl Worker {
         let (pool, permit, tls) = (connecting.pool, connecting.permit, connecting.tls.take());
         let Stage::Login(address, _) = &connecting.stage else { unreachable!("a login has ended") };
         let address = address.clone();
-        let tls_host = match &self.pool(pool).route.address {
+        let tls_host = match &self.pool(pool).route.addresses[0] {
             Address::Tcp { host, .. } if tls.is_some() => Some(host.clone()),
             _ => None,
         };
@@ -211,7 +211,7 @@ impl Worker {
     }
 
     fn unreachable(&mut self, id: ConnId, reason: &str) -> ErrorResponse {
-        let address = &pool_in(&mut self.pools, self.conns.connecting(id).pool).route.address;
+        let address = &pool_in(&mut self.pools, self.conns.connecting(id).pool).route.addresses[0];
         let message = format_args!("could not connect to server {address}: {reason}");
         ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message)
     }
@@ -239,7 +239,7 @@ impl Worker {
             (connecting.pool, connecting.permit, matches!(connecting.stage, Stage::Login(..)));
         let route = &pool_in(&mut self.pools, pool).route;
         let (server, database, user, error) =
-            (&route.address, &*route.database, &*route.user, &failure.error);
+            (&route.addresses[0], &*route.database, &*route.user, &failure.error);
         if failure.calls_for_fallback() {
             self.marks.hit(Mark::ProtocolFallback);
             tracing::info!(%server, database, user, "trying protocol 3.0, as a login with 3.2 failed: {error}");

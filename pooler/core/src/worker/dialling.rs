@@ -31,7 +31,7 @@ impl Worker {
         let connecting = self.conns.connecting(id);
         let route = &pool_in(&mut self.pools, connecting.pool).route;
         let is_lacking = is_refetching || connecting.fetched.is_none();
-        match self.config.password_source(route).filter(|_| is_lacking) {
+        match self.config.password_source(route, &route.addresses[0]).filter(|_| is_lacking) {
             Some(source) => {
                 connecting.stage = Stage::Password;
                 let refused_since = is_refetching.then_some(connecting.began);
@@ -39,7 +39,7 @@ impl Worker {
             }
             None => {
                 connecting.stage = Stage::Socket;
-                self.outbox.push(Output::Connect(id, route.address.clone()));
+                self.outbox.push(Output::Connect(id, route.addresses[0].clone()));
             }
         }
     }
@@ -63,7 +63,7 @@ impl Worker {
 
     pub(super) fn reach_server(&mut self, id: ConnId, address: Address) {
         let connecting = self.conns.connecting(id);
-        match &pool_in(&mut self.pools, connecting.pool).route.address {
+        match &pool_in(&mut self.pools, connecting.pool).route.addresses[0] {
             Address::Tcp { host, .. } if connecting.wants_tls => {
                 let host = host.clone();
                 connecting.stage = Stage::Tls(address);
@@ -85,7 +85,7 @@ impl Worker {
     pub(super) fn read_tls_answer(&mut self, now: Instant, id: ConnId, input: &[u8]) {
         let connecting = self.conns.connecting(id);
         let (Stage::Tls(address), Address::Tcp { host, .. }) =
-            (&connecting.stage, &pool_in(&mut self.pools, connecting.pool).route.address)
+            (&connecting.stage, &pool_in(&mut self.pools, connecting.pool).route.addresses[0])
         else {
             unreachable!("TLS is asked for over TCP");
         };
@@ -153,7 +153,7 @@ impl Worker {
         self.marks.hit(Mark::TlsSwitched);
         let connecting = self.conns.connecting(id);
         (connecting.wants_tls, connecting.may_switch_tls) = (!connecting.wants_tls, false);
-        let (server, way) = (&pool_in(&mut self.pools, connecting.pool).route.address, connecting.way());
+        let (server, way) = (&pool_in(&mut self.pools, connecting.pool).route.addresses[0], connecting.way());
         tracing::info!(%server, "trying again {way}: {reason}");
         self.reconnect(id, false);
     }

@@ -52,7 +52,7 @@ prop_compose! {
     fn user_settings()(
         pool_mode in option::of(pool_mode()), pool_size in option::of(count()), max_user_connections in count(),
     ) -> UserSettings {
-        UserSettings { pool_mode, pool_size, max_user_connections }
+        UserSettings { pool_mode, pool_size, max_user_connections, ..UserSettings::default() }
     }
 }
 

@@ -12,7 +12,14 @@ fn an_entry_resolves_to_a_whole_route() {
     let expected = Route {
         database: "a".into(),
         user: "owner".into(),
-        address: Address::Tcp { host: "::1".into(), port: 7 },
+        addresses: vec![Address::Tcp { host: "::1".into(), port: 7 }],
+        is_forced: true,
+        host_choice: crate::config::HostChoice::RoundRobin,
+        connect_query: None,
+        min_pool_size: 0,
+        reserve_pool_size: 0,
+        server_lifetime: config.server_lifetime,
+        query_wait_timeout: config.query_wait_timeout,
         dbname: "real".into(),
 
         startup_parameters: vec![("timezone".into(), "UTC".into())],
@@ -23,7 +30,7 @@ fn an_entry_resolves_to_a_whole_route() {
         max_user_connections: 0,
     };
     assert_eq!(route, expected);
-    assert_eq!(route.address.to_string(), "[::1]:7");
+    assert_eq!(route.addresses[0].to_string(), "[::1]:7");
     let printed = format!("{route:?} {config:?}");
     assert!(!printed.contains("hunter2") && !printed.contains("wonder"), "{printed}");
     assert_eq!(config.route("b", "alice"), None);
@@ -73,7 +80,7 @@ fn unix_sockets_get_their_whole_path() {
     for (name, path) in
         [("a", "/run/own/.s.PGSQL.5432"), ("b", "/run/pg/.s.PGSQL.7"), ("c", "@pg/.s.PGSQL.5432")]
     {
-        assert_eq!(config.route(name, "u").unwrap().address, Address::Unix(path.into()));
+        assert_eq!(config.route(name, "u").unwrap().addresses[0], Address::Unix(path.into()));
     }
     assert_eq!(config.unix_socket_path().as_deref(), Some("/run/own/.s.PGSQL.6432"));
 }

@@ -19,7 +19,8 @@ fn neither_the_list_of_settings_nor_a_dump_shows_a_secret() {
 
     let rows: Vec<_> = config.settings().map(|row| (row.key, row.value)).collect();
     assert!(rows.iter().any(|(key, value)| *key == "auth_mock_secret" && !value.is_empty()), "{rows:?}");
-    let source = config.password_source(&config.route("two", "a").unwrap()).unwrap();
+    let route = config.route("two", "a").unwrap();
+    let source = config.password_source(&route, &route.addresses[0]).unwrap();
     let shown = format!("{rows:?} {config:?} {warnings:?} {source:?}");
     for secret in ["hunter", "c0ffee", "WG5d8oPm", "wfPLwcE6"] {
         let bytes = format!("{:?}", secret.as_bytes());

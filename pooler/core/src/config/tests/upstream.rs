@@ -34,7 +34,7 @@ fn urls_are_read_as_libpq_reads_them() {
     ] {
         let config = upstream(url);
         let route = config.route(database, user).expect(url);
-        assert_eq!(route.address.to_string(), address);
+        assert_eq!(route.addresses[0].to_string(), address);
         assert_eq!(config.secret_of(database, user), Some(&Secret::Plain(password.into())), "{url}");
     }
     let config = upstream("postgres://u@h/d?connect_timeout=3&application_name=a%20b");

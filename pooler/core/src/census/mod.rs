@@ -1,0 +1,170 @@
+//! What a node and its workers can say of themselves, as plain data for the console and the metrics.
+
+mod sockets;
+mod stats;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use sockets::NearEnd;
+pub(crate) use sockets::{Activity, Listing, SocketRow, SocketState};
+pub(crate) use stats::{BUCKET_MICROS, CancelOutcome, Cancels, Cause, Errors, Histogram, Stats};
+
+use crate::config::{Config, PoolMode};
+use crate::time::Instant;
+
+/// The whole node. Each worker has answered for a moment of its own, shortly before `taken`.
+#[derive(Debug, Clone)]
+pub struct Census {
+    pub(crate) taken: Instant,
+    pub(crate) config: Arc<Config>,
+    /// By `PAUSE` without a database, or by its signal.
+    pub(crate) is_paused: bool,
+    pub(crate) is_shutting_down: bool,
+    /// Every entry but `*`, the names in use under `*`, and the console's. Sorted by name.
+    pub(crate) databases: Vec<DatabaseRow>,
+    /// Those with a client or a server. Sorted by name.
+    pub(crate) users: Vec<UserRow>,
+    /// With the console's. Sorted by database and user.
+    pub(crate) pools: Vec<PoolRow>,
+    pub(crate) workers: Vec<WorkerRow>,
+    /// The limits on servers that pools share, and that a pool in use is under.
+    pub(crate) limits: Vec<LimitRow>,
+    pub(crate) hosts: Vec<HostRow>,
+    /// Since the start, with databases that have been forgotten.
+    pub(crate) totals: Stats,
+    pub(crate) errors: Errors,
+    pub(crate) cancels: Cancels,
+    pub(crate) reloads: Reloads,
+    pub(crate) prepared_bytes: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct DatabaseRow {
+    pub(crate) name: String,
+    pub(crate) clients: u32,
+    /// As the limits count them: from the connect to the end of the backend.
+    pub(crate) servers: u32,
+    /// By name. The node's own pause is not in here.
+    pub(crate) is_paused: bool,
+    pub(crate) is_disabled: bool,
+    /// `None` if it has never had a pool.
+    pub(crate) stats: Option<DatabaseStats>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct DatabaseStats {
+    pub(crate) total: Stats,
+    /// What was done in the last whole `stats_period`, and how long that was. Zero before the first.
+    pub(crate) recent: Stats,
+    pub(crate) period: Duration,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct UserRow {
+    pub(crate) name: String,
+    /// Who logged in under this name.
+    pub(crate) clients: u32,
+    pub(crate) servers: u32,
+}
+
+/// One database and server user, with its variants and its look-ups.
+#[derive(Debug, Clone)]
+pub(crate) struct PoolRow {
+    pub(crate) database: String,
+    pub(crate) user: String,
+    pub(crate) mode: PoolMode,
+    /// 0 means no limit.
+    pub(crate) size: u32,
+    pub(crate) counts: PoolCounts,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct PoolCounts {
+    /// Every client that is not waiting.
+    pub(crate) clients_active: u32,
+    pub(crate) clients_waiting: u32,
+    /// Cancels that have been sent, and that wait for a connection to be sent on.
+    pub(crate) cancels_sent: u32,
+    pub(crate) cancels_waiting: u32,
+    /// Connections that carry a cancel.
+    pub(crate) couriers: u32,
+    pub(crate) servers_active: u32,
+    pub(crate) servers_being_cancelled: u32,
+    pub(crate) servers_idle: u32,
+    /// Idle for longer than `server_check_delay`.
+    pub(crate) servers_used: u32,
+    /// Running a statement of the pooler's.
+    pub(crate) servers_tested: u32,
+    pub(crate) servers_login: u32,
+    pub(crate) servers_closing: u32,
+    pub(crate) oldest_wait: Duration,
+    /// Of a transaction or a request, and so not of a session that is idle.
+    pub(crate) oldest_checkout: Duration,
+}
+
+impl PoolCounts {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.clients_active += other.clients_active;
+        self.clients_waiting += other.clients_waiting;
+        self.cancels_sent += other.cancels_sent;
+        self.cancels_waiting += other.cancels_waiting;
+        self.couriers += other.couriers;
+        self.servers_active += other.servers_active;
+        self.servers_being_cancelled += other.servers_being_cancelled;
+        self.servers_idle += other.servers_idle;
+        self.servers_used += other.servers_used;
+        self.servers_tested += other.servers_tested;
+        self.servers_login += other.servers_login;
+        self.servers_closing += other.servers_closing;
+        self.oldest_wait = self.oldest_wait.max(other.oldest_wait);
+        self.oldest_checkout = self.oldest_checkout.max(other.oldest_checkout);
+    }
+}
+
+/// Its place in the list is its id.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct WorkerRow {
+    /// With those of the console.
+    pub(crate) clients: u32,
+    pub(crate) clients_waiting: u32,
+    /// Sockets that have not finished their login.
+    pub(crate) logins: u32,
+    pub(crate) servers: u32,
+    pub(crate) servers_active: u32,
+    /// Places in its table of connections, in use or not, and the size of one.
+    pub(crate) slots: u32,
+    pub(crate) slots_used: u32,
+    pub(crate) slot_bytes: u32,
+    /// These three count from the start.
+    pub(crate) transactions: u64,
+    pub(crate) servers_moved_in: u64,
+    pub(crate) servers_moved_out: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct LimitRow {
+    pub(crate) setting: &'static str,
+    /// The database, the user or the server.
+    pub(crate) name: String,
+    pub(crate) max: u32,
+    pub(crate) in_use: u32,
+}
+
+/// A host name that has been looked up.
+#[derive(Debug, Clone)]
+pub(crate) struct HostRow {
+    pub(crate) name: String,
+    pub(crate) ttl: Duration,
+    /// Empty after a failure, and until the first answer.
+    pub(crate) addresses: Vec<String>,
+    pub(crate) is_pending: bool,
+}
+
+/// `RELOAD`, `SET` and SIGHUP.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Reloads {
+    pub(crate) succeeded: u64,
+    pub(crate) failed: u64,
+    pub(crate) has_last_failed: bool,
+}
