@@ -82,7 +82,7 @@ fn judge(result: Result<Loaded, ConfigError>) -> Option<Config> {
     let Loaded { config, warnings } =
         result.inspect_err(|error| assert_printable(&error.to_string())).ok()?;
     warnings.iter().for_each(|warning| assert_printable(warning));
-    assert!(config.settings().all(|row| !row.value.contains(CANARY)));
+    assert!(config.settings().filter_map(|row| row.value).all(|value| !value.contains(CANARY)));
     for name in config.databases.keys() {
         let route = config.route(name, "u").expect("every entry can be reached");
         assert_printable(&format!("{:?}", config.secret_of(name, &route.user)));
@@ -119,7 +119,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (Form::Password, "a'b\"c\\ d=e #;%41@/?&sslmode=x".into()),
     ];
     for row in Config::default().settings() {
-        seeds.push((Form::Ini, format!("[pgbouncer]\n{} = {}\n", row.key, row.default)));
+        seeds.push((Form::Ini, format!("[pgbouncer]\n{} = {}\n", row.key, row.default.unwrap_or_default())));
     }
     // The reference page also names the keys of the other sections, and those that have no effect.
     let words = include_str!("../../docs/settings.md").split('`').skip(1).step_by(2);

@@ -68,6 +68,9 @@ impl Config {
             access.users =
                 parse_auth_file(&self.auth_file, &read_file(read, at, "auth_file", &self.auth_file)?)?;
         }
+        let passwords =
+            self.user_settings.iter().filter_map(|(name, user)| Some((name, user.password.clone()?)));
+        access.users.extend(passwords.map(|(name, password)| (name.clone(), password)));
         if self.auth_type == AuthType::Hba {
             if !self.auth_ident_file.is_empty() {
                 access.idents = parse_idents(&self.auth_ident_file, read)?;

@@ -1,11 +1,23 @@
 //! What a configuration file says, in either format, before any key is understood.
 
+use std::collections::BTreeSet;
+
 use super::error::{ConfigError, Location, quoted, suggestion};
 
 #[derive(Default)]
 pub(super) struct Document {
     pub(super) globals: Vec<Assignment>,
     pub(super) entries: Vec<Entry>,
+    pub(super) is_ini: bool,
+    /// The environment variables that it takes values from.
+    pub(super) variables: BTreeSet<String>,
+}
+
+impl Document {
+    /// Where a global setting got its value.
+    pub(super) fn location(&self, key: &str) -> Option<&Location> {
+        self.globals.iter().rfind(|assignment| assignment.key == key).map(|assignment| &assignment.at)
+    }
 }
 
 /// One database, user or peer.
@@ -27,6 +39,8 @@ pub(super) struct Assignment {
 
 impl Assignment {
     pub(super) fn new(at: &Location, key: &str, value: Value) -> Self {
+        // PgBouncer's older name.
+        let key = if key.eq_ignore_ascii_case("reserve_pool") { "reserve_pool_size" } else { key };
         Self { at: at.clone(), key: key.to_ascii_lowercase(), value, may_be_secret: false }
     }
 }
@@ -46,7 +60,7 @@ pub(super) enum Section {
     List(List),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum List {
     Databases,
     Users,
@@ -54,6 +68,14 @@ pub(super) enum List {
 }
 
 impl List {
+    pub(super) fn section(self) -> &'static str {
+        match self {
+            Self::Databases => "databases",
+            Self::Users => "users",
+            Self::Peers => "peers",
+        }
+    }
+
     /// How messages name an entry of this list.
     pub(super) fn subject(self, name: &str) -> String {
         let noun = match self {

@@ -6,8 +6,8 @@ use super::error::{ConfigError, Location};
 use super::text::{Includes, ReadFile, decode, is_blank_or_comment, read_file, take_quoted};
 
 pub(super) fn parse(file: &Location, text: &str, read: ReadFile<'_>) -> Result<Document, ConfigError> {
-    let mut parser =
-        Parser { read, document: Document::default(), section: None, includes: Includes::default() };
+    let document = Document { is_ini: true, ..Document::default() };
+    let mut parser = Parser { read, document, section: None, includes: Includes::default() };
     parser.parse_file(file, text, 0)?;
     Ok(parser.document)
 }
@@ -62,9 +62,10 @@ impl Parser<'_> {
         match self.section {
             None => return Err(at.error("expected a section such as [pgbouncer] before the first setting")),
             Some(Section::Global) => {
-                // In SQL and in a password, `;` and `#` start no comment.
+                // In SQL, in a password and in prose, `;` and `#` start no comment.
                 let key = name.to_ascii_lowercase();
-                let is_verbatim = key.ends_with("_query") || key == "auth_ldap_options";
+                let is_verbatim =
+                    key.ends_with("_query") || ["auth_ldap_options", "login_notify_message"].contains(&&*key);
                 let text = unquote(if is_verbatim { value } else { without_comment(value) });
                 self.document.globals.push(Assignment::new(&at, &name, Value::Text(text.to_owned())));
             }
@@ -77,7 +78,7 @@ impl Parser<'_> {
     }
 }
 
-fn split_assignment(line: &str) -> Option<(String, &str)> {
+pub(super) fn split_assignment(line: &str) -> Option<(String, &str)> {
     let (name, rest) = take_quoted(line, '\'').or_else(|| take_quoted(line, '"')).or_else(|| {
         let end = line.find(|c: char| !c.is_alphanumeric() && !"_.-*".contains(c))?;
         let (name, rest) = line.split_at(end);

@@ -3,10 +3,12 @@
 use super::access::Problem;
 use super::document::{Document, Entry, List};
 use super::error::{ConfigError, Location};
+use super::inert::PEER;
 use super::kind::{Kind, NAME};
+use super::overrides::Overrides;
 use super::route::Address;
 use super::secret::AuthType;
-use super::settings::{Config, DATABASE, Database, GLOBAL, PEER, USER};
+use super::settings::{Config, DATABASE, Database, GLOBAL, USER};
 use super::table::last_of_each;
 use super::text::{ReadFile, decode};
 use super::{CONSOLE_DATABASE, ini, is_valid_name, toml_file};
@@ -24,55 +26,45 @@ pub struct Loaded {
 impl Config {
     /// Reads a TOML or ini file, what it includes, and its `auth_file`, all through `read`.
     pub fn load(path: &str, read: ReadFile<'_>) -> Result<Loaded, ConfigError> {
-        Self::load_from(path, read, true)
+        Self::load_with(path, &Overrides::default(), read)
+    }
+
+    pub fn load_with(path: &str, overrides: &Overrides, read: ReadFile<'_>) -> Result<Loaded, ConfigError> {
+        let mut document = read_document(path, overrides, read)?;
+        overrides.amend(&mut document)?;
+        let file = Location::file(path);
+        let mut loaded = Loaded::from_document(&document, &file)?.with_users(&document, &file, read)?;
+        loaded.config.spelling.conffile = Some(path.to_owned());
+        Ok(loaded)
+    }
+
+    /// With no file at all.
+    pub fn from_overrides(overrides: &Overrides, read: ReadFile<'_>) -> Result<Loaded, ConfigError> {
+        let (mut document, at) = (Document::default(), Location::file("configuration"));
+        overrides.amend(&mut document)?;
+        Loaded::from_document(&document, &at)?.with_users(&document, &at, read)
     }
 
     /// For the simulator, which brings its own users and may run where `auth_file` is not.
     pub fn load_without_users(path: &str, read: ReadFile<'_>) -> Result<Loaded, ConfigError> {
-        Self::load_from(path, read, false)
+        Loaded::from_document(&read_document(path, &Overrides::default(), read)?, &Location::file(path))
     }
 
-    fn load_from(path: &str, read: ReadFile<'_>, with_users: bool) -> Result<Loaded, ConfigError> {
-        if path.contains("://") {
-            // A URL may hold a password, so it must not appear as the name of a missing file.
-            return Err(Location::file("configuration").error("expected a file; a URL goes after --upstream"));
-        }
-        let file = Location::file(path);
-        let bytes = read(path).map_err(|error| file.error(format_args!("cannot read the file: {error}")))?;
-        let text = decode(&file, &bytes)?;
-        let is_toml = match path.to_ascii_lowercase().rsplit_once('.') {
-            Some((_, "toml")) => true,
-            Some((_, "ini")) => false,
-            _ => toml_file::looks_like_toml(&text),
-        };
-        let document =
-            if is_toml { toml_file::parse(&file, &text)? } else { ini::parse(&file, &text, read)? };
-        let location = |key: &str| document.globals.iter().rfind(|set| set.key == key).map(|set| &set.at);
+    /// How many workers to start, where the process may use this many cores.
+    pub fn worker_count(&self, cores: u16) -> u16 {
+        if self.workers == 0 { cores.max(1) } else { self.workers }
+    }
 
-        let mut loaded = Loaded::from_document(&document)?;
-        let Loaded { config, warnings } = &mut loaded;
-        config.check_listeners(location("unix_socket_dir").unwrap_or(&file))?;
-        let explain =
-            |(key, problem): Problem| location(key).unwrap_or(&file).error(format_args!("{key}: {problem}"));
-        warnings.extend(config.check_tls().map_err(explain)?.map(|warning| explain(warning).to_string()));
-        config.check_authentication().map_err(explain)?;
-        if !is_toml && config.so_reuseport && location("workers").is_none() {
-            config.workers = 1;
-            warnings.push(location("so_reuseport").unwrap_or(&file).remark(
-                "so_reuseport without workers: running one worker, since this looks like one of several \
-                 processes that share a port and divide the limits; to use every core, run one process with \
-                 the limits added up and without so_reuseport",
-            ));
-        }
-        if with_users {
-            *config = config
-                .clone()
-                .with_access(config.read_access_from(location("auth_file").unwrap_or(&file), read)?);
-            if config.auth_file.is_empty() && config.needs_auth_file() {
-                warnings.push(file.remark("auth_file is not set, so no client can log in"));
-            }
-        }
-        Ok(loaded)
+    /// What no single global key can tell. Returns warnings.
+    pub(super) fn check_globals<'a>(
+        &mut self,
+        location: impl Fn(&str) -> &'a Location,
+    ) -> Result<Vec<String>, ConfigError> {
+        self.check_listeners(location("unix_socket_dir"))?;
+        let explain = |(key, problem): Problem| location(key).error(format_args!("{key}: {problem}"));
+        let warning = self.check_tls().map_err(explain)?;
+        self.check_authentication().map_err(explain)?;
+        Ok(warning.into_iter().map(|warning| explain(warning).to_string()).collect())
     }
 
     fn check_listeners(&self, at: &Location) -> Result<(), ConfigError> {
@@ -87,7 +79,7 @@ impl Config {
     }
 
     /// What no single key can tell: whether the entry works with the global settings.
-    fn check_database(&self, name: &str, database: &Database) -> Result<(), String> {
+    pub(super) fn check_database(&self, name: &str, database: &Database) -> Result<(), String> {
         if name == CONSOLE_DATABASE {
             return Err("the name is reserved for the console".into());
         }
@@ -113,14 +105,42 @@ impl Config {
 }
 
 impl Loaded {
-    pub(super) fn from_document(document: &Document) -> Result<Self, ConfigError> {
+    /// `whole` stands for the place of a setting that was left out.
+    pub(super) fn from_document(document: &Document, whole: &Location) -> Result<Self, ConfigError> {
         let mut warnings = Vec::new();
-        let config = GLOBAL.build("", &document.globals, &mut warnings)?;
+        let mut config = GLOBAL.build("", &document.globals, &mut warnings)?;
+        document.globals.iter().for_each(|assignment| config.spelling.note(assignment));
         let mut loaded = Self { config, warnings };
         for entry in last_of_each(&document.entries, |entry| (entry.list, &entry.name)) {
             loaded.add_entry(entry)?;
         }
+        let location = |key: &str| document.location(key).unwrap_or(whole);
+        loaded.warnings.extend(loaded.config.check_globals(location)?);
+        if is_one_of_a_fleet(document, &loaded.config) {
+            loaded.config.workers = 1;
+            loaded.warnings.push(location("so_reuseport").remark(
+                "so_reuseport without workers: running one worker, since this looks like one of several \
+                 processes that share a port and divide the limits; to use every core, run one process with \
+                 the limits added up and without so_reuseport, peer_id and [peers]",
+            ));
+        }
         Ok(loaded)
+    }
+
+    pub(super) fn with_users(
+        self,
+        document: &Document,
+        whole: &Location,
+        read: ReadFile<'_>,
+    ) -> Result<Self, ConfigError> {
+        let Self { config, mut warnings } = self;
+        let access = config.read_access_from(document.location("auth_file").unwrap_or(whole), read)?;
+        if config.auth_file.is_empty() && access.users.is_empty() && config.needs_auth_file() {
+            warnings.push(
+                whole.remark("auth_file is not set and no user has a password, so no client can log in"),
+            );
+        }
+        Ok(Self { config: config.with_access(access), warnings })
     }
 
     fn add_entry(&mut self, entry: &Entry) -> Result<(), ConfigError> {
@@ -152,6 +172,31 @@ impl Loaded {
         }
         Ok(())
     }
+}
+
+pub(super) fn read_document(
+    path: &str,
+    overrides: &Overrides,
+    read: ReadFile<'_>,
+) -> Result<Document, ConfigError> {
+    if path.contains("://") {
+        // A URL may hold a password, so it must not appear as the name of a missing file.
+        return Err(Location::file("configuration").error("expected a file; a URL goes after --upstream"));
+    }
+    let file = Location::file(path);
+    let bytes = read(path).map_err(|error| file.error(format_args!("cannot read the file: {error}")))?;
+    let text = decode(&file, &bytes)?;
+    let is_toml = match path.to_ascii_lowercase().rsplit_once('.') {
+        Some((_, "toml")) => true,
+        Some((_, "ini")) => false,
+        _ => toml_file::looks_like_toml(&text),
+    };
+    if is_toml { toml_file::parse(&file, &text, overrides, read) } else { ini::parse(&file, &text, read) }
+}
+
+/// Such an ini was written for one of several PgBouncer processes, each with its share of the limits.
+pub(super) fn is_one_of_a_fleet(document: &Document, config: &Config) -> bool {
+    document.is_ini && config.so_reuseport && document.location("workers").is_none()
 }
 
 fn check_socket_path(path: &str) -> Result<(), String> {

@@ -25,6 +25,23 @@ impl Network {
         (address.is_ipv4() == mask.is_ipv4()).then(|| Self { address, mask: bits(mask) })
     }
 
+    /// Whether it lies wholly in a range that the internet does not route.
+    pub(super) fn is_private(&self) -> bool {
+        const PRIVATE: [&str; 9] = [
+            "127.0.0.0/8",
+            "10.0.0.0/8",
+            "172.16.0.0/12",
+            "192.168.0.0/16",
+            "169.254.0.0/16",
+            "100.64.0.0/10",
+            "::1",
+            "fc00::/7",
+            "fe80::/10",
+        ];
+        let mut ranges = PRIVATE.iter().filter_map(|range| range.parse::<Self>().ok());
+        ranges.any(|range| range.contains(self.address) && self.mask & range.mask == range.mask)
+    }
+
     /// An IPv4-mapped IPv6 address counts as IPv4.
     pub fn contains(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();

@@ -4,12 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::inert::INERT_GLOBAL;
+use super::kind::Reading::{Decimal, OrUnset, Whole};
 use super::kind::{
-    COUNT, Choice, Cidr, FileMode, Hidden, Host, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME,
-    NAME_OR_NONE, Optional, PORT, Password, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
+    COUNT, Choice, Cidr, ENDPOINT_OR_NONE, FileMode, Hidden, Host, Integer, Kind, LISTEN_ADDRESS, ListOf,
+    LowerCase, NAME, NAME_OR_NONE, OneOf, Optional, PORT, Password, PositiveSeconds, Seconds, Switch, TEXT,
+    Timeout,
 };
 use super::secret::{AuthType, Confidential, Secret, Users};
-use super::table::{InertKey, Setting, Table, ignored, refused, section};
+use super::show::Spelling;
+use super::table::{Setting, Table, section};
 use super::tls::{CHANNEL_BINDING, ChannelBinding, NEGOTIATION, Negotiation, SSL_MODE, SslMode};
 use super::{Hba, Idents, Network};
 
@@ -59,6 +63,11 @@ pub enum LogFormat {
 const LOG_FORMAT: Choice<LogFormat> =
     Choice { options: &[("text", LogFormat::Text), ("json", LogFormat::Json)] };
 
+const SYSLOG_FACILITY: OneOf = OneOf(&[
+    "auth", "authpriv", "daemon", "user", "local0", "local1", "local2", "local3", "local4", "local5",
+    "local6", "local7",
+]);
+
 /// Stands for a query with no text, since no text at all turns the check off.
 pub(crate) const EMPTY_QUERY: &str = "<empty>";
 
@@ -105,6 +114,7 @@ section! {
         pub hba: Hba,
         pub idents: Idents,
         pub process: Process,
+        pub spelling: Spelling,
     }
     const GLOBAL = {
         /// Where to listen for TCP connections; `*` is every address. Empty: the Unix socket only.
@@ -131,7 +141,7 @@ section! {
         /// Threads that serve connections. 0: one for each core that the process may use. Not in PgBouncer.
         workers: u16 = 0, Integer(0, 1024), restart;
         /// `host:port` for `/metrics`, `/healthz` and `/readyz` over HTTP. Empty: off. Not in PgBouncer.
-        metrics_addr: String = String::new(), TEXT, restart;
+        metrics_addr: String = String::new(), ENDPOINT_OR_NONE, restart;
 
         /// Accepts a TCP connection only once it has sent something. Linux only.
         tcp_defer_accept: bool = true, Switch;
@@ -253,16 +263,16 @@ section! {
         /// How long a client waits before the reserve is used.
         reserve_pool_timeout: Option<Duration> = Some(seconds(5)), Timeout;
         /// The most server connections for one database, over all its users. 0: no limit.
-        max_db_connections: u32 = 0, COUNT;
+        max_db_connections: u32 = 0, OrUnset(COUNT);
         /// The most server connections for one user, over all databases. 0: no limit.
-        max_user_connections: u32 = 0, COUNT;
+        max_user_connections: u32 = 0, OrUnset(COUNT);
         /// The most connections to one PostgreSQL server, over all pools. A server is a host, as it is spelled,
         /// and a port. 0: no limit. Not in PgBouncer.
-        max_server_connections: u32 = 0, COUNT;
+        max_server_connections: u32 = 0, OrUnset(COUNT);
         /// The most clients of one database. 0: no limit.
-        max_db_client_connections: u32 = 0, COUNT;
+        max_db_client_connections: u32 = 0, OrUnset(COUNT);
         /// The most clients of one user. 0: no limit.
-        max_user_client_connections: u32 = 0, COUNT;
+        max_user_client_connections: u32 = 0, OrUnset(COUNT);
 
         /// The most prepared statements that one server keeps, in transaction and statement mode. Clients may
         /// have more. 0: statements do not follow their client.
@@ -310,7 +320,7 @@ section! {
         /// How long a client may wait for a server before it is disconnected.
         query_wait_timeout: Option<Duration> = Some(seconds(120)), Timeout;
         /// How long a client waits for a server before it gets a notice that it is queued.
-        query_wait_notify: Option<Duration> = Some(seconds(5)), Timeout;
+        query_wait_notify: Option<Duration> = Some(seconds(5)), Whole(Timeout);
         /// A client whose request has run this long is closed, and the request is cancelled.
         query_timeout: Option<Duration> = None, Timeout;
         /// A client whose transaction has been open this long is closed.
@@ -334,8 +344,10 @@ section! {
         syslog: bool = false, Switch;
         /// The name under which it does.
         syslog_ident: String = "pgbouncer".into(), TEXT;
-        /// `auth`, `authpriv`, `daemon`, `user`, or `local0` to `local7`.
-        syslog_facility: String = "daemon".into(), TEXT;
+        /// The facility under which it does.
+        syslog_facility: String = "daemon".into(), SYSLOG_FACILITY;
+        /// The socket of the syslog daemon. Empty: the system's. Not in PgBouncer.
+        syslog_socket: String = String::new(), TEXT;
         /// `json` writes one object a line. Not in PgBouncer.
         log_format: LogFormat = LogFormat::Text, LOG_FORMAT;
         /// Logs the errors that pgshoal itself sends to clients.
@@ -345,13 +357,13 @@ section! {
         /// Logs the node's averages at the end of each `stats_period`.
         log_stats: bool = true, Switch;
         /// The time over which the console's averages are taken.
-        stats_period: Option<Duration> = Some(seconds(60)), Timeout;
+        stats_period: Option<Duration> = Some(seconds(60)), Whole(Timeout);
         /// Logs each login.
         log_connections: bool = true, Switch;
         /// Logs each disconnection, with its reason.
         log_disconnections: bool = true, Switch;
         /// Above 0, moves of servers between workers and cancels are logged too.
-        verbose: u8 = 0, Integer(0, 3);
+        verbose: u8 = 0, Integer(0, u8::MAX);
     } + INERT_GLOBAL;
 }
 
@@ -365,7 +377,7 @@ section! {
         /// fails.
         load_balance_hosts: Option<HostChoice> = None, Optional(HOST_CHOICE);
         /// The server's port.
-        port: u16 = 5432, PORT;
+        port: u16 = 5432, Decimal(PORT);
         /// The database on the server. Left out: the name that the client asked for.
         dbname: Option<String> = None, Optional(NAME);
         /// Logs in to the server as this user for every client, in one pool. Left out: the client's user.
@@ -383,24 +395,24 @@ section! {
         /// Overrides the global `auth_dbname`.
         auth_dbname: Option<String> = None, Optional(TEXT);
         /// Overrides `default_pool_size`. 0: no limit.
-        pool_size: Option<u32> = None, Optional(COUNT);
+        pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the global `pool_mode`.
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
         /// Overrides the global `min_pool_size`.
-        min_pool_size: Option<u32> = None, Optional(COUNT);
+        min_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the global `reserve_pool_size`. It may be spelled `reserve_pool`.
-        reserve_pool_size: Option<u32> = None, Optional(COUNT);
+        reserve_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the global `max_db_connections`, unless it is 0.
-        max_db_connections: u32 = 0, COUNT;
+        max_db_connections: u32 = 0, OrUnset(Decimal(COUNT));
         /// Overrides the global `max_db_client_connections`, unless it is 0.
-        max_db_client_connections: u32 = 0, COUNT;
+        max_db_client_connections: u32 = 0, OrUnset(Decimal(COUNT));
         /// Overrides the global `max_server_connections` for this entry's servers, whichever entry leads there,
         /// unless it is 0. The lowest counts. Not in PgBouncer.
-        max_server_connections: u32 = 0, COUNT;
+        max_server_connections: u32 = 0, OrUnset(Decimal(COUNT));
         /// Overrides the global `server_lifetime`, unless it is 0.
-        server_lifetime: Option<Duration> = None, Timeout;
+        server_lifetime: Option<Duration> = None, OrUnset(Timeout);
         /// Overrides the global `query_wait_timeout`.
-        query_wait_timeout: Option<Option<Duration>> = None, Optional(Timeout);
+        query_wait_timeout: Option<Option<Duration>> = None, OrUnset(Optional(Timeout));
         /// Run on each new server before a client gets it. Its errors are only logged.
         connect_query: Option<String> = None, Optional(TEXT);
         /// Sent to the server at login.
@@ -411,87 +423,38 @@ section! {
         timezone: Option<String> = None, Optional(TEXT);
         /// Sent to the server at login.
         application_name: Option<String> = None, Optional(TEXT);
-    } + INERT_DATABASE;
+    } + &[];
 }
 
 section! {
     /// An entry of `[users]`.
     pub struct UserSettings {}
     const USER = {
+        /// Counts as this user's line in `auth_file`, and comes before it. Not in PgBouncer.
+        password: Option<Secret> = None, Optional(Password);
         /// Overrides the database's and the global `pool_mode`.
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
         /// Overrides the database's `pool_size` and `default_pool_size`. 0: no limit.
-        pool_size: Option<u32> = None, Optional(COUNT);
+        pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the database's and the global `reserve_pool_size`.
-        reserve_pool_size: Option<u32> = None, Optional(COUNT);
+        reserve_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the global `max_user_connections`, unless it is 0.
-        max_user_connections: u32 = 0, COUNT;
+        max_user_connections: u32 = 0, OrUnset(Decimal(COUNT));
         /// Overrides the global `max_user_client_connections`, unless it is 0.
-        max_user_client_connections: u32 = 0, COUNT;
+        max_user_client_connections: u32 = 0, OrUnset(Decimal(COUNT));
         /// Overrides the database's and the global `query_wait_timeout`, in the pools of this server user.
-        query_wait_timeout: Option<Option<Duration>> = None, Optional(Timeout);
+        query_wait_timeout: Option<Option<Duration>> = None, OrUnset(Optional(Timeout));
         /// Overrides the global `query_timeout`, unless it is 0.
-        query_timeout: Option<Duration> = None, Timeout;
+        query_timeout: Option<Duration> = None, OrUnset(Timeout);
         /// Overrides the global `transaction_timeout`, unless it is 0.
-        transaction_timeout: Option<Duration> = None, Timeout;
+        transaction_timeout: Option<Duration> = None, OrUnset(Timeout);
         /// Overrides the global `idle_transaction_timeout`, unless it is 0.
-        idle_transaction_timeout: Option<Duration> = None, Timeout;
+        idle_transaction_timeout: Option<Duration> = None, OrUnset(Timeout);
         /// Overrides the global `client_idle_timeout`, unless it is 0.
-        client_idle_timeout: Option<Duration> = None, Timeout;
-    } + INERT_USER;
+        client_idle_timeout: Option<Duration> = None, OrUnset(Timeout);
+    } + &[];
 }
-
-pub(super) const PEER: Table<()> = Table {
-    settings: &[],
-    inert: &[ignored("host", NEVER), ignored("pool_size", NEVER), ignored("port", NEVER)],
-};
-
-// The values for which an inert key needs no warning.
-const NEVER: &[&str] = &[];
-const EMPTY: &[&str] = &[""];
-const OFF: &[&str] = &["0"];
-
-const INERT_GLOBAL: &[InertKey] = &[
-    refused("resolv_conf", EMPTY, "host names go to the system's resolver"),
-    ignored("conffile", EMPTY),
-    ignored("dns_zone_check_period", OFF),
-    ignored("job_name", NEVER),
-    ignored("pkt_buf", NEVER),
-    ignored("sbuf_loopcnt", NEVER),
-    ignored("service_name", NEVER),
-    ignored("suspend_timeout", NEVER),
-    ignored("track_extra_parameters", EMPTY),
-];
-
-const INERT_DATABASE: &[InertKey] = &[ignored("reserve_pool", OFF)];
-
-const INERT_USER: &[InertKey] = &[];
 
 pub(super) fn is_known_key(key: &str) -> bool {
     GLOBAL.keys().chain(DATABASE.keys()).chain(USER.keys()).any(|known| known == key)
-}
-
-/// A row of `SHOW CONFIG`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SettingRow {
-    pub key: &'static str,
-    pub value: String,
-    pub default: String,
-    pub changeable: bool,
-}
-
-impl Config {
-    /// The global settings that have an effect, by key.
-    pub fn settings(&self) -> impl Iterator<Item = SettingRow> {
-        let defaults = Self::default();
-        let row = |setting: &Setting<Self>| SettingRow {
-            key: setting.key,
-            value: (setting.show)(self),
-            default: (setting.show)(&defaults),
-            changeable: setting.changeable,
-        };
-        let mut rows: Vec<_> = GLOBAL.settings.iter().map(row).collect();
-        rows.sort_by_key(|row| row.key);
-        rows.into_iter()
-    }
 }

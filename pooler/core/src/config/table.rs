@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::document::{Assignment, Value};
 use super::error::{ConfigError, quoted, suggestion};
-use super::kind::{Kind, Seconds, Switch};
+use super::inert::InertKey;
 
 /// Every key of one section, whose values are kept in a `T`.
 pub(super) struct Table<T: 'static> {
@@ -19,30 +19,11 @@ pub(super) struct Setting<T> {
     pub(super) set: fn(&mut T, &Value) -> Option<()>,
     pub(super) show: fn(&T) -> String,
     pub(super) expected: fn() -> String,
-    pub(super) unsupported: fn(&Value) -> Option<String>,
+    pub(super) toml: fn(&T) -> Option<String>,
+    /// Copies the value from the second to the first, and tells whether that changed it.
+    pub(super) restore: fn(&mut T, &T) -> bool,
     #[cfg(test)]
     pub(super) doc: &'static str,
-}
-
-/// A key of PgBouncer's that changes nothing here.
-pub(super) struct InertKey {
-    pub(super) key: &'static str,
-    /// Values that ask for what happens anyway, and so need no warning.
-    pub(super) silent: &'static [&'static str],
-    /// Why it is refused: it would weaken security or send work to the wrong place if it were ignored.
-    pub(super) refusal: Option<&'static str>,
-}
-
-pub(super) const fn ignored(key: &'static str, silent: &'static [&'static str]) -> InertKey {
-    InertKey { key, silent, refusal: None }
-}
-
-pub(super) const fn refused(
-    key: &'static str,
-    silent: &'static [&'static str],
-    refusal: &'static str,
-) -> InertKey {
-    InertKey { key, silent, refusal: Some(refusal) }
 }
 
 /// Defines a struct, its defaults and its [`Table`]. A row is `key: type = default, kind;`, with `, restart`
@@ -75,7 +56,8 @@ macro_rules! section {
                 set: |target, value| $kind.parse(value).map(|parsed| target.$key = parsed),
                 show: |target| $kind.show(&target.$key),
                 expected: || $kind.expected(),
-                unsupported: |value| $kind.unsupported(value),
+                toml: |target| $kind.toml(&target.$key),
+                restore: |target, old| std::mem::replace(&mut target.$key, Clone::clone(&old.$key)) != old.$key,
                 #[cfg(test)]
                 doc: concat!($($doc),+),
             }),*],
@@ -100,6 +82,10 @@ impl<T> Table<T> {
         self.settings.iter().map(|setting| setting.key).chain(self.inert.iter().map(|inert| inert.key))
     }
 
+    pub(super) fn setting(&self, key: &str) -> Option<&'static Setting<T>> {
+        self.settings.iter().find(|setting| setting.key == key)
+    }
+
     /// The defaults with `assignments` applied. `subject` opens every message.
     pub(super) fn build(
         &self,
@@ -112,55 +98,41 @@ impl<T> Table<T> {
     {
         let mut target = T::default();
         for assignment in last_of_each(assignments, |assignment| &assignment.key) {
-            let Assignment { at, key, value, .. } = assignment;
-            let fail = |problem: String| at.error(format_args!("{subject}{key}: {problem}"));
-            if let Some(setting) = self.settings.iter().find(|setting| setting.key == key) {
-                setting.apply(&mut target, value).map_err(fail)?;
-            } else if let Some(inert) = self.inert.iter().find(|inert| inert.key == key) {
-                if inert.needs_warning(value).map_err(fail)? {
-                    warnings.push(at.remark(format_args!("{subject}{key} has no effect in pgshoal")));
-                }
-            } else {
-                let name = match assignment.may_be_secret {
-                    true => "after the password (put a password with spaces in single quotes)".to_owned(),
-                    false => quoted(key),
-                };
-                return Err(
-                    at.error(format_args!("{subject}unknown key {name}{}", suggestion(key, self.keys())))
-                );
-            }
+            warnings.extend(self.assign(&mut target, subject, assignment)?);
         }
         Ok(target)
+    }
+
+    /// Returns a warning if the key has no effect.
+    pub(super) fn assign(
+        &self,
+        target: &mut T,
+        subject: &str,
+        Assignment { at, key, value, may_be_secret }: &Assignment,
+    ) -> Result<Option<String>, ConfigError> {
+        if let Some(setting) = self.setting(key) {
+            let outcome = setting.apply(target, value);
+            return outcome
+                .map(|()| None)
+                .map_err(|problem| at.error(format_args!("{subject}{key}: {problem}")));
+        }
+        if let Some(inert) = self.inert.iter().find(|inert| inert.key == key) {
+            let warning = at.remark(format_args!("{subject}{key} has no effect in pgshoal: {}", inert.why));
+            return Ok((!inert.is_off(value)).then_some(warning));
+        }
+        let name = match may_be_secret {
+            true => "after the password (put a password with spaces in single quotes)".to_owned(),
+            false => quoted(key),
+        };
+        Err(at.error(format_args!("{subject}unknown key {name}{}", suggestion(key, self.keys()))))
     }
 }
 
 impl<T> Setting<T> {
     fn apply(&self, target: &mut T, value: &Value) -> Result<(), String> {
-        (self.set)(target, value).ok_or_else(|| {
-            let expected = (self.expected)();
-            match (self.unsupported)(value) {
-                Some(feature) => format!("{feature} is not supported; expected {expected}"),
-                None if value.text() == Some("") => format!("has no value; expected {expected}"),
-                None => format!("expected {expected}"),
-            }
+        (self.set)(target, value).ok_or_else(|| match value.text() {
+            Some("") => format!("has no value; expected {}", (self.expected)()),
+            _ => format!("expected {}", (self.expected)()),
         })
-    }
-}
-
-impl InertKey {
-    fn needs_warning(&self, value: &Value) -> Result<bool, String> {
-        match &self.refusal {
-            _ if self.silent.iter().any(|word| means(value, word)) => Ok(false),
-            Some(reason) => Err(format!("not supported: {reason}")),
-            None => Ok(true),
-        }
-    }
-}
-
-fn means(value: &Value, word: &str) -> bool {
-    match word {
-        "0" => Switch.parse(value) == Some(false) || Seconds.parse(value).is_some_and(|time| time.is_zero()),
-        "1" => Switch.parse(value) == Some(true),
-        _ => value.word().is_some_and(|given| given == word),
     }
 }

@@ -1,28 +1,41 @@
 //! The TOML format, which has the sections and keys of the ini.
 
+use std::collections::BTreeSet;
+
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::connection_string;
 use super::document::{Assignment, Document, Entry, List, Section, Value};
 use super::error::{ConfigError, Location, quoted};
+use super::overrides::Overrides;
 use super::settings::is_known_key;
+use super::text::{ReadFile, decode, read_file};
 
-pub(super) fn parse(file: &Location, text: &str) -> Result<Document, ConfigError> {
-    let source = Source { file, text, line_ends: text.match_indices('\n').map(|(end, _)| end).collect() };
+pub(super) fn parse(
+    file: &Location,
+    text: &str,
+    overrides: &Overrides,
+    read: ReadFile<'_>,
+) -> Result<Document, ConfigError> {
+    let line_ends = text.match_indices('\n').map(|(end, _)| end).collect();
+    let mut source = Source { file, text, line_ends, overrides, read, variables: BTreeSet::new() };
     let root = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
     let mut document = Document::default();
     for (name, value) in root.get_ref() {
         let at = source.locate(name);
-        let DeValue::Table(table) = value.get_ref() else {
-            if Section::named(&at, name.get_ref()).is_ok() {
+        let table = match value.get_ref() {
+            DeValue::Table(table) if !is_known_key(name.get_ref()) || !is_reference(table) => table,
+            _ if Section::named(&at, name.get_ref()).is_ok() => {
                 return Err(at.error(format_args!("{}: expected a table", quoted(name.get_ref()))));
             }
-            document.globals.push(source.assignment(name, value.get_ref()));
-            continue;
+            value => {
+                document.globals.push(source.assignment("", name, value)?);
+                continue;
+            }
         };
         match Section::named(&at, name.get_ref())? {
-            Section::Global => document.globals.extend(source.assignments(table)),
+            Section::Global => document.globals.extend(source.assignments("", table)?),
             Section::List(list) => {
                 for (name, value) in table {
                     document.entries.push(source.entry(list, name, value.get_ref())?);
@@ -30,7 +43,7 @@ pub(super) fn parse(file: &Location, text: &str) -> Result<Document, ConfigError
             }
         }
     }
-    Ok(document)
+    Ok(Document { variables: source.variables, ..document })
 }
 
 /// Tells the formats apart when the file's name does not. TOML with a mistake in it must still count as
@@ -53,6 +66,9 @@ struct Source<'a> {
     file: &'a Location,
     text: &'a str,
     line_ends: Vec<usize>,
+    overrides: &'a Overrides,
+    read: ReadFile<'a>,
+    variables: BTreeSet<String>,
 }
 
 impl Source<'_> {
@@ -77,24 +93,64 @@ impl Source<'_> {
         self.file.line(index).error(format_args!("{subject}invalid TOML: {message}"))
     }
 
-    fn entry(&self, list: List, name: &Name<'_>, value: &DeValue<'_>) -> Result<Entry, ConfigError> {
+    fn entry(&mut self, list: List, name: &Name<'_>, value: &DeValue<'_>) -> Result<Entry, ConfigError> {
         let at = self.locate(name);
         let subject = list.subject(name.get_ref());
         let assignments = match value {
-            DeValue::Table(table) => self.assignments(table),
+            DeValue::Table(table) if is_reference(table) => {
+                let text = self.follow(&at, subject.trim_end_matches(": "), table)?;
+                connection_string::parse(&at, &subject, &text)?
+            }
+            DeValue::Table(table) => self.assignments(&subject, table)?,
             DeValue::String(text) => connection_string::parse(&at, &subject, text)?,
             _ => return Err(at.error(format_args!("{subject}expected a table or a connection string"))),
         };
         Ok(Entry { at, list, name: name.get_ref().to_string(), assignments })
     }
 
-    fn assignments(&self, table: &DeTable<'_>) -> Vec<Assignment> {
-        table.iter().map(|(key, value)| self.assignment(key, value.get_ref())).collect()
+    fn assignments(&mut self, subject: &str, table: &DeTable<'_>) -> Result<Vec<Assignment>, ConfigError> {
+        table.iter().map(|(key, value)| self.assignment(subject, key, value.get_ref())).collect()
     }
 
-    fn assignment(&self, key: &Name<'_>, value: &DeValue<'_>) -> Assignment {
-        Assignment::new(&self.locate(key), key.get_ref(), convert(value).unwrap_or(Value::Other))
+    fn assignment(
+        &mut self,
+        subject: &str,
+        key: &Name<'_>,
+        value: &DeValue<'_>,
+    ) -> Result<Assignment, ConfigError> {
+        let (at, key) = (self.locate(key), key.get_ref());
+        let value = match value {
+            DeValue::Table(table) if is_known_key(&key.to_ascii_lowercase()) => {
+                Value::Text(self.follow(&at, &format!("{subject}{key}"), table)?)
+            }
+            _ => convert(value).unwrap_or(Value::Other),
+        };
+        Ok(Assignment::new(&at, key, value))
     }
+
+    /// The text that `{ env = "NAME" }` or `{ file = "path" }` stands for.
+    fn follow(&mut self, at: &Location, subject: &str, table: &DeTable<'_>) -> Result<String, ConfigError> {
+        let only = table.iter().next().filter(|_| table.len() == 1);
+        match only.map(|(kind, target)| (kind.get_ref().as_ref(), target.get_ref().as_str())) {
+            Some(("env", Some(name))) => {
+                self.variables.insert(name.to_owned());
+                self.overrides.variable(name).map(str::to_owned).ok_or_else(|| {
+                    at.error(format_args!("{subject}: the environment variable {} is not set", quoted(name)))
+                })
+            }
+            Some(("file", Some(path))) => {
+                let text = decode(&Location::file(path), &read_file(self.read, at, subject, path)?)?;
+                Ok(text.trim_end_matches('\n').to_owned())
+            }
+            _ => Err(at.error(format_args!(
+                r#"{subject}: expected a value, {{ env = "NAME" }} or {{ file = "path" }}"#
+            ))),
+        }
+    }
+}
+
+fn is_reference(table: &DeTable<'_>) -> bool {
+    table.len() == 1 && table.keys().all(|key| ["env", "file"].contains(&key.get_ref().as_ref()))
 }
 
 fn convert(value: &DeValue<'_>) -> Option<Value> {

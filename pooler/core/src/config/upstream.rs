@@ -1,6 +1,7 @@
 //! The configuration that `--upstream URL` stands for.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use percent_encoding::percent_decode_str;
 
@@ -8,11 +9,18 @@ use super::document::{Assignment, Document, Entry, List, Value};
 use super::error::{ConfigError, Location, quoted};
 use super::kind::{Kind, NAME};
 use super::load::Loaded;
-use super::secret::{AuthType, PASSWORD_BYTES_MAX, Secret};
-use super::settings::{Config, PoolMode};
+use super::overrides::Overrides;
+use super::secret::{PASSWORD_BYTES_MAX, Secret};
+use super::settings::Config;
+use super::text::ReadFile;
 use super::{FALLBACK_DATABASE, is_valid_name};
 
-const MAX_CLIENT_CONN: u32 = 1000;
+const DEFAULTS: [(&str, &str); 4] = [
+    ("listen_addr", "127.0.0.1,::1"),
+    ("unix_socket_dir", ""),
+    ("pool_mode", "transaction"),
+    ("max_client_conn", "1000"),
+];
 
 /// libpq's parameters that mean the same on a database entry.
 const ENTRY_PARAMETERS: [&str; 4] = ["host", "port", "application_name", "client_encoding"];
@@ -39,6 +47,18 @@ impl Config {
     /// A pooler on loopback that admits only the URL's user, to the URL's database, with the password that
     /// the server takes. As in libpq, a password in the URL comes before `env_password`.
     pub fn from_upstream(url: &str, env_password: Option<&str>, trust: bool) -> Result<Loaded, ConfigError> {
+        let no_files = &mut |_: &str| Err(io::ErrorKind::NotFound.into());
+        Self::from_upstream_with(url, env_password, trust, &Overrides::default(), no_files)
+    }
+
+    /// `read` is for the files that `overrides` name.
+    pub fn from_upstream_with(
+        url: &str,
+        env_password: Option<&str>,
+        trust: bool,
+        overrides: &Overrides,
+        read: ReadFile<'_>,
+    ) -> Result<Loaded, ConfigError> {
         let at = Location::file("--upstream");
         let mut parameters = parse_url(url).map_err(|problem| at.error(problem))?;
         let user = parameters.remove("user").filter(|user| is_valid_name(user)).ok_or_else(|| {
@@ -60,22 +80,18 @@ impl Config {
         let mut take = |parameter: &str, key: &str| {
             parameters.remove(parameter).map(|value| Assignment::new(&at, key, Value::Text(value)))
         };
-        let globals =
-            GLOBAL_PARAMETERS.into_iter().filter_map(|(parameter, key)| take(parameter, key)).collect();
+        let defaults = DEFAULTS.into_iter().chain([("auth_type", auth_type)]);
+        let globals = defaults
+            .map(|(key, value)| Assignment::new(&at, key, Value::Text(value.into())))
+            .chain(GLOBAL_PARAMETERS.into_iter().filter_map(|(parameter, key)| take(parameter, key)))
+            .collect();
         let assignments = ENTRY_PARAMETERS.into_iter().filter_map(|key| take(key, key)).collect();
         let entries = vec![Entry { at: at.clone(), list: List::Databases, name, assignments }];
-        let Loaded { mut config, warnings } = Loaded::from_document(&Document { globals, entries })?;
-        config.check_tls().map_err(|(key, problem)| at.error(format_args!("{key}: {problem}")))?;
-        let config = Self {
-            listen_addr: vec!["127.0.0.1".into(), "::1".into()],
-            unix_socket_dir: String::new(),
-            pool_mode: PoolMode::Transaction,
-            max_client_conn: MAX_CLIENT_CONN,
-            auth_type,
-            users: [(user, Secret::Plain(password))].into(),
-            ..config
-        };
-        Ok(Loaded { config, warnings })
+        let mut document = Document { globals, entries, ..Document::default() };
+        overrides.amend(&mut document)?;
+        let mut loaded = Loaded::from_document(&document, &at)?;
+        loaded.config.user_settings.entry(user).or_default().password.get_or_insert(Secret::Plain(password));
+        loaded.with_users(&document, &at, read)
     }
 }
 
@@ -89,13 +105,13 @@ fn apply_root_certificate(parameters: &mut Parameters) {
     parameters.extend(implied.map(|mode| ("sslmode".into(), mode.into())));
 }
 
-fn auth_type(password: &str, trust: bool) -> Result<AuthType, String> {
+fn auth_type(password: &str, trust: bool) -> Result<&'static str, String> {
     if password.len() > PASSWORD_BYTES_MAX || password.contains('\0') {
         return Err(format!("password: expected text of at most {PASSWORD_BYTES_MAX} bytes"));
     }
     match (password.is_empty(), trust) {
-        (false, false) => Ok(AuthType::ScramSha256),
-        (true, true) => Ok(AuthType::Trust),
+        (false, false) => Ok("scram-sha-256"),
+        (true, true) => Ok("trust"),
         (true, false) => {
             Err("no password: set PGPASSWORD, or pass --auth trust to let every local user in without one"
                 .into())

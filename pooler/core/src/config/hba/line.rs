@@ -57,6 +57,11 @@ impl Line {
         Ok(Self { transport, databases, users, network, rule })
     }
 
+    pub(super) fn matches_public_addresses(&self) -> bool {
+        !matches!(self.transport, Transport::Unix | Transport::Gss)
+            && self.network.is_none_or(|network| !network.is_private())
+    }
+
     pub(super) fn matches(&self, attempt: &Attempt<'_>) -> bool {
         self.transport.matches(attempt)
             && self.network.zip(attempt.address).is_none_or(|(network, address)| network.contains(address))

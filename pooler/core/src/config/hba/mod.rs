@@ -49,6 +49,12 @@ impl Hba {
         self.lines.iter().find(|line| line.matches(attempt)).map(|line| &line.rule)
     }
 
+    /// The rules that admit clients from the internet with no proof at all.
+    pub(super) fn open_to_the_world(&self) -> impl Iterator<Item = &Rule> {
+        let public = self.lines.iter().filter(|line| line.matches_public_addresses()).map(|line| &line.rule);
+        public.filter(|rule| rule.method == Method::Trust && rule.client_cert.is_none())
+    }
+
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.lines.iter().map(|line| &line.rule)
     }

@@ -139,17 +139,3 @@ fn includes_come_to_an_end() {
     let files = [("a.ini", top.as_bytes()), ("b", middle.as_bytes()), ("c", b"")];
     assert_refused(load_files(&files), "more than 10000 files");
 }
-
-#[test]
-fn settings_are_listed_by_key_with_their_defaults() {
-    let rows: Vec<_> = ini("listen_port = 7\nserver_lifetime = 1500ms").settings().collect();
-    assert!(rows.is_sorted_by_key(|row| row.key));
-    let changed = rows.iter().filter(|row| row.value != row.default);
-    let changed: Vec<_> = changed.map(|row| (row.key, &*row.value, &*row.default, row.changeable)).collect();
-    let expected = [
-        ("auth_file", "userlist.txt", "", true),
-        ("listen_port", "7", "6432", false),
-        ("server_lifetime", "1.5", "3600", true),
-    ];
-    assert_eq!(changed, expected);
-}

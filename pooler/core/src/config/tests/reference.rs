@@ -3,73 +3,40 @@
 use super::load;
 use crate::config::parse_auth_file;
 use crate::config::settings::{DATABASE, GLOBAL, USER};
-use crate::config::table::{InertKey, Table};
+use crate::config::table::Table;
 
 const PAGE: &str = include_str!("../../../../../docs/settings.md");
 const END_OF_PROSE: &str = "-->\n";
-
-fn code(text: &str) -> String {
-    if text.is_empty() { "empty".into() } else { format!("`{text}`") }
-}
-
-fn any_of<'a>(values: impl IntoIterator<Item = &'a &'a str>) -> String {
-    values.into_iter().map(|value| code(value)).collect::<Vec<_>>().join(", ")
-}
 
 fn settings<T: Default>(table: &Table<T>) -> String {
     let mut text = String::from("| Key | Default | Value | Meaning |\n|---|---|---|---|\n");
     for setting in table.settings {
         let default = (setting.show)(&T::default());
-        let default = if default.is_empty() { default } else { code(&default) };
+        let default = if default.is_empty() { default } else { format!("`{default}`") };
         let expected = (setting.expected)().replace('*', "`*`");
-        text += &format!("| `{}` | {default} | {expected} | {} |\n", setting.key, setting.doc.trim());
+        let restart = if setting.changeable { "" } else { " Needs a restart." };
+        text +=
+            &format!("| `{}` | {default} | {expected} | {}{restart} |\n", setting.key, setting.doc.trim());
     }
     text
 }
 
-const INERT: [(&str, &[InertKey]); 3] =
-    [("global", GLOBAL.inert), ("database", DATABASE.inert), ("user", USER.inert)];
-
-fn refused_keys() -> String {
-    let mut text = String::from("| Section | Key | Accepted values | Why |\n|---|---|---|---|\n");
-    for (section, keys) in INERT {
-        for InertKey { key, silent, refusal } in keys {
-            let Some(refusal) = refusal else { continue };
-            let accepted = any_of(silent.iter());
-            text += &format!("| {section} | `{key}` | {accepted} | {refusal} |\n");
-        }
-    }
-    text
-}
-
-fn ignored_keys() -> String {
-    let mut text = String::from("| Section | No warning for | Keys |\n|---|---|---|\n");
-    for (section, keys) in INERT {
-        let mut keys: Vec<_> = keys.iter().filter(|inert| inert.refusal.is_none()).collect();
-        keys.sort_by_key(|inert| inert.silent);
-        for group in keys.chunk_by(|a, b| a.silent == b.silent) {
-            let names = any_of(group.iter().map(|inert| &inert.key));
-            text += &format!("| {section} | {} | {names} |\n", any_of(group[0].silent));
-        }
-    }
-    text
+fn inert_keys() -> String {
+    let rows = GLOBAL.inert.iter().map(|inert| format!("| `{}` | {} |\n", inert.key, inert.why));
+    format!("| Key | Why |\n|---|---|\n{}", rows.collect::<String>())
 }
 
 fn generated() -> String {
     format!(
         "\n## Global settings\n\n{}\n## Database settings\n\n\
          The entry `*` serves every name that has no entry. The name `pgbouncer` is reserved.\n\n{}\n\
-         ## User settings\n\nThey follow the user on the server: the database's `user`, if it has one.\n\n{}\n\
-         ## PgBouncer settings that are refused\n\n\
-         Ignoring these would weaken security or send work to the wrong place, so they stop the start. So do a\n\
-         list of hosts and an `auth_type` of `cert`, `hba`, `ldap` or `pam`.\n\n{}\n\
+         ## User settings\n\n{}\n\
          ## PgBouncer settings without effect\n\n\
-         Each is accepted with a warning, unless its value asks for what pgshoal does anyway.\n\n{}",
+         Each is accepted with a warning, unless it leaves off what is off by default.\n\n{}",
         settings(&GLOBAL),
         settings(&DATABASE),
         settings(&USER),
-        refused_keys(),
-        ignored_keys(),
+        inert_keys(),
     )
 }
 

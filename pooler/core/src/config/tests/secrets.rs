@@ -18,7 +18,10 @@ fn neither_the_list_of_settings_nor_a_dump_shows_a_secret() {
     let Loaded { config, warnings } = loaded.unwrap();
 
     let rows: Vec<_> = config.settings().map(|row| (row.key, row.value)).collect();
-    assert!(rows.iter().any(|(key, value)| *key == "auth_mock_secret" && !value.is_empty()), "{rows:?}");
+    assert!(
+        rows.iter().any(|(key, value)| *key == "auth_mock_secret" && value.as_deref() == Some("<secret>")),
+        "{rows:?}"
+    );
     let route = config.route("two", "a").unwrap();
     let source = config.password_source(&route, &route.addresses[0]).unwrap();
     let shown = format!("{rows:?} {config:?} {warnings:?} {source:?}");

@@ -1,8 +1,11 @@
 //! The kinds of value that settings take: how each is read, shown and described.
 
-use std::fmt::Display;
+mod numbers;
+
 use std::net::Ipv6Addr;
-use std::time::Duration;
+
+pub(super) use numbers::*;
+use toml_writer::ToTomlValue;
 
 use super::document::Value;
 use super::secret::{Confidential, PASSWORD_BYTES_MAX, Secret};
@@ -10,8 +13,6 @@ use super::{NAME_BYTES_MAX, Network, is_valid_name};
 
 const TEXT_BYTES_MAX: usize = 8192;
 const HOST_BYTES_MAX: usize = 255;
-/// Ten years. Longer times are cut to it, so that adding one to the clock cannot overflow.
-const DURATION_MAX: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 pub(super) trait Kind {
     type Value;
@@ -19,8 +20,8 @@ pub(super) trait Kind {
     fn show(&self, value: &Self::Value) -> String;
     /// Completes "expected ...".
     fn expected(&self) -> String;
-    /// Names what a rejected value asks for, if PgBouncer would have taken it.
-    fn unsupported(&self, _value: &Value) -> Option<String> {
+    /// `None` for a value that TOML has as a string.
+    fn toml(&self, _value: &Self::Value) -> Option<String> {
         None
     }
 }
@@ -42,127 +43,6 @@ impl Value {
     }
 }
 
-/// Decimal, or as in C: octal after `0`, hexadecimal after `0x`.
-fn parse_integer(word: &str) -> Option<u64> {
-    let word = word.strip_prefix('+').unwrap_or(word);
-    match word.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => u64::from_str_radix(word, if word.starts_with('0') { 8 } else { 10 }).ok(),
-    }
-}
-
-/// From the first bound to the second.
-pub(super) struct Integer<T>(pub(super) T, pub(super) T);
-
-pub(super) const COUNT: Integer<u32> = Integer(0, i32::MAX.unsigned_abs());
-pub(super) const PORT: Integer<u16> = Integer(1, u16::MAX);
-
-impl<T: Copy + PartialOrd + Display + TryFrom<u64>> Kind for Integer<T> {
-    type Value = T;
-    fn parse(&self, value: &Value) -> Option<T> {
-        T::try_from(parse_integer(&value.word()?)?).ok().filter(|number| (self.0..=self.1).contains(number))
-    }
-    fn show(&self, value: &T) -> String {
-        value.to_string()
-    }
-    fn expected(&self) -> String {
-        format!("a whole number from {} to {}", self.0, self.1)
-    }
-}
-
-pub(super) struct FileMode;
-
-impl Kind for FileMode {
-    type Value = u32;
-    fn parse(&self, value: &Value) -> Option<u32> {
-        Integer(0, 0o777).parse(value)
-    }
-    fn show(&self, value: &u32) -> String {
-        format!("0{value:03o}")
-    }
-    fn expected(&self) -> String {
-        "an octal mode such as 0770 (0o770 in TOML)".into()
-    }
-}
-
-pub(super) struct Switch;
-
-impl Kind for Switch {
-    type Value = bool;
-    fn parse(&self, value: &Value) -> Option<bool> {
-        match value.word()?.as_str() {
-            "yes" | "on" | "true" => Some(true),
-            "no" | "off" | "false" => Some(false),
-            number => parse_integer(number).map(|number| number != 0),
-        }
-    }
-    fn show(&self, value: &bool) -> String {
-        u8::from(*value).to_string()
-    }
-    fn expected(&self) -> String {
-        "0 or 1 (also no or yes, off or on, false or true)".into()
-    }
-}
-
-pub(super) struct Seconds;
-
-impl Kind for Seconds {
-    type Value = Duration;
-    fn parse(&self, value: &Value) -> Option<Duration> {
-        let word = value.word()?;
-        let number = word.trim_end_matches(char::is_alphabetic);
-        let unit_micros = match word.strip_prefix(number)? {
-            "ms" => 1e3,
-            "" | "s" => 1e6,
-            "m" | "min" => 60e6,
-            "h" => 3_600e6,
-            "d" => 86_400e6,
-            _ => return None,
-        };
-        let number = number.trim_end().parse::<f64>().ok().filter(|n| n.is_finite() && *n >= 0.0)?;
-        // A tiny time must not round to 0, which means "never". The cast saturates.
-        let micros = ((number * unit_micros).round() as u64).max(u64::from(number > 0.0));
-        Some(Duration::from_micros(micros).min(DURATION_MAX))
-    }
-    fn show(&self, value: &Duration) -> String {
-        let exact = format!("{}.{:06}", value.as_secs(), value.subsec_micros());
-        exact.trim_end_matches('0').trim_end_matches('.').to_owned()
-    }
-    fn expected(&self) -> String {
-        "seconds, or a number with ms, s, min, h or d".into()
-    }
-}
-
-pub(super) struct PositiveSeconds;
-
-impl Kind for PositiveSeconds {
-    type Value = Duration;
-    fn parse(&self, value: &Value) -> Option<Duration> {
-        Timeout.parse(value)?
-    }
-    fn show(&self, value: &Duration) -> String {
-        Seconds.show(value)
-    }
-    fn expected(&self) -> String {
-        format!("{}, above 0", Seconds.expected())
-    }
-}
-
-pub(super) struct Timeout;
-
-impl Kind for Timeout {
-    type Value = Option<Duration>;
-    fn parse(&self, value: &Value) -> Option<Option<Duration>> {
-        Seconds.parse(value).map(|duration| (!duration.is_zero()).then_some(duration))
-    }
-    fn show(&self, value: &Option<Duration>) -> String {
-        Seconds.show(&value.unwrap_or_default())
-    }
-    fn expected(&self) -> String {
-        format!("{}; 0 for never", Seconds.expected())
-    }
-}
-
 pub(super) struct Choice<T: 'static> {
     pub(super) options: &'static [(&'static str, T)],
 }
@@ -178,6 +58,22 @@ impl<T: Copy + PartialEq> Kind for Choice<T> {
     }
     fn expected(&self) -> String {
         format!("one of {}", self.options.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// A keyword that is kept as text.
+pub(super) struct OneOf(pub(super) &'static [&'static str]);
+
+impl Kind for OneOf {
+    type Value = String;
+    fn parse(&self, value: &Value) -> Option<String> {
+        value.word().filter(|word| self.0.contains(&word.as_str()))
+    }
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+    fn expected(&self) -> String {
+        format!("one of {}", self.0.join(", "))
     }
 }
 
@@ -200,6 +96,10 @@ pub(super) const NAME_OR_NONE: Text = Text {
 pub(super) const LISTEN_ADDRESS: Text = Text {
     accepts: |text| text == "*" || is_tcp_host(text),
     expected: || "an IP address, a host name or *, without a port".into(),
+};
+pub(super) const ENDPOINT_OR_NONE: Text = Text {
+    accepts: |text| text.is_empty() || is_endpoint(text),
+    expected: || "an address and a port, as in 127.0.0.1:9127, 0.0.0.0:9127 or [::]:9127".into(),
 };
 
 impl Kind for Text {
@@ -224,6 +124,15 @@ fn is_tcp_host(text: &str) -> bool {
         None => text.parse::<Ipv6Addr>().is_ok(),
     };
     text.len() <= HOST_BYTES_MAX && (is_ipv6 || is_name(text))
+}
+
+fn is_endpoint(text: &str) -> bool {
+    let Some((host, port)) = text.rsplit_once(':') else { return false };
+    let is_host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => is_tcp_host(host) && !host.contains(':'),
+    };
+    is_host && port.parse::<u16>().is_ok()
 }
 
 pub(super) fn is_socket_directory(host: &str) -> bool {
@@ -317,6 +226,9 @@ impl<K: Kind> Kind for ListOf<K> {
     fn expected(&self) -> String {
         format!("a list, each item {}", self.0.expected())
     }
+    fn toml(&self, value: &Self::Value) -> Option<String> {
+        Some(value.iter().map(|item| self.0.show(item)).collect::<Vec<_>>().to_toml_value())
+    }
 }
 
 pub(super) struct LowerCase(pub(super) Text);
@@ -348,7 +260,7 @@ impl<K: Kind> Kind for Optional<K> {
     fn expected(&self) -> String {
         self.0.expected()
     }
-    fn unsupported(&self, value: &Value) -> Option<String> {
-        self.0.unsupported(value)
+    fn toml(&self, value: &Self::Value) -> Option<String> {
+        self.0.toml(value.as_ref()?)
     }
 }
