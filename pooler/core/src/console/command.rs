@@ -23,3 +23,23 @@ pub enum Command {
     /// `None` means at once.
     Shutdown(Option<Shutdown>),
 }
+
+impl Command {
+    /// The command tag of its answer.
+    pub(super) fn verb(&self) -> &'static str {
+        match self {
+            Self::Pause(_) => "PAUSE",
+            Self::Resume(_) => "RESUME",
+            Self::Disable(_) => "DISABLE",
+            Self::Enable(_) => "ENABLE",
+            Self::Reconnect(_) => "RECONNECT",
+            Self::WaitClose(_) => "WAIT_CLOSE",
+            Self::Kill(_) => "KILL",
+            Self::KillClient(_) => "KILL_CLIENT",
+            Self::CancelClient(_) => "CANCEL_CLIENT",
+            Self::Reload => "RELOAD",
+            Self::Set { .. } => "SET",
+            Self::Shutdown(_) => "SHUTDOWN",
+        }
+    }
+}

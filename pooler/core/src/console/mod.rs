@@ -1,13 +1,31 @@
 //! The admin console: the conversation with one of its clients.
+//!
+//! `syntax` reads a command, `views` turns what the node says of itself into tables, and `session` speaks the
+//! protocol. Whatever changes the node is only asked for here.
 
+mod answer;
 mod command;
+mod prepared;
+mod session;
+mod syntax;
+mod table;
+#[cfg(test)]
+mod tests;
+mod views;
+
+use std::fmt;
 
 pub use command::Command;
+pub(crate) use session::Session;
 
 use crate::census::{Census, Listing, SocketRow};
-use crate::config::Config;
-use crate::login::Progress;
-use crate::wire::ErrorResponse;
+use crate::config::{AuthType, Config};
+use crate::wire::{ErrorResponse, encode, sqlstate};
+
+/// The user that the owner of the process logs in as.
+const OWNER: &str = "pgbouncer";
+/// The release whose console this is. Tools choose their queries by it.
+const PGBOUNCER_VERSION: &str = "1.26.1";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rank {
@@ -44,29 +62,39 @@ pub(crate) enum Reply {
     Failed(ErrorResponse),
 }
 
-#[derive(Default)]
-pub(crate) struct Session {}
-
 /// `is_owner` if the client came over the Unix socket with the uid of the process.
-pub(crate) fn rank_of(_config: &Config, _user: &str, _is_owner: bool) -> Option<Rank> {
-    None
+pub(crate) fn rank_of(config: &Config, user: &str, is_owner: bool) -> Option<Rank> {
+    let is_among = |users: &[String]| users.iter().any(|listed| listed == user);
+    if needs_no_password(user, is_owner) || is_among(&config.admin_users) {
+        return Some(Rank::Admin);
+    }
+    (config.auth_type == AuthType::Any || is_among(&config.stats_users)).then_some(Rank::Stats)
+}
+
+/// Whoever has the uid of the process could read its files and signal it anyway.
+pub(crate) fn needs_no_password(user: &str, is_owner: bool) -> bool {
+    is_owner && user == OWNER
 }
 
 /// The ParameterStatus messages of the greeting.
-pub(crate) fn encode_parameters(_out: &mut Vec<u8>) {}
-
-impl Session {
-    /// As `ClientLogin::handle_bytes`. An error is sent as FATAL. Each call answers a bounded amount, so that the
-    /// caller can stop when its client does not read.
-    pub(crate) fn handle_bytes(
-        &mut self,
-        _input: &[u8],
-        _context: Context<'_>,
-        _out: &mut Vec<u8>,
-    ) -> Result<Progress<Request>, ErrorResponse> {
-        Ok(Progress { consumed: 0, outcome: None })
+pub(crate) fn encode_parameters(out: &mut Vec<u8>) {
+    for (name, value) in [
+        ("pgbouncer.version", PGBOUNCER_VERSION),
+        ("pgshoal.version", env!("CARGO_PKG_VERSION")),
+        ("server_version", &format!("{PGBOUNCER_VERSION}/bouncer")),
+        ("client_encoding", "UTF8"),
+        ("server_encoding", "UTF8"),
+        ("DateStyle", "ISO"),
+        ("TimeZone", "GMT"),
+        ("integer_datetimes", "on"),
+        ("standard_conforming_strings", "on"),
+        ("is_superuser", "on"),
+    ] {
+        encode::parameter_status(out, name, value.as_bytes());
     }
+}
 
-    /// After any reply but a page, held input is presented again.
-    pub(crate) fn handle_reply(&mut self, _reply: Reply, _context: Context<'_>, _out: &mut Vec<u8>) {}
+/// With the code that PgBouncer gives all of its own errors.
+fn refusal(message: impl fmt::Display) -> ErrorResponse {
+    ErrorResponse::new(sqlstate::PROTOCOL_VIOLATION, message)
 }

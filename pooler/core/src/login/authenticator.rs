@@ -9,8 +9,10 @@ use super::account::{Account, DEFAULT_SALT_BYTES};
 use super::channel::{Channel, Peer};
 use super::client::Identity;
 use crate::config::{
-    Attempt, AuthType, ClientCert, Config, LdapOptions, Method, Rule, ScramVerifier, Secret, SslMode,
+    Attempt, AuthType, CONSOLE_DATABASE, ClientCert, Config, LdapOptions, Method, Rule, ScramVerifier,
+    Secret, SslMode,
 };
+use crate::console::needs_no_password;
 use crate::entropy::Entropy;
 use crate::mutant::planted;
 use crate::wire::{ErrorResponse, sqlstate};
@@ -118,6 +120,10 @@ impl Authenticator {
 
     /// What a client must do to get in. `None` if nothing at all.
     pub(super) fn rule_for(&self, channel: &Channel, identity: &Identity) -> Result<Option<Rule>, Refusal> {
+        let is_for_console = identity.database == CONSOLE_DATABASE;
+        if is_for_console && needs_no_password(&identity.user, channel.peer.is_owner(&self.config)) {
+            return Ok(None);
+        }
         self.check_encryption(channel)?;
         let plainly =
             |method| Rule { method, map: None, client_cert: None, by_subject: false, at: "auth_type".into() };
@@ -147,6 +153,13 @@ impl Authenticator {
             Method::Reject => Err((by_hba("pg_hba.conf rejects connection", channel, identity), rule.at)),
             Method::Passthrough if channel.tls.is_none() => {
                 Err(lack_of_tls("passthrough asks for the password itself"))
+            }
+            // The console has no server, so only the one behind `auth_dbname` could take a password.
+            Method::Passthrough
+                if is_for_console
+                    && (self.config.auth_dbname.is_empty() || self.accounts.contains_key(&identity.user)) =>
+            {
+                Ok(Some(Rule { method: Method::Password, ..rule }))
             }
             _ => Ok(Some(rule)),
         }

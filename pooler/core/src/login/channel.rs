@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use crate::config::Config;
+
 /// Where a client connected from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
@@ -16,6 +18,11 @@ impl Peer {
             Self::Tcp(address) => Some(address.ip().to_canonical()),
             Self::Unix { .. } => None,
         }
+    }
+
+    /// It came over the Unix socket, with the uid of the process.
+    pub(crate) fn is_owner(self, config: &Config) -> bool {
+        matches!(self, Self::Unix { uid: Some(uid) } if config.process.uid == Some(uid))
     }
 }
 

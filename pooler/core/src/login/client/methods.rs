@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::challenge::{Challenge, Verdict};
 use super::{ClientLogin, ClientOutcome, Context, Identity, Next, State, Step};
-use crate::config::{ClientCert, Method, Rule, Secret};
+use crate::config::{CONSOLE_DATABASE, ClientCert, Method, Rule, Secret};
 use crate::login::Progress;
 use crate::login::account::{Account, Admitted, Check};
 use crate::login::authenticator::{Appearance, Authenticator};
@@ -197,7 +197,10 @@ impl ClientLogin {
                 ClientOutcome::Run(Task::Pam { service, user, password, client: self.channel.peer.address() })
             }
             (_, Some(text)) => {
-                let Some(route) = auth.config.proof_route(&attempt.identity.database, &user) else {
+                let asked_for = &attempt.identity.database;
+                let database =
+                    if asked_for == CONSOLE_DATABASE { &auth.config.auth_dbname } else { asked_for };
+                let Some(route) = auth.config.proof_route(database, &user) else {
                     return self.fail(&attempt, "no such database, and so no server to ask");
                 };
                 let subject = Subject::Proof(Secret::Plain(text.clone()));

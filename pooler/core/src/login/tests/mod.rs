@@ -1,6 +1,7 @@
 //! The harness: each machine with its buffers, and the messages of its peer.
 
 mod binding;
+mod console;
 mod methods;
 mod packets;
 mod properties;
