@@ -20,6 +20,7 @@ mod job;
 mod login;
 mod mail;
 mod marks;
+mod metrics;
 mod mutant;
 mod node;
 mod pool;
@@ -36,6 +37,7 @@ pub use job::Job;
 pub use login::{CertificateNames, Lane, Outside, Peer, TlsFacts, TlsStart};
 pub use mail::{MovingServer, NodeMail, Shutdown, WorkerMail};
 pub use marks::{Mark, Marks};
+pub use metrics::Exporter;
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
 pub use node::Node;
