@@ -76,12 +76,10 @@ INI
     await pgshoal "it to start" grep -q 'pgshoal is ready' "$folder/pgshoal.log"
 }
 
-# Sets folder, server_port and pooler_port. However the script ends, the pair ends with it,
-# unless the script clears the EXIT trap.
-start_pair() {
-    local pgshoal
+# Sets folder and server_port. However the script ends, the pair ends with it, unless the script clears the
+# EXIT trap.
+start_server() {
     PG_BIN=$(scripts/find-postgres)
-    pgshoal=$(pgshoal_binary)
     trap stop_pair EXIT
     trap 'exit 129' HUP
     trap 'exit 130' INT
@@ -93,8 +91,23 @@ start_pair() {
 
     start_postgres
     echo "$("$PG_BIN/postgres" --version) is on 127.0.0.1:$server_port."
+}
+
+# Sets pooler_port too.
+start_pair() {
+    local pgshoal
+    pgshoal=$(pgshoal_binary)
+    start_server
     start_pgshoal "$(realpath "$pgshoal")"
     echo "pgshoal is on 127.0.0.1:$pooler_port: $WORKERS workers, transaction mode, a pool of $POOL_SIZE."
+}
+
+run_short_pgbench() {
+    local pgbench=(timeout "$PATIENCE_SECONDS" "$PG_BIN/pgbench" --port "$pooler_port")
+    { "${pgbench[@]}" --initialize && "${pgbench[@]}" --protocol prepared --client 8 --transactions 25; } \
+        &>"$folder/pgbench.log" || die_with_log pgbench "pgbench failed"
+    [[ $(sql "$server_port" 'SELECT count(*) FROM pgbench_history') == 200 ]] ||
+        die "PostgreSQL did not commit pgbench's 200 transactions"
 }
 
 stop_pair() {
