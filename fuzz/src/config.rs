@@ -2,7 +2,7 @@
 
 use std::io;
 
-use pgshoal_core::config::{Config, ConfigError, Loaded, Secret};
+use pgshoal_core::config::{Config, ConfigError, Facts, Loaded, Overrides, Secret, ini_to_toml};
 
 use crate::secrets::{CANARY, SCRAM_EXAMPLE, assert_printable, password_from, spells_canary};
 
@@ -14,16 +14,41 @@ enum Form {
     Guessed,
     Url,
     Password,
+    /// Lines for `--set`.
+    Arguments,
+    /// Lines of `NAME=value`.
+    Environment,
+    /// `key=value`, for the console's `SET`.
+    Set,
 }
 
-const FORMS: [Form; 5] = [Form::Ini, Form::Toml, Form::Guessed, Form::Url, Form::Password];
+const FORMS: [Form; 8] = [
+    Form::Ini,
+    Form::Toml,
+    Form::Guessed,
+    Form::Url,
+    Form::Password,
+    Form::Arguments,
+    Form::Environment,
+    Form::Set,
+];
 /// What follows this byte is the file that `%include more` reads.
 const NEXT_FILE: u8 = 0x1c;
 
 pub fn run(input: &[u8]) {
     let Some((&form, text)) = input.split_first().filter(|_| !spells_canary(input)) else { return };
     match FORMS[usize::from(form) % FORMS.len()] {
-        Form::Ini => drop(load("main.ini", text)),
+        Form::Ini => {
+            if let Some(config) = load("main.ini", text) {
+                let toml = ini_to_toml("main.ini", &mut reader(text)).expect("an ini that loads converts");
+                // Its rules may be in the second file.
+                let mut others = reader(text);
+                drop(others("main.ini"));
+                let mut main = Some(toml.into_bytes());
+                let read = &mut |path: &str| main.take().map_or_else(|| others(path), Ok);
+                assert_eq!(judge(Config::load("main.toml", read)), Some(config));
+            }
+        }
         Form::Toml => drop(load("main.toml", text)),
         Form::Guessed => {
             if let Some(guessed) = load("main", text) {
@@ -37,6 +62,23 @@ pub fn run(input: &[u8]) {
             }
         }
         Form::Password => check_password(&password_from(text)),
+        Form::Arguments => {
+            let set: Vec<_> = String::from_utf8_lossy(text).lines().map(String::from).collect();
+            load_overrides(&set, []);
+        }
+        Form::Environment => {
+            let text = String::from_utf8_lossy(text);
+            load_overrides(&[], text.lines().filter_map(|line| line.split_once('=')));
+        }
+        Form::Set => {
+            let text = String::from_utf8_lossy(text);
+            let Some((key, value)) = text.split_once('=') else { return };
+            let running = load("main.ini", b"[databases]\ndb = host=h").expect("it is valid");
+            if let Some(config) = judge(running.with_setting(key, value, &mut other_file)) {
+                let next = running.succeed(Loaded { config: config.clone(), warnings: Vec::new() });
+                assert_eq!(next, Loaded { config, warnings: Vec::new() }, "SET changed what needs a restart");
+            }
+        }
     }
 }
 
@@ -52,6 +94,7 @@ fn check_password(password: &str) {
     toml(password);
     url(password);
     judge(Config::from_upstream(&format!("postgres://u@h/db?password={password}"), None, false));
+    load_overrides(&[format!("databases.db=user=u password={password}")], []);
 
     if password.len() > usize::from(u16::MAX) {
         return;
@@ -60,6 +103,8 @@ fn check_password(password: &str) {
         ini(&format!("'{}'", password.replace('\'', "''"))),
         toml(&password.chars().map(|c| format!("\\U{:08x}", u32::from(c))).collect::<String>()),
         url(&password.bytes().map(|byte| format!("%{byte:02x}")).collect::<String>()),
+        load_overrides(&["databases.db=user=u".into(), format!("databases.db.password={password}")], []),
+        load_overrides(&[], [("PGSHOAL_DATABASES", "db ="), ("PGSHOAL_USERS__U__PASSWORD", password)]),
     ] {
         let config = config.expect("an escaped password is taken");
         assert_eq!(config.secret_of("db", "u"), Some(&Secret::Plain(password.into())));
@@ -67,21 +112,47 @@ fn check_password(password: &str) {
 }
 
 fn load(name: &str, input: &[u8]) -> Option<Config> {
+    judge(Config::load(name, &mut reader(input)))
+}
+
+fn load_overrides<'a>(
+    set: &[String],
+    variables: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Option<Config> {
+    let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+    judge(
+        Overrides::new(set, variables)
+            .and_then(|overrides| Config::from_overrides(&overrides, &mut other_file)),
+    )
+}
+
+/// The first file that is asked for is the main one.
+fn reader(input: &[u8]) -> impl FnMut(&str) -> io::Result<Vec<u8>> {
     let has_password = String::from_utf8_lossy(input).contains(CANARY);
     let mut files = input.splitn(2, |&byte| byte == NEXT_FILE && !has_password);
     let (mut main, more) = (files.next(), files.next());
-    judge(Config::load(name, &mut |path| match (main.take(), path) {
+    move |path| match (main.take(), path) {
         (Some(main), _) => Ok(main.to_vec()),
         (None, "more") => more.map(<[u8]>::to_vec).ok_or(io::ErrorKind::NotFound.into()),
-        (None, _) if path.ends_with("userlist.txt") => Ok(format!("\"u\" \"{CANARY}\"").into()),
-        (None, _) => Err(io::ErrorKind::NotFound.into()),
-    }))
+        (None, _) => other_file(path),
+    }
+}
+
+fn other_file(path: &str) -> io::Result<Vec<u8>> {
+    match path.ends_with("userlist.txt") {
+        true => Ok(format!("\"u\" \"{CANARY}\"").into()),
+        false => Err(io::ErrorKind::NotFound.into()),
+    }
 }
 
 fn judge(result: Result<Loaded, ConfigError>) -> Option<Config> {
     let Loaded { config, warnings } =
         result.inspect_err(|error| assert_printable(&error.to_string())).ok()?;
     warnings.iter().for_each(|warning| assert_printable(warning));
+    config
+        .advice(Facts { descriptors: Some(1024), workers: 2 })
+        .iter()
+        .for_each(|line| assert_printable(line));
     assert!(config.settings().filter_map(|row| row.value).all(|value| !value.contains(CANARY)));
     for name in config.databases.keys() {
         let route = config.route(name, "u").expect("every entry can be reached");
@@ -116,6 +187,15 @@ pub fn seeds() -> Vec<Vec<u8>> {
             Form::Url,
             "postgresql://u@/db?host=/tmp&application_name=a&password=p&channel_binding=prefer".into(),
         ),
+        (Form::Toml, "[users.u]\npassword = { file = 'more' }\npool_size.env = 'A'\n\x1csecret".into()),
+        (Form::Ini, "[databases]\na = host=a,b reserve_pool=-1 max_db_connections=01 min_pool_size=9".into()),
+        (
+            Form::Arguments,
+            "workers=2\ndatabases.'a.b'=host=h\nusers.u.pool_size = 1\ndatabases=* = port=1".into(),
+        ),
+        (Form::Environment, "PGSHOAL_WORKERS=2\nPGSHOAL_DATABASES__A__HOST=h\nPGSHOAL_PORT=tcp://h:1".into()),
+        (Form::Set, "auth_file=userlist.txt".into()),
+        (Form::Set, "listen_port=1".into()),
         (Form::Password, "a'b\"c\\ d=e #;%41@/?&sslmode=x".into()),
     ];
     for row in Config::default().settings() {

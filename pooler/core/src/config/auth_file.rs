@@ -5,7 +5,7 @@ use super::error::{ConfigError, Location};
 use super::is_valid_name;
 use super::kind::{Kind, NAME};
 use super::secret::{PASSWORD_BYTES_MAX, Secret, Users};
-use super::text::{decode, is_blank_or_comment, take_quoted};
+use super::text::{decode, is_blank_or_comment, lookalike_hint, take_quoted};
 
 /// `file` only names the file in errors. The first entry decides the format.
 pub fn parse_auth_file(file: &str, bytes: &[u8]) -> Result<Users, ConfigError> {
@@ -16,7 +16,9 @@ pub fn parse_auth_file(file: &str, bytes: &[u8]) -> Result<Users, ConfigError> {
     let is_pool_passwd = lines().next().is_some_and(|(_, line)| split_at_colon(line).is_some());
     let parse = if is_pool_passwd { parse_pool_passwd_line } else { parse_quoted_line };
     let mut entries = lines()
-        .map(|(index, line)| parse(line).map_err(|problem| file.line(index).error(problem)))
+        .map(|(index, line)| {
+            parse(line).map_err(|problem| file.line(index).error(problem + lookalike_hint(line)))
+        })
         .collect::<Result<Vec<_>, _>>()?;
     // Of two lines for one user, PgBouncer takes the later and Pgpool-II the earlier.
     if is_pool_passwd {

@@ -5,8 +5,8 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 use super::document::{Assignment, List};
 use super::error::{ConfigError, Location};
 use super::inert::PEER;
-use super::load::{Loaded, is_one_of_a_fleet, read_document};
-use super::overrides::Overrides;
+use super::ini;
+use super::load::{Loaded, Text, is_one_of_a_fleet, read_text};
 use super::settings::{DATABASE, GLOBAL, USER};
 use super::table::{Table, last_of_each};
 use super::text::ReadFile;
@@ -14,10 +14,10 @@ use super::text::ReadFile;
 /// The settings that the file and what it includes give, passwords among them. Comments are lost.
 pub fn ini_to_toml(path: &str, read: ReadFile<'_>) -> Result<String, ConfigError> {
     let file = Location::file(path);
-    let document = read_document(path, &Overrides::default(), read)?;
-    if !document.is_ini {
+    let Text::Ini(ini) = read_text(path, read)? else {
         return Err(file.error("expected an ini; this is TOML already"));
-    }
+    };
+    let document = ini::parse(&file, &ini, read)?;
     let Loaded { config, .. } = Loaded::from_document(&document, &file)?;
 
     let mut text = format!("[pgshoal]\n{}", lines(&GLOBAL, &document.globals));

@@ -3,7 +3,7 @@
 use super::connection_string;
 use super::document::{Assignment, Document, Entry, Section, Value};
 use super::error::{ConfigError, Location};
-use super::text::{Includes, ReadFile, decode, is_blank_or_comment, read_file, take_quoted};
+use super::text::{Includes, ReadFile, decode, is_blank_or_comment, read_file, take_either_quoted};
 
 pub(super) fn parse(file: &Location, text: &str, read: ReadFile<'_>) -> Result<Document, ConfigError> {
     let document = Document { is_ini: true, ..Document::default() };
@@ -70,7 +70,10 @@ impl Parser<'_> {
                 self.document.globals.push(Assignment::new(&at, &name, Value::Text(text.to_owned())));
             }
             Some(Section::List(list)) => {
-                let assignments = connection_string::parse(&at, &list.subject(&name), value)?;
+                // Pairs never begin with a quote, so such a quote is around them all.
+                let whole = take_either_quoted(value).filter(|(_, rest)| is_blank_or_comment(rest));
+                let pairs = whole.as_ref().map_or(value, |(pairs, _)| pairs);
+                let assignments = connection_string::parse(&at, &list.subject(&name), pairs)?;
                 self.document.entries.push(Entry { at, list, name, assignments });
             }
         }
@@ -79,7 +82,7 @@ impl Parser<'_> {
 }
 
 pub(super) fn split_assignment(line: &str) -> Option<(String, &str)> {
-    let (name, rest) = take_quoted(line, '\'').or_else(|| take_quoted(line, '"')).or_else(|| {
+    let (name, rest) = take_either_quoted(line).or_else(|| {
         let end = line.find(|c: char| !c.is_alphanumeric() && !"_.-*".contains(c))?;
         let (name, rest) = line.split_at(end);
         (!name.is_empty()).then(|| (name.to_owned(), rest))
@@ -89,7 +92,7 @@ pub(super) fn split_assignment(line: &str) -> Option<(String, &str)> {
 
 /// Cuts at a `#` or `;` that starts a word, outside a leading quoted string.
 fn without_comment(value: &str) -> &str {
-    let unquoted = take_quoted(value, '\'').or_else(|| take_quoted(value, '"'));
+    let unquoted = take_either_quoted(value);
     let quoted_bytes = unquoted.map_or(0, |(_, rest)| value.len() - rest.len());
     value
         .match_indices(['#', ';'])

@@ -174,11 +174,19 @@ impl Loaded {
     }
 }
 
-pub(super) fn read_document(
-    path: &str,
-    overrides: &Overrides,
-    read: ReadFile<'_>,
-) -> Result<Document, ConfigError> {
+fn read_document(path: &str, overrides: &Overrides, read: ReadFile<'_>) -> Result<Document, ConfigError> {
+    match read_text(path, read)? {
+        Text::Toml(text) => toml_file::parse(&Location::file(path), &text, overrides, read),
+        Text::Ini(text) => ini::parse(&Location::file(path), &text, read),
+    }
+}
+
+pub(super) enum Text {
+    Ini(String),
+    Toml(String),
+}
+
+pub(super) fn read_text(path: &str, read: ReadFile<'_>) -> Result<Text, ConfigError> {
     if path.contains("://") {
         // A URL may hold a password, so it must not appear as the name of a missing file.
         return Err(Location::file("configuration").error("expected a file; a URL goes after --upstream"));
@@ -191,7 +199,7 @@ pub(super) fn read_document(
         Some((_, "ini")) => false,
         _ => toml_file::looks_like_toml(&text),
     };
-    if is_toml { toml_file::parse(&file, &text, overrides, read) } else { ini::parse(&file, &text, read) }
+    Ok(if is_toml { Text::Toml(text) } else { Text::Ini(text) })
 }
 
 /// Such an ini was written for one of several PgBouncer processes, each with its share of the limits.

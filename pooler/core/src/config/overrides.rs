@@ -8,7 +8,7 @@ use super::error::{ConfigError, Location, suggestion};
 use super::ini::split_assignment;
 use super::secret::Confidential;
 use super::settings::GLOBAL;
-use super::text::{is_blank_or_comment, take_quoted};
+use super::text::{is_blank_or_comment, take_either_quoted};
 
 const PREFIX: &str = "PGSHOAL_";
 /// What scripts and images call the binary's path and version.
@@ -94,6 +94,7 @@ impl Overrides {
                 Target::Key(list, name, key) => entries.assign(*list, name, assignment(key)),
             }
         }
+        entries.check_implied()?;
         document.entries = entries.all;
         Ok(())
     }
@@ -124,7 +125,7 @@ impl Target {
         let Some(rest) = rest.strip_prefix('.') else {
             return Some((Self::Entries(list), take_value(rest)?));
         };
-        let (name, rest) = take_quoted(rest, '\'').or_else(|| take_quoted(rest, '"')).or_else(|| {
+        let (name, rest) = take_either_quoted(rest).or_else(|| {
             let (name, rest) = rest.split_at(rest.find(['.', '='])?);
             Some((name.trim().to_owned(), rest))
         })?;
@@ -177,6 +178,8 @@ struct Entries {
     all: Vec<Entry>,
     /// The index of the last entry of each name, which is the one that counts.
     last: BTreeMap<(List, String), usize>,
+    /// The indices of those that exist only because one of their keys was set.
+    implied: Vec<usize>,
 }
 
 impl Entries {
@@ -195,11 +198,27 @@ impl Entries {
         Ok(())
     }
 
+    /// A misspelled name would otherwise make a new database, and leave the intended one as it was.
+    fn check_implied(&self) -> Result<(), ConfigError> {
+        let mut implied = self.implied.iter().filter_map(|&index| self.all.get(index));
+        let lacks_host = |entry: &&Entry| {
+            entry.list == List::Databases
+                && entry.assignments.iter().all(|assignment| assignment.key != "host")
+        };
+        implied.find(lacks_host).map_or(Ok(()), |Entry { at, list, name, .. }| {
+            Err(at.error(format_args!(
+                "{}there is no such entry, and a new one needs host",
+                list.subject(name)
+            )))
+        })
+    }
+
     fn assign(&mut self, list: List, name: &str, assignment: Assignment) {
         match self.last.get(&(list, name.to_owned())).and_then(|&index| self.all.get_mut(index)) {
             Some(entry) => entry.assignments.push(assignment),
             None => {
                 let at = assignment.at.clone();
+                self.implied.push(self.all.len());
                 self.replace(Entry { at, list, name: name.to_owned(), assignments: vec![assignment] });
             }
         }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use super::error::{ConfigError, Location};
-use super::text::{Includes, ReadFile, decode, take_quoted};
+use super::text::{Includes, NO_BREAK_SPACES, ReadFile, decode, take_quoted};
 
 const BLANKS: [char; 2] = [' ', '\t'];
 
@@ -73,6 +73,10 @@ fn take_word(rest: &mut &str) -> Result<Word, String> {
     loop {
         let end = rest.find(|c| matches!(c, '"' | ',' | '#') || BLANKS.contains(&c)).unwrap_or(rest.len());
         let (bare, after) = rest.split_at(end);
+        // It would join two fields, or make a name that never matches, even on a `reject` line.
+        if bare.contains(NO_BREAK_SPACES) {
+            return Err("a no-break space outside quotes; replace it with a blank".into());
+        }
         word.text.push_str(bare);
         *rest = after;
         if !after.starts_with('"') {

@@ -49,7 +49,7 @@ macro_rules! section {
             }
         }
 
-        pub(super) const $table: Table<$name> = Table {
+        pub(in crate::config) const $table: Table<$name> = Table {
             settings: &[$(Setting {
                 key: stringify!($key),
                 changeable: section!(@changeable $($restart)?),

@@ -6,6 +6,8 @@ use super::error::{ConfigError, Location};
 
 pub const FILE_BYTES_MAX: usize = 64 << 20;
 
+pub(super) const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
+
 const INCLUDE_DEPTH_MAX: usize = 10;
 /// The depth alone would let a few files that each include the next many times be read without end.
 const INCLUDES_MAX: usize = 10_000;
@@ -74,6 +76,21 @@ pub(super) fn take_quoted(text: &str, quote: char) -> Option<(String, &str)> {
             None => return Some((content, after)),
         }
         content.push(quote);
+    }
+}
+
+pub(super) fn take_either_quoted(text: &str) -> Option<(String, &str)> {
+    take_quoted(text, '\'').or_else(|| take_quoted(text, '"'))
+}
+
+/// The end of a message about a line that looks right, if it was pasted from a page or a word processor.
+pub(super) fn lookalike_hint(line: &str) -> &'static str {
+    if line.contains(NO_BREAK_SPACES) {
+        "; the line has a no-break space, which only looks like a blank"
+    } else if line.contains(['‘', '’', '“', '”']) {
+        "; the line has typographic quotes, which only look like plain ones"
+    } else {
+        ""
     }
 }
 

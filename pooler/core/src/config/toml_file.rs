@@ -10,7 +10,7 @@ use super::document::{Assignment, Document, Entry, List, Section, Value};
 use super::error::{ConfigError, Location, quoted};
 use super::overrides::Overrides;
 use super::settings::is_known_key;
-use super::text::{ReadFile, decode, read_file};
+use super::text::{ReadFile, decode, lookalike_hint, read_file};
 
 pub(super) fn parse(
     file: &Location,
@@ -87,10 +87,10 @@ impl Source<'_> {
             return self.file.error(format_args!("invalid TOML: {message}"));
         };
         let index = self.line_index(span.start);
-        let key = self.text.lines().nth(index).and_then(|line| line.split_once('='));
-        let key = key.map(|(key, _)| key.trim()).filter(|key| is_known_key(key));
+        let line = self.text.lines().nth(index).unwrap_or_default();
+        let key = line.split_once('=').map(|(key, _)| key.trim()).filter(|key| is_known_key(key));
         let subject = key.map(|key| format!("{key}: ")).unwrap_or_default();
-        self.file.line(index).error(format_args!("{subject}invalid TOML: {message}"))
+        self.file.line(index).error(format_args!("{subject}invalid TOML: {message}{}", lookalike_hint(line)))
     }
 
     fn entry(&mut self, list: List, name: &Name<'_>, value: &DeValue<'_>) -> Result<Entry, ConfigError> {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use super::{assert_refused, ini, load, load_files, load_ini};
-use crate::config::{Config, PoolMode, Secret};
+use super::{assert_refused, ini, load, load_files, load_ini, reader};
+use crate::config::{Config, PoolMode, Secret, ini_to_toml};
 
 const EXAMPLE_INI: &str = include_str!("../../../../packaging/pgbouncer.ini");
 const EXAMPLE_TOML: &str = include_str!("../../../../packaging/pgshoal.toml");
@@ -138,4 +138,30 @@ fn includes_come_to_an_end() {
     let (top, middle) = (level("b"), level("c"));
     let files = [("a.ini", top.as_bytes()), ("b", middle.as_bytes()), ("c", b"")];
     assert_refused(load_files(&files), "more than 10000 files");
+}
+
+#[test]
+fn an_ini_becomes_the_toml_that_a_person_would_write() {
+    let main = b"[databases]\n* = host=a,b reserve_pool=2 password='it''s' user=u\n%include more";
+    let more = b"[pgbouncer]\nlisten_addr = *, ::1\nunix_socket_mode = 0770\nlog_stats = 1\nlog_stats = 0\n\
+                 query_timeout = 1500ms\nauth_file = absent";
+    let expected = r#"[pgshoal]
+listen_addr = ["*", "::1"]
+unix_socket_mode = 0o770
+log_stats = false
+query_timeout = 1.5
+auth_file = "absent"
+
+[databases."*"]
+host = "a,b"
+reserve_pool_size = 2
+password = "it's"
+user = "u"
+"#;
+    assert_eq!(ini_to_toml("t.ini", &mut reader(&[("t.ini", main), ("more", more)])).unwrap(), expected);
+    assert_refused(ini_to_toml("t", &mut reader(&[("t", b"user = { env = 'A' }")])), "TOML already");
+    assert_refused(
+        ini_to_toml("t.ini", &mut reader(&[("t.ini", b"[pgbouncer]\nport = 1")])),
+        "t.ini:2: unknown key",
+    );
 }

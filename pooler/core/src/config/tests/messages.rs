@@ -12,6 +12,15 @@ fn ini_errors_name_line_key_and_expectation() {
         ("server_close_timeout = 0", "above 0"),
         ("listen_addr = 127.0.0.1:6432", "listen_addr: expected a list"),
         ("pool_mdoe = session", "t.ini:2: unknown key \"pool_mdoe\"; did you mean \"pool_mode\"?"),
+        ("syslog_facility = local8", "t.ini:2: syslog_facility: expected one of auth, authpriv"),
+        ("metrics_addr = 9127", "t.ini:2: metrics_addr: expected an address and a port"),
+        ("metrics_addr = ::1:9127", "metrics_addr: expected"),
+        ("metrics_addr = *:9127", "metrics_addr: expected"),
+        ("metrics_addr = localhost:70000", "metrics_addr: expected"),
+        ("metrics_addr = http://localhost:9127", "metrics_addr: expected"),
+        ("default_pool_size = -1", "default_pool_size: expected a whole number"),
+        ("[databases]\na = port=-1", "port: expected a whole number"),
+        ("[databases]\na = host=one,,two", "host: expected a host name"),
         ("[database]", "did you mean \"databases\"?"),
         ("[users", "t.ini:2: expected [section]"),
         ("listen_port: 1", "t.ini:2: expected name = value"),
@@ -55,7 +64,7 @@ fn toml_errors_name_line_key_and_expectation() {
             "t.toml:3: database \"a\": password: expected a string",
         ),
         ("[databases.a]\ntimezone = \"a\\u0000b\"", "timezone: expected a string"),
-        ("[databases.a]\nhost = ['a', 'b']", "a list of hosts is not supported"),
+        ("[databases.a]\nhost = ['a', 'b:1']", "host: expected a host name"),
         (
             "[databases]\n\"a\\nb\" = 1",
             "t.toml:2: database \"a\\nb\": expected a table or a connection string",
@@ -89,18 +98,6 @@ fn errors_never_quote_a_password() {
 }
 
 #[test]
-fn what_cannot_be_ignored_safely_is_refused() {
-    for text in [
-        "user = postgres",
-        "disable_pqexec = 1",
-        "[databases]\na = host=one,two",
-        "[databases]\na = connect_query='SET ROLE r'",
-    ] {
-        assert_refused(load_ini(text), "not supported");
-    }
-}
-
-#[test]
 fn settings_for_logins_must_fit_together() {
     const TLS: &str = "client_tls_cert_file = c\nclient_tls_key_file = k\nclient_tls_sslmode";
     for (text, problem) in [
@@ -124,35 +121,34 @@ fn settings_for_logins_must_fit_together() {
 
 #[test]
 fn keys_without_effect_warn_once_each() {
-    let text = "pkt_buf = 1\npkt_buf = 2\nsbuf_loopcnt = 9\n[databases]\na = min_pool_size=2 password=p\n\
+    let text = "pkt_buf = 1\npkt_buf = 2\nresolv_conf = /etc/other\n[databases]\na = min_pool_size=2 password=p\n\
                 [users]\nu = query_timeout=5\n[peers]\n1 = host=h port=1";
     let expected = [
-        "t.ini:3: pkt_buf has no effect in pgshoal",
-        "t.ini:4: sbuf_loopcnt has no effect in pgshoal",
-        "t.ini:6: database \"a\": min_pool_size has no effect in pgshoal",
+        "t.ini:3: pkt_buf has no effect in pgshoal: a worker reads into one large buffer for all its connections",
+        "t.ini:4: resolv_conf has no effect in pgshoal: host names go to the system's resolver",
         "t.ini:6: database \"a\": password has no effect without user",
-        "t.ini:8: user \"u\": query_timeout has no effect in pgshoal",
         "t.ini:10: peer \"1\": has no effect: no cancel is forwarded",
     ];
     assert_eq!(load_ini(text).unwrap().warnings, expected);
-    assert_eq!(load("t.ini", "").unwrap().warnings, ["t.ini: auth_file is not set, so no client can log in"]);
+    let nobody = "t.ini: auth_file is not set and no user has a password, so no client can log in";
+    assert_eq!(load("t.ini", "").unwrap().warnings, [nobody]);
 }
 
 #[test]
-fn asking_for_what_happens_anyway_gives_no_warning() {
-    let text = "client_tls_sslmode = Disable\ntcp_keepalive = yes\nquery_timeout = 0.0\nsyslog = off\nuser =";
+fn leaving_off_what_has_no_effect_gives_no_warning() {
+    let text = "dns_zone_check_period = 0.0\nresolv_conf =\ntrack_extra_parameters = ''";
     assert_eq!(load_ini(text).unwrap().warnings, [""; 0]);
 }
 
 #[test]
 fn an_ini_from_a_fleet_runs_one_worker() {
     let fleet = load_ini("so_reuseport = 1").unwrap();
-    assert_eq!(fleet.config.workers, 1);
+    assert_eq!(fleet.config.worker_count(8), 1);
     assert!(
         matches!(&fleet.warnings[..], [only] if only.starts_with("t.ini:2: so_reuseport without workers"))
     );
     let toml = load("t.toml", "so_reuseport = true\nauth_type = 'any'");
     for chosen in [load_ini("so_reuseport = 1\nworkers = 0").unwrap(), toml.unwrap()] {
-        assert_eq!((chosen.config.workers, chosen.warnings.len()), (0, 0));
+        assert_eq!((chosen.config.worker_count(8), chosen.warnings.len()), (8, 0));
     }
 }

@@ -1,12 +1,18 @@
+mod advice;
 mod auth_file;
+mod changes;
 mod formats;
 mod hba;
 mod ident;
 mod ldap;
 mod messages;
+mod overrides;
+mod pgbouncer;
 mod properties;
 mod reference;
 mod routes;
+mod saved;
+mod scale;
 mod secrets;
 mod upstream;
 
@@ -19,13 +25,18 @@ const SCRAM_SECRET: &str = "SCRAM-SHA-256$4096:W22ZaJ0SNY7soEsUEjb6gQ==$WG5d8oPm
                             wfPLwcE6nTWhTAmQ7tl2KeoiWGPlZqQxSrmfPwDl2dU=";
 const USERLIST: &str = "\"alice\" \"wonder\"\n\"reader\" \"books\"\n\"nopass\" \"\"\n";
 
-/// Loads the first of `files`. Any `userlist.txt` holds [`USERLIST`].
+/// Loads the first of `files`.
 fn load_files(files: &[(&str, &[u8])]) -> Result<Loaded, ConfigError> {
-    Config::load(files[0].0, &mut |path| match files.iter().find(|(name, _)| *name == path) {
+    Config::load(files[0].0, &mut reader(files))
+}
+
+/// Any `userlist.txt` holds [`USERLIST`].
+fn reader(files: &[(&str, &[u8])]) -> impl FnMut(&str) -> io::Result<Vec<u8>> {
+    move |path| match files.iter().find(|(name, _)| *name == path) {
         Some((_, bytes)) => Ok(bytes.to_vec()),
         None if path.ends_with("userlist.txt") => Ok(USERLIST.into()),
         None => Err(io::ErrorKind::NotFound.into()),
-    })
+    }
 }
 
 fn load(name: &str, text: &str) -> Result<Loaded, ConfigError> {

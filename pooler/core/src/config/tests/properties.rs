@@ -8,11 +8,11 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::{USERLIST, load, load_files};
+use super::{USERLIST, load, load_files, reader};
 use crate::config::settings::{DATABASE, GLOBAL, USER};
 use crate::config::table::Table;
 use crate::config::{
-    AuthType, Config, Database, PoolMode, ProtocolVersion, Secret, UserSettings, parse_auth_file,
+    AuthType, Config, Database, PoolMode, ProtocolVersion, Secret, UserSettings, ini_to_toml, parse_auth_file,
 };
 
 /// Rich in what either format treats specially.
@@ -32,7 +32,7 @@ fn duration() -> impl Strategy<Value = Duration> {
 
 prop_compose! {
     fn database()(
-        host in option::of("[a-z][a-z0-9.-]{0,9}|::1|[/@][a-z ]{1,9}"),
+        host in option::of("[a-z][a-z0-9.-]{0,9}|::1|[/@][a-z ]{0,8}[a-z]|a,::1,/b"),
         port in 1..=u16::MAX,
         [dbname, user, password, client_encoding, datestyle, timezone, application_name]
             in proptest::array::uniform(option::of(AWKWARD)),
@@ -148,6 +148,46 @@ fn to_toml(config: &Config) -> String {
     lines.join("\n")
 }
 
+/// Every key of every table with some value that it takes, leaving out those that clash with the ones before.
+fn any_lines() -> impl Strategy<Value = String> {
+    const WORDS: [&str; 18] = [
+        "0",
+        "1",
+        "-1",
+        "010",
+        "0x1F",
+        "1.5",
+        "250ms",
+        "Yes",
+        "a, b",
+        "10.0.0.0/8",
+        "::1",
+        "h:1",
+        "session",
+        "json",
+        "disable",
+        "3.0",
+        "LOCAL3",
+        "",
+    ];
+    let value = || prop_oneof![4 => select(&WORDS[..]).prop_map(String::from), 1 => AWKWARD];
+    let pairs = |keys: Vec<&'static str>| vec((select(keys), value()), 0..16);
+    let tables =
+        (pairs(GLOBAL.keys().collect()), pairs(DATABASE.keys().collect()), pairs(USER.keys().collect()));
+    tables.prop_map(|(globals, database, user)| {
+        let pair = |(key, value): (&str, String)| format!(" {key}='{}'", value.replace('\'', "''"));
+        let pieces = (globals.into_iter().map(|(key, value)| format!("\n{key} = {value}")))
+            .chain(["\n[databases]\nenv =".into()])
+            .chain(database.into_iter().map(pair))
+            .chain(["\n[peers]\n1 = host=h port=1\n[users]\n'a.b' =".into()])
+            .chain(user.into_iter().map(pair));
+        pieces.fold("[pgbouncer]".to_owned(), |text, piece| {
+            let longer = format!("{text}{piece}");
+            if load("t.ini", &longer).is_ok() { longer } else { text }
+        })
+    })
+}
+
 fn damage() -> impl Strategy<Value = Vec<(Index, u8)>> {
     vec((any::<Index>(), prop_oneof![3 => select(&b"\n\r '\"=[]#;%@:/?"[..]), 1 => any::<u8>()]), 1..4)
 }
@@ -172,6 +212,18 @@ proptest! {
     fn a_configuration_survives_both_formats(config in config()) {
         for (name, text) in [("t.ini", to_ini(&config)), ("t.toml", to_toml(&config))] {
             prop_assert_eq!(load(name, &text).map(|loaded| loaded.config), Ok(config.clone()), "{}", text);
+        }
+    }
+
+    #[test]
+    fn an_ini_and_its_conversion_load_alike(config in config(), lines in any_lines(), damage in damage()) {
+        let ini = to_ini(&config);
+        let fleet = ini.replace("\nworkers =", "\n;");
+        for ini in [damaged(&ini, &damage), fleet.into(), lines.into(), ini.into()] {
+            let files = [("t.ini", &ini[..])];
+            let Ok(loaded) = load_files(&files) else { continue };
+            let toml = ini_to_toml("t.ini", &mut reader(&files)).unwrap();
+            prop_assert_eq!(load("t.toml", &toml).map(|loaded| loaded.config), Ok(loaded.config), "{}", toml);
         }
     }
 

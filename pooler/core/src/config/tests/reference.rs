@@ -1,9 +1,9 @@
 //! Generates the tables of `docs/settings.md`, and tries the page's examples.
 
-use super::load;
-use crate::config::parse_auth_file;
+use super::{load, reader};
 use crate::config::settings::{DATABASE, GLOBAL, USER};
 use crate::config::table::Table;
+use crate::config::{Config, Overrides, parse_auth_file};
 
 const PAGE: &str = include_str!("../../../../../docs/settings.md");
 const END_OF_PROSE: &str = "-->\n";
@@ -48,7 +48,7 @@ fn the_page_matches_the_tables() {
         std::fs::write(path, [prose, END_OF_PROSE, &generated()].concat()).unwrap();
         return;
     }
-    assert!(tables == generated(), "run `UPDATE_DOCS=1 cargo test -p pgshoal-core reference`");
+    assert!(tables == generated(), "run `UPDATE_DOCS=1 scripts/test --lib reference`");
 }
 
 #[test]
@@ -58,6 +58,19 @@ fn the_examples_on_the_page_load_and_agree() {
     assert_eq!((loaded.config.databases.len(), loaded.warnings.len()), (3, 0));
     assert_eq!(load("t.toml", example("toml\n")), Ok(loaded));
     assert_eq!(parse_auth_file("users", example("text\n").as_bytes()).unwrap().len(), 2);
+}
+
+#[test]
+fn the_examples_of_secrets_and_variables_load() {
+    let block =
+        |part| PAGE.split("```").find(|block| block.contains(part)).unwrap().split_once('\n').unwrap().1;
+    let exports = block("export ").lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+    let variables = exports.chain([("ALICE_PASSWORD", "a")]);
+    let variables = variables.map(|(name, value)| (name.into(), value.trim_matches('\'').into()));
+    let overrides = Overrides::new(&[], variables).unwrap();
+    let files = [("t.toml", block("{ env = ").as_bytes()), ("/run/secrets/shop", b"s")];
+    let loaded = Config::load_with("t.toml", &overrides, &mut reader(&files)).unwrap();
+    assert_eq!((loaded.config.databases.len(), loaded.config.users.len(), loaded.warnings.len()), (2, 2, 0));
 }
 
 #[test]

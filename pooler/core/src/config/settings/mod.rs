@@ -1,72 +1,28 @@
 //! Every key of every section, defined once: parsing, defaults, `SHOW CONFIG` and `docs/settings.md` all
 //! come from these tables.
 
+mod choices;
+mod entries;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion};
+pub(super) use entries::{DATABASE, USER};
+pub use entries::{Database, UserSettings};
+
 use super::inert::INERT_GLOBAL;
-use super::kind::Reading::{Decimal, OrUnset, Whole};
+use super::kind::Reading::{OrUnset, Whole};
 use super::kind::{
-    COUNT, Choice, Cidr, ENDPOINT_OR_NONE, FileMode, Hidden, Host, Integer, Kind, LISTEN_ADDRESS, ListOf,
-    LowerCase, NAME, NAME_OR_NONE, OneOf, Optional, PORT, Password, PositiveSeconds, Seconds, Switch, TEXT,
-    Timeout,
+    COUNT, Cidr, ENDPOINT_OR_NONE, FileMode, Hidden, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME,
+    NAME_OR_NONE, PORT, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
 };
-use super::secret::{AuthType, Confidential, Secret, Users};
+use super::secret::{AuthType, Confidential, Users};
 use super::show::Spelling;
 use super::table::{Setting, Table, section};
 use super::tls::{CHANNEL_BINDING, ChannelBinding, NEGOTIATION, Negotiation, SSL_MODE, SslMode};
 use super::{Hba, Idents, Network};
-
-/// When a server goes back to its pool.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum PoolMode {
-    Session,
-    Transaction,
-    Statement,
-}
-
-const POOL_MODE: Choice<PoolMode> = Choice {
-    options: &[
-        ("session", PoolMode::Session),
-        ("transaction", PoolMode::Transaction),
-        ("statement", PoolMode::Statement),
-    ],
-};
-
-/// The versions of the wire protocol that differ. They do so only in the length of the cancel key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ProtocolVersion {
-    V3_0,
-    V3_2,
-}
-
-const PROTOCOL_VERSION: Choice<ProtocolVersion> =
-    Choice { options: &[("3.0", ProtocolVersion::V3_0), ("3.2", ProtocolVersion::V3_2)] };
-
-/// Which host of a list a new server connection goes to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum HostChoice {
-    RoundRobin,
-    /// The same one, until a connect to it fails.
-    Sticky,
-}
-
-const HOST_CHOICE: Choice<HostChoice> =
-    Choice { options: &[("round-robin", HostChoice::RoundRobin), ("disable", HostChoice::Sticky)] };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-const LOG_FORMAT: Choice<LogFormat> =
-    Choice { options: &[("text", LogFormat::Text), ("json", LogFormat::Json)] };
-
-const SYSLOG_FACILITY: OneOf = OneOf(&[
-    "auth", "authpriv", "daemon", "user", "local0", "local1", "local2", "local3", "local4", "local5",
-    "local6", "local7",
-]);
+use choices::{AUTH_TYPE, LOG_FORMAT, POOL_MODE, PROTOCOL_VERSION, SYSLOG_FACILITY};
 
 /// Stands for a query with no text, since no text at all turns the check off.
 pub(crate) const EMPTY_QUERY: &str = "<empty>";
@@ -78,21 +34,6 @@ pub struct Process {
     /// The origin of the node's clock, as time since 1970.
     pub origin: Duration,
 }
-
-const AUTH_TYPE: Choice<AuthType> = Choice {
-    options: &[
-        ("any", AuthType::Any),
-        ("trust", AuthType::Trust),
-        ("plain", AuthType::Plain),
-        ("md5", AuthType::Md5),
-        ("scram-sha-256", AuthType::ScramSha256),
-        ("cert", AuthType::Cert),
-        ("hba", AuthType::Hba),
-        ("ldap", AuthType::Ldap),
-        ("pam", AuthType::Pam),
-        ("passthrough", AuthType::Passthrough),
-    ],
-};
 
 /// Every name is qualified, so that nothing on the `search_path` of `auth_user` can stand in for it.
 const AUTH_QUERY: &str = "SELECT rolname, CASE WHEN rolvaliduntil OPERATOR(pg_catalog.<) pg_catalog.now() THEN NULL \
@@ -365,94 +306,6 @@ section! {
         /// Above 0, moves of servers between workers and cancels are logged too.
         verbose: u8 = 0, Integer(0, u8::MAX);
     } + INERT_GLOBAL;
-}
-
-section! {
-    /// An entry of `[databases]`.
-    pub struct Database {}
-    const DATABASE = {
-        /// The server, or several parted by commas. Left out: the Unix socket in `unix_socket_dir`.
-        host: Option<String> = None, Optional(Host);
-        /// Which host of a list a new connection goes to: each in turn, or with `disable` the same one until it
-        /// fails.
-        load_balance_hosts: Option<HostChoice> = None, Optional(HOST_CHOICE);
-        /// The server's port.
-        port: u16 = 5432, Decimal(PORT);
-        /// The database on the server. Left out: the name that the client asked for.
-        dbname: Option<String> = None, Optional(NAME);
-        /// Logs in to the server as this user for every client, in one pool. Left out: the client's user.
-        user: Option<String> = None, Optional(NAME);
-        /// The password of `user`. Left out: that user's entry in `auth_file`.
-        password: Option<Secret> = None, Optional(Password);
-        /// A file that holds the server password. It comes before `auth_file`. Not in PgBouncer.
-        password_file: Option<String> = None, Optional(TEXT);
-        /// A shell command that prints it, given `PGHOST`, `PGPORT`, `PGUSER` and `PGDATABASE`. Not in PgBouncer.
-        password_command: Option<Confidential> = None, Optional(Hidden);
-        /// Overrides the global `auth_user`.
-        auth_user: Option<String> = None, Optional(NAME_OR_NONE);
-        /// Overrides the global `auth_query`.
-        auth_query: Option<String> = None, Optional(TEXT);
-        /// Overrides the global `auth_dbname`.
-        auth_dbname: Option<String> = None, Optional(TEXT);
-        /// Overrides `default_pool_size`. 0: no limit.
-        pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
-        /// Overrides the global `pool_mode`.
-        pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
-        /// Overrides the global `min_pool_size`.
-        min_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
-        /// Overrides the global `reserve_pool_size`. It may be spelled `reserve_pool`.
-        reserve_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
-        /// Overrides the global `max_db_connections`, unless it is 0.
-        max_db_connections: u32 = 0, OrUnset(Decimal(COUNT));
-        /// Overrides the global `max_db_client_connections`, unless it is 0.
-        max_db_client_connections: u32 = 0, OrUnset(Decimal(COUNT));
-        /// Overrides the global `max_server_connections` for this entry's servers, whichever entry leads there,
-        /// unless it is 0. The lowest counts. Not in PgBouncer.
-        max_server_connections: u32 = 0, OrUnset(Decimal(COUNT));
-        /// Overrides the global `server_lifetime`, unless it is 0.
-        server_lifetime: Option<Duration> = None, OrUnset(Timeout);
-        /// Overrides the global `query_wait_timeout`.
-        query_wait_timeout: Option<Option<Duration>> = None, OrUnset(Optional(Timeout));
-        /// Run on each new server before a client gets it. Its errors are only logged.
-        connect_query: Option<String> = None, Optional(TEXT);
-        /// Sent to the server at login.
-        client_encoding: Option<String> = None, Optional(TEXT);
-        /// Sent to the server at login.
-        datestyle: Option<String> = None, Optional(TEXT);
-        /// Sent to the server at login.
-        timezone: Option<String> = None, Optional(TEXT);
-        /// Sent to the server at login.
-        application_name: Option<String> = None, Optional(TEXT);
-    } + &[];
-}
-
-section! {
-    /// An entry of `[users]`.
-    pub struct UserSettings {}
-    const USER = {
-        /// Counts as this user's line in `auth_file`, and comes before it. Not in PgBouncer.
-        password: Option<Secret> = None, Optional(Password);
-        /// Overrides the database's and the global `pool_mode`.
-        pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
-        /// Overrides the database's `pool_size` and `default_pool_size`. 0: no limit.
-        pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
-        /// Overrides the database's and the global `reserve_pool_size`.
-        reserve_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
-        /// Overrides the global `max_user_connections`, unless it is 0.
-        max_user_connections: u32 = 0, OrUnset(Decimal(COUNT));
-        /// Overrides the global `max_user_client_connections`, unless it is 0.
-        max_user_client_connections: u32 = 0, OrUnset(Decimal(COUNT));
-        /// Overrides the database's and the global `query_wait_timeout`, in the pools of this server user.
-        query_wait_timeout: Option<Option<Duration>> = None, OrUnset(Optional(Timeout));
-        /// Overrides the global `query_timeout`, unless it is 0.
-        query_timeout: Option<Duration> = None, OrUnset(Timeout);
-        /// Overrides the global `transaction_timeout`, unless it is 0.
-        transaction_timeout: Option<Duration> = None, OrUnset(Timeout);
-        /// Overrides the global `idle_transaction_timeout`, unless it is 0.
-        idle_transaction_timeout: Option<Duration> = None, OrUnset(Timeout);
-        /// Overrides the global `client_idle_timeout`, unless it is 0.
-        client_idle_timeout: Option<Duration> = None, OrUnset(Timeout);
-    } + &[];
 }
 
 pub(super) fn is_known_key(key: &str) -> bool {

@@ -1,0 +1,70 @@
+//! The settings whose value is one of a few words.
+
+use crate::config::AuthType;
+use crate::config::kind::{Choice, OneOf};
+
+/// When a server goes back to its pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PoolMode {
+    Session,
+    Transaction,
+    Statement,
+}
+
+pub(super) const POOL_MODE: Choice<PoolMode> = Choice {
+    options: &[
+        ("session", PoolMode::Session),
+        ("transaction", PoolMode::Transaction),
+        ("statement", PoolMode::Statement),
+    ],
+};
+
+/// The versions of the wire protocol that differ. They do so only in the length of the cancel key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProtocolVersion {
+    V3_0,
+    V3_2,
+}
+
+pub(super) const PROTOCOL_VERSION: Choice<ProtocolVersion> =
+    Choice { options: &[("3.0", ProtocolVersion::V3_0), ("3.2", ProtocolVersion::V3_2)] };
+
+/// Which host of a list a new server connection goes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostChoice {
+    RoundRobin,
+    /// The same one, until a connect to it fails.
+    Sticky,
+}
+
+pub(super) const HOST_CHOICE: Choice<HostChoice> =
+    Choice { options: &[("round-robin", HostChoice::RoundRobin), ("disable", HostChoice::Sticky)] };
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(super) const LOG_FORMAT: Choice<LogFormat> =
+    Choice { options: &[("text", LogFormat::Text), ("json", LogFormat::Json)] };
+
+pub(super) const SYSLOG_FACILITY: OneOf = OneOf(&[
+    "auth", "authpriv", "daemon", "user", "local0", "local1", "local2", "local3", "local4", "local5",
+    "local6", "local7",
+]);
+
+pub(super) const AUTH_TYPE: Choice<AuthType> = Choice {
+    options: &[
+        ("any", AuthType::Any),
+        ("trust", AuthType::Trust),
+        ("plain", AuthType::Plain),
+        ("md5", AuthType::Md5),
+        ("scram-sha-256", AuthType::ScramSha256),
+        ("cert", AuthType::Cert),
+        ("hba", AuthType::Hba),
+        ("ldap", AuthType::Ldap),
+        ("pam", AuthType::Pam),
+        ("passthrough", AuthType::Passthrough),
+    ],
+};
