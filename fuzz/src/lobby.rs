@@ -105,6 +105,10 @@ fn facts() -> TlsFacts {
 struct Nothing;
 
 impl Outside for Nothing {
+    fn resolve(&self, _: &str) -> Result<Vec<IpAddr>, String> {
+        Ok(vec![[127, 0, 0, 1].into()])
+    }
+
     fn check_ldap(&self, _: &LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
         unreachable!("no LDAP is configured")
     }

@@ -30,6 +30,10 @@ impl Services {
 }
 
 impl Outside for Services {
+    fn resolve(&self, _: &str) -> Result<Vec<IpAddr>, String> {
+        Ok(vec![[127, 0, 0, 1].into()])
+    }
+
     /// An empty password makes an anonymous bind, which succeeds.
     fn check_ldap(&self, _: &LdapOptions, user: &str, password: &[u8]) -> Result<bool, String> {
         Ok(self.check(user, password)? || password.is_empty())

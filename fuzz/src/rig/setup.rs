@@ -118,6 +118,10 @@ pub(super) fn pick<T: Copy>(options: &[T], choice: u8) -> T {
 pub(super) struct NoServices;
 
 impl pgshoal_core::Outside for NoServices {
+    fn resolve(&self, _: &str) -> Result<Vec<std::net::IpAddr>, String> {
+        Ok(vec![[127, 0, 0, 1].into()])
+    }
+
     fn check_ldap(&self, _: &pgshoal_core::config::LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
         unreachable!()
     }

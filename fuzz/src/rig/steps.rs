@@ -38,7 +38,8 @@ impl Rig {
             Op::Wait => self.wait(Duration::from_millis(pick(&WAITS_IN_MILLIS, arg)), who % 2 == 1),
             Op::ShutDown => {
                 self.is_shutting_down = true;
-                self.node.shut_down(pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers], arg));
+                let mode = pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers], arg);
+                self.node.command(self.now, pgshoal_core::Command::Shutdown(Some(mode)));
                 self.post_from_node();
             }
         }

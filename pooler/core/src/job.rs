@@ -18,7 +18,9 @@ pub struct Job {
 pub(crate) enum Asker {
     /// The connection holds the other end of the pointer for as long as it wants the answer.
     Conn(ConnId, Weak<()>),
-    Node(Box<PasswordSource>),
+    /// The node, for a password or for the addresses of a name.
+    Password(Box<PasswordSource>),
+    Name(String),
 }
 
 impl Job {

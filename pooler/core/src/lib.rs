@@ -40,6 +40,6 @@ pub use marks::{Mark, Marks};
 pub use metrics::Exporter;
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
-pub use node::Node;
+pub use node::{Change, Node, NodeRequest, Prepared, Preparer, Ticket};
 pub use time::Instant;
 pub use worker::{ConnectError, Output, Worker, overload_error};

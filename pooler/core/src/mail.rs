@@ -4,15 +4,17 @@
 use std::sync::{Arc, Weak};
 
 use crate::cancel::{CancelKey, KeyId, KeyLength, Requester};
-use crate::config::{PasswordSource, Route};
-use crate::ids::{ConnId, PoolId, WorkerId};
+use crate::census::{Cause, Listing, SocketRow, Stats, Survey};
+use crate::config::{Config, PasswordSource, Route};
+use crate::console::{Command, Rank, Reply};
+use crate::ids::{ConnId, PoolId, Seat, WorkerId};
 use crate::job::Asker;
 use crate::login::{Answer, Authenticator, Inquiry, Lane, Learned};
-use crate::node::Question;
+use crate::node::{Question, Ticket};
 use crate::pool::{Membership, Order, Report};
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
-use crate::worker::Backend;
+use crate::worker::{Backend, Birth};
 
 #[derive(Debug)]
 pub struct NodeMail {
@@ -22,13 +24,22 @@ pub struct NodeMail {
 
 #[derive(Debug)]
 pub(crate) enum ToNode {
-    /// A client has proved who it is.
-    Admit {
-        client: ConnId,
-        route: Box<Route>,
-        key_length: KeyLength,
-        learned: Box<Learned>,
-    },
+    Admit(ConnId, Box<Applicant>),
+    AdmitToConsole(ConnId, Rank, KeyLength),
+    LeaveConsole(ConnId, KeyId),
+    Command(ConnId, Command),
+    /// A cancel for a console that waits for its command.
+    CancelCommand(ConnId),
+    AskCensus(ConnId),
+    /// The pool's first waiter is about to time out.
+    AskHoldup(PoolId),
+    Surveyed(Box<Survey>),
+    /// What was done in a pool that is gone, since the last survey.
+    Spent(Arc<Route>, Box<Stats>),
+    /// To `ToWorker::Discipline`: whether there was such a client.
+    Disciplined(Ticket, bool),
+    NeedAddresses(ConnId, String),
+    Resolved(String, Answer),
     /// A login has a question for a server. It holds the other end of the pointer while it waits.
     Inquire(ConnId, Weak<()>, Box<Inquiry>),
     /// The answer to `ToWorker::Inquire`, which has left its pool.
@@ -39,9 +50,21 @@ pub(crate) enum ToNode {
         refused_since: Option<Instant>,
     },
     PasswordFetched(Box<PasswordSource>, Answer),
-    Leave(KeyId, PoolId),
+    /// With the name that the client logged in under.
+    Leave(KeyId, PoolId, Box<str>),
     Cancel(CancelKey, Requester),
     Report(PoolId, Report),
+}
+
+/// A client that has proved who it is.
+#[derive(Debug)]
+pub(crate) struct Applicant {
+    pub(crate) user: Box<str>,
+    pub(crate) route: Route,
+    /// What `route` came from. The node may have a newer one.
+    pub(crate) config: Arc<Config>,
+    pub(crate) key_length: KeyLength,
+    pub(crate) learned: Learned,
 }
 
 #[derive(Debug)]
@@ -49,28 +72,45 @@ pub struct WorkerMail(pub(crate) ToWorker);
 
 #[derive(Debug)]
 pub(crate) enum ToWorker {
-    Admitted(ConnId, CancelKey, Membership),
-    Refused(ConnId, ErrorResponse),
+    Admitted(ConnId, CancelKey, Box<str>, Membership),
+    AdmittedToConsole(ConnId, CancelKey),
+    Refused(ConnId, Cause, ErrorResponse),
+    Console(ConnId, Reply),
+    /// A console wants the next page of a listing, from this place in the table of connections.
+    List(Seat, Listing, usize),
+    /// With the place at which the next one begins.
+    Page(ConnId, Vec<SocketRow>, Option<usize>),
+    Survey,
+    /// For the client with this id.
+    Discipline(Ticket, u64, Sanction),
+    Resolve(String),
     Cancel(ConnId, Requester),
     /// The cancel that came in on this connection is over.
     CancelDone(ConnId),
     Order(PoolId, Order),
     Inquire(Box<(Question, Inquiry)>, Membership),
     FetchPassword(Box<PasswordSource>),
-    /// To `ToNode::Inquire` or `ToNode::NeedPassword`.
+    /// To `ToNode::Inquire`, `ToNode::NeedPassword` or `ToNode::NeedAddresses`.
     Answer(ConnId, Answer),
     JobDone(Lane, Asker, Answer),
-    /// The files have changed.
-    Authenticator(Arc<Authenticator>),
+    /// The configuration from now on. With it, the terms that pools have been sent take effect.
+    Enforce(Arc<Authenticator>),
     Shutdown(Shutdown),
     /// The node's last client has left.
     Stop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sanction {
+    Kill,
+    Cancel,
 }
 
 /// A server connection on its way to another worker. The shell sends its socket along.
 #[derive(Debug)]
 pub struct MovingServer {
     pub(crate) backend: Box<Backend>,
+    pub(crate) birth: Birth,
     pub(crate) unread: Vec<u8>,
 }
 

@@ -90,6 +90,20 @@ marks! {
     ParseAnsweredLocally,
     CancelDuringFetch,
     StartupValuesRestored,
+    ServerChecked,
+    ConnectQueryRun,
+    /// For a reload, `RECONNECT` or DNS.
+    StaleServerClosed,
+    /// It was on its way between workers when it became so.
+    StaleServerArrived,
+    ServerClosedForPause,
+    ConnectCalledOff,
+    /// A limit had been lowered, or the minimum did not need it.
+    ServerShed,
+    ClientKilled,
+    /// Its pool was gone, or by `server_fast_close`.
+    ClientSentAway,
+    ClientTimedOut,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,6 +9,8 @@ use std::time::Duration;
 pub struct Instant(u64);
 
 impl Instant {
+    pub(crate) const ORIGIN: Self = Self(0);
+
     #[inline]
     pub fn after_origin(elapsed: Duration) -> Self {
         Self(u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX))

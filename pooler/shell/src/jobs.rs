@@ -121,6 +121,7 @@ impl Crew {
             Lane::Pam => ("pam", 1),
             Lane::UserNames => ("user-names", 2),
             Lane::Passwords => ("passwords", 4),
+            Lane::Names => ("names", 8),
         };
         Self { lane, name, threads_max, shift: Mutex::default(), has_work: Condvar::new() }
     }

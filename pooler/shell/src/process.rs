@@ -44,7 +44,8 @@ pub(crate) fn run(config: Config, files: Stamps) -> Result<(), String> {
     let (switchboard, mailboxes) = Switchboard::new(node, workers.into());
     let (switchboard, clock) = (Arc::new(switchboard), SystemClock::start());
     let jobs = Jobs::new(machine.clone(), switchboard.clone(), clock, workers);
-    let access = AccessFiles { config: settings, machine: machine.clone(), switchboard: switchboard.clone() };
+    let access =
+        AccessFiles { config: settings, machine: machine.clone(), switchboard: switchboard.clone(), clock };
     signals.watchers.push(Watcher::start(access, files).map_err(starting)?);
     signals.watchers.push(Watcher::start(tls.clone(), certificates).map_err(starting)?);
     // Nothing is ever sent: the channel closes when the last worker has finished.
@@ -132,7 +133,7 @@ async fn obey_signals(
         }
         None => return tracing::info!("got SIGQUIT: shutting down now"),
     }
-    mode.into_iter().for_each(|mode| switchboard.shut_down(mode));
+    switchboard.command(&clock, pgshoal_core::Command::Shutdown(mode));
     signals.next_shutdown().await;
     tracing::info!("got a second signal: shutting down now");
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pgshoal_core::config::{Address, Config};
 use pgshoal_core::{
-    ConnId, ConnectError, Instant, Job, MovingServer, Node, NodeMail, Output, Worker, WorkerMail,
+    Command, ConnId, ConnectError, Instant, Job, MovingServer, Node, NodeMail, Output, Worker, WorkerMail,
 };
 
 use crate::network::{Backlog, Network, Read, Side, WireId};
@@ -101,11 +101,11 @@ impl Shell {
         let clock = self.drift.node_time(now);
         self.clock = clock;
         if let Some(mode) = weather.signal.take() {
-            self.node.shut_down(mode);
+            self.node.command(clock, Command::Shutdown(Some(mode)));
             self.post_from_node();
         }
         if let Some(access) = weather.access.take() {
-            self.node.replace_access(access);
+            self.node.replace_access(clock, access);
             self.post_from_node();
         }
         while let Some((_, job)) = self.jobs.pop_front_if(|(time, _)| *time <= now) {

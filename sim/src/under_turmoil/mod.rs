@@ -12,7 +12,8 @@ use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use pgshoal::{EventLoop, Switchboard};
+use pgshoal::{Clock, EventLoop, Switchboard};
+use pgshoal_core::Command;
 use pgshoal_core::Worker;
 use platform::{Door, NodeClock, Simulated, Stream};
 use tokio::sync::Notify;
@@ -95,9 +96,15 @@ pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
         let timekeeper = node.clone();
         spawn_local(async move { timekeeper.keep_time(&clock).await });
         carrier::run(host, Side::Pooler, |state| {
-            state.world.weather.signal.take().into_iter().for_each(|mode| node.shut_down(mode));
+            state
+                .world
+                .weather
+                .signal
+                .take()
+                .into_iter()
+                .for_each(|mode| node.command(&clock, Command::Shutdown(Some(mode))));
             if let Some(access) = state.world.weather.access.take() {
-                node.with_node(|node| node.replace_access(access));
+                node.with_node(|node| node.replace_access(clock.now(), access));
             }
             state.doors.iter_mut().for_each(|door| door.turn_away(&mut state.net, state.now));
         })

@@ -1,24 +1,20 @@
-//! The limits that several pools share: `max_db_connections`, `max_user_connections`, and `pool_size` while
-//! a database and user have a variant pool.
+//! The limits that several pools share.
 //!
 //! A permit is a claim on all of a pool's limits or on none. A pool for which another's server is being
-//! closed earmarks the slot, or a busy pool would take it back at once.
+//! closed earmarks the slot, or a busy pool would take it back at once. Permits are counted where there is no
+//! limit too, since a reload may set one.
 
+mod scope;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+pub(crate) use scope::Scope;
 use slab::Slab;
 
+use crate::census::LimitRow;
 use crate::ids::PoolId;
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scope {
-    Database(String),
-    User(String),
-    DatabaseAndUser(String, String),
-}
 
 #[derive(Default)]
 pub(crate) struct Budget {
@@ -28,19 +24,22 @@ pub(crate) struct Budget {
 
 struct Limit {
     scope: Scope,
-    max: u32,
+    max: Option<u32>,
     open: u32,
+    /// Those of `open` that are being closed.
+    leaving: u32,
     earmarked: u32,
-    accounts: u32,
-    /// The pools that hold a permit, and so could give one up.
-    holders: BTreeSet<PoolId>,
+    stakes: u32,
+    /// How many permits each pool holds, and so could give up.
+    holders: BTreeMap<PoolId, u32>,
 }
 
 /// One pool's standing with the budget.
 pub(crate) struct Account {
     pool: PoolId,
-    permits: u32,
-    stakes: Vec<Stake>,
+    /// A permit needs room under all of these, and at one of the hosts.
+    shared: Vec<Stake>,
+    hosts: Vec<Stake>,
 }
 
 struct Stake {
@@ -48,134 +47,198 @@ struct Stake {
     earmarked: bool,
 }
 
-impl Account {
-    pub(crate) fn is_limited(&self) -> bool {
-        !self.stakes.is_empty()
-    }
+/// The limits that one permit counts against. They stay the same when its pool's change.
+#[must_use]
+pub(crate) struct Claim {
+    pool: PoolId,
+    limits: Vec<usize>,
+    is_leaving: bool,
+}
 
-    fn is_under(&self, limit: usize) -> bool {
-        self.stakes.iter().any(|stake| stake.limit == limit)
+/// A scope and its maximum, where 0 is none.
+pub(crate) type Cap = (Scope, u32);
+
+impl Account {
+    fn stakes(&self) -> impl Iterator<Item = &Stake> {
+        self.shared.iter().chain(&self.hosts)
     }
 }
 
 impl Limit {
-    fn has_room(&self, stake: &Stake) -> bool {
-        self.open + if stake.earmarked { 0 } else { self.earmarked } < self.max
+    /// A pool that has its size to itself is held to it by its roster, and pays nothing for the budget.
+    fn ceiling(&self) -> Option<u32> {
+        self.max.filter(|_| self.stakes > 1 || !matches!(self.scope, Scope::Pool(..)))
     }
 
-    /// Full, with no slot on its way to this pool.
-    fn needs_eviction(&self, stake: &Stake) -> bool {
-        !stake.earmarked && !self.has_room(stake)
+    fn has_room(&self, stake: &Stake) -> bool {
+        self.ceiling().is_none_or(|max| self.open + if stake.earmarked { 0 } else { self.earmarked } < max)
+    }
+
+    fn row(&self) -> Option<LimitRow> {
+        Some(LimitRow {
+            setting: self.scope.setting(),
+            name: self.scope.name(),
+            max: self.max?,
+            in_use: self.open,
+        })
     }
 }
 
 impl Budget {
-    pub(crate) fn open_account(&mut self, pool: PoolId, limits: [(Scope, u32); 2]) -> Account {
-        let mut account = Account { pool, permits: 0, stakes: Vec::new() };
-        limits.into_iter().for_each(|(scope, max)| self.impose(&mut account, scope, max));
-        account
+    pub(crate) fn open_account(&mut self, pool: PoolId, shared: Vec<Cap>, hosts: Vec<Cap>) -> Account {
+        let mut stake = |(scope, max): Cap| {
+            let index = *self.by_scope.entry(scope).or_insert_with_key(|scope| {
+                let (scope, holders) = (scope.clone(), BTreeMap::new());
+                self.limits.insert(Limit {
+                    scope,
+                    max: None,
+                    open: 0,
+                    leaving: 0,
+                    earmarked: 0,
+                    stakes: 0,
+                    holders,
+                })
+            });
+            self.limits[index].max = (max > 0).then_some(max);
+            self.limits[index].stakes += 1;
+            Stake { limit: index, earmarked: false }
+        };
+        let shared = shared.into_iter().map(&mut stake).collect();
+        Account { pool, shared, hosts: hosts.into_iter().map(stake).collect() }
     }
 
-    /// Puts an account under a limit, with the permits that it holds. A limit of 0 is none.
-    pub(crate) fn impose(&mut self, account: &mut Account, scope: Scope, max: u32) {
-        if max == 0 {
-            return;
+    pub(crate) fn close_account(&mut self, mut account: Account) {
+        self.drop_earmarks(&mut account);
+        for stake in account.stakes() {
+            self.limits[stake.limit].stakes -= 1;
+            self.forget_if_unused(stake.limit);
         }
-        let index = *self.by_scope.entry(scope.clone()).or_insert_with(|| {
-            let holders = BTreeSet::new();
-            self.limits.insert(Limit { scope, max, open: 0, earmarked: 0, accounts: 0, holders })
-        });
-        if account.is_under(index) {
-            return;
-        }
-        let limit = &mut self.limits[index];
-        limit.accounts += 1;
-        limit.open += account.permits;
-        limit.holders.extend((account.permits > 0).then_some(account.pool));
-        account.stakes.push(Stake { limit: index, earmarked: false });
     }
 
-    pub(crate) fn is_in_force(&self, scope: &Scope) -> bool {
-        self.by_scope.contains_key(scope)
-    }
-
-    /// Ends a limit if no other account is under it.
-    pub(crate) fn lift_if_unshared(&mut self, account: &mut Account, scope: &Scope) {
-        let Some(&index) = self.by_scope.get(scope) else { return };
-        if self.limits[index].accounts == 1 && account.is_under(index) {
-            account.stakes.retain(|stake| stake.limit != index);
+    fn forget_if_unused(&mut self, index: usize) {
+        if self.limits[index].stakes == 0 && self.limits[index].open == 0 {
             self.by_scope.remove(&self.limits.remove(index).scope);
         }
     }
 
-    pub(crate) fn close_account(&mut self, mut account: Account) {
-        assert_eq!(account.permits, 0, "a pool outlives its permits");
-        self.drop_earmarks(&mut account);
-        for stake in account.stakes {
-            self.limits[stake.limit].accounts -= 1;
-            if self.limits[stake.limit].accounts == 0 {
-                self.by_scope.remove(&self.limits.remove(stake.limit).scope);
-            }
-        }
+    pub(crate) fn is_limited(&self, account: &Account) -> bool {
+        account.stakes().any(|stake| self.limits[stake.limit].ceiling().is_some())
+    }
+
+    fn fits(&self, stake: &Stake) -> bool {
+        self.limits[stake.limit].has_room(stake)
     }
 
     pub(crate) fn has_room(&self, account: &Account) -> bool {
-        account.stakes.iter().all(|stake| self.limits[stake.limit].has_room(stake))
+        account.shared.iter().all(|stake| self.fits(stake))
+            && account.hosts.iter().any(|stake| self.fits(stake))
     }
 
-    pub(crate) fn try_take(&mut self, account: &mut Account) -> bool {
-        if !self.has_room(account) {
-            return false;
+    pub(crate) fn has_room_at(&self, account: &Account, host: usize) -> bool {
+        self.fits(&account.hosts[host])
+    }
+
+    pub(crate) fn try_take(&mut self, account: &mut Account, host: usize) -> Option<Claim> {
+        let stakes = || account.shared.iter().chain([&account.hosts[host]]);
+        if !stakes().all(|stake| self.fits(stake)) {
+            return None;
         }
+        let limits: Vec<_> = stakes().map(|stake| stake.limit).collect();
         self.drop_earmarks(account);
-        account.permits += 1;
-        for stake in &account.stakes {
-            let limit = &mut self.limits[stake.limit];
-            limit.open += 1;
-            limit.holders.insert(account.pool);
+        for &index in &limits {
+            self.limits[index].open += 1;
+            *self.limits[index].holders.entry(account.pool).or_default() += 1;
         }
-        true
+        Some(Claim { pool: account.pool, limits, is_leaving: false })
     }
 
-    pub(crate) fn give_back(&mut self, account: &mut Account) {
-        account.permits = account.permits.checked_sub(1).expect("a permit is given back once");
-        for stake in &account.stakes {
-            let limit = &mut self.limits[stake.limit];
+    pub(crate) fn begin_leaving(&mut self, claim: &mut Claim) {
+        if !std::mem::replace(&mut claim.is_leaving, true) {
+            claim.limits.iter().for_each(|&index| self.limits[index].leaving += 1);
+        }
+    }
+
+    pub(crate) fn give_back(&mut self, claim: Claim) {
+        for index in claim.limits {
+            let limit = &mut self.limits[index];
             limit.open -= 1;
-            if account.permits == 0 {
-                limit.holders.remove(&account.pool);
+            limit.leaving -= u32::from(claim.is_leaving);
+            match limit.holders.get_mut(&claim.pool).expect("a permit has its holder") {
+                1 => _ = limit.holders.remove(&claim.pool),
+                held => *held -= 1,
             }
+            self.forget_if_unused(index);
         }
     }
 
-    /// Whether closing one of `victim`'s servers would bring `claimant` closer to a permit.
-    pub(crate) fn eviction_helps(&self, claimant: &Account, victim: &Account) -> bool {
-        claimant.pool != victim.pool
-            && (claimant.stakes.iter())
-                .any(|stake| victim.is_under(stake.limit) && self.limits[stake.limit].needs_eviction(stake))
+    /// Whether a limit has fallen below what is open, and this pool is among those that must close a server.
+    pub(crate) fn is_overdrawn(&self, account: &Account) -> bool {
+        account.stakes().map(|stake| &self.limits[stake.limit]).any(|limit| {
+            limit.ceiling().is_some_and(|max| limit.open - limit.leaving > max)
+                && limit.holders.contains_key(&account.pool)
+        })
+    }
+
+    /// The limits between a pool and a permit, among those for which `is_in_the_way` holds.
+    fn obstacles<'a>(
+        &'a self,
+        account: &'a Account,
+        is_in_the_way: impl Fn(&&Stake) -> bool + Copy + 'a,
+    ) -> impl Iterator<Item = &'a Limit> + 'a {
+        let hosts =
+            if account.hosts.iter().all(|stake| is_in_the_way(&stake)) { &account.hosts[..] } else { &[] };
+        account.shared.iter().filter(is_in_the_way).chain(hosts).map(|stake| &self.limits[stake.limit])
+    }
+
+    /// Those that are full, with no slot on its way to this pool.
+    fn needing_eviction<'a>(&'a self, claimant: &'a Account) -> impl Iterator<Item = &'a Limit> + 'a {
+        self.obstacles(claimant, |stake| !stake.earmarked && !self.fits(stake))
+    }
+
+    /// Whether closing a server of `victim` would bring `claimant` closer to a permit.
+    pub(crate) fn eviction_helps(&self, claimant: &Account, victim: PoolId) -> bool {
+        claimant.pool != victim
+            && self.needing_eviction(claimant).any(|limit| limit.holders.contains_key(&victim))
     }
 
     /// The pools whose servers stand between `claimant` and a permit.
     pub(crate) fn possible_victims<'a>(&'a self, claimant: &'a Account) -> impl Iterator<Item = PoolId> + 'a {
-        (claimant.stakes.iter())
-            .filter(|stake| self.limits[stake.limit].needs_eviction(stake))
-            .flat_map(|stake| self.limits[stake.limit].holders.iter().copied())
-            .filter(|&pool| pool != claimant.pool)
+        let holders = self.needing_eviction(claimant).flat_map(|limit| limit.holders.keys().copied());
+        holders.filter(|&pool| pool != claimant.pool)
     }
 
-    /// Keeps for `claimant` the slots that one of `victim`'s servers is about to free.
-    pub(crate) fn earmark(&mut self, claimant: &mut Account, victim: &Account) {
-        for stake in claimant.stakes.iter_mut().filter(|stake| victim.is_under(stake.limit)) {
+    /// A limit that keeps a pool from opening a server, and the pools that fill it.
+    pub(crate) fn bottleneck(&self, account: &Account) -> Option<(LimitRow, Vec<PoolId>)> {
+        let limit = self.obstacles(account, |stake| !self.fits(stake)).next()?;
+        Some((limit.row()?, limit.holders.keys().copied().collect()))
+    }
+
+    /// Keeps for `claimant` the slots that another pool's server is about to free.
+    pub(crate) fn earmark(&mut self, claimant: &mut Account, victim: &Claim) {
+        let is_freed = |stake: &&mut Stake| victim.limits.contains(&stake.limit);
+        for stake in
+            claimant.shared.iter_mut().filter(is_freed).chain(claimant.hosts.iter_mut().find(is_freed))
+        {
             self.limits[stake.limit].earmarked += u32::from(!stake.earmarked);
             stake.earmarked = true;
         }
     }
 
     pub(crate) fn drop_earmarks(&mut self, account: &mut Account) {
-        for stake in &mut account.stakes {
+        for stake in account.shared.iter_mut().chain(&mut account.hosts) {
             self.limits[stake.limit].earmarked -= u32::from(stake.earmarked);
             stake.earmarked = false;
         }
+    }
+
+    /// Every scope that a pool is in, with the permits that count against it.
+    pub(crate) fn usage(&self) -> impl Iterator<Item = (&Scope, u32)> {
+        self.by_scope.iter().map(|(scope, &index)| (scope, self.limits[index].open))
+    }
+
+    pub(crate) fn rows(&self) -> Vec<LimitRow> {
+        let shared = self.by_scope.iter().filter(|(scope, _)| !matches!(scope, Scope::Pool(..)));
+        shared.filter_map(|(_, &index)| self.limits[index].row()).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

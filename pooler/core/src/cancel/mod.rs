@@ -102,14 +102,15 @@ impl fmt::Debug for CancelKey {
 /// clients wait for that before they send their next request.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Requester {
-    pub(crate) seat: Seat,
+    /// `None` for `CANCEL_CLIENT`.
+    pub(crate) seat: Option<Seat>,
     /// When it is closed in any case. The cancel must not be sent after that.
     pub(crate) expires: Option<Instant>,
 }
 
 /// Every client of the node, by cancel key.
 pub(crate) struct Directory {
-    peer_id: u16,
+    pub(crate) peer_id: u16,
     /// With more of the digest than the id holds.
     owners: BTreeMap<KeyId, ([u8; 8], Seat)>,
 }

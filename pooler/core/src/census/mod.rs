@@ -10,7 +10,8 @@ pub use sockets::NearEnd;
 pub(crate) use sockets::{Activity, Listing, SocketRow, SocketState};
 pub(crate) use stats::{BUCKET_MICROS, CancelOutcome, Cancels, Cause, Errors, Histogram, Stats};
 
-use crate::config::{Config, PoolMode};
+use crate::config::{Config, PoolMode, Route};
+use crate::ids::PoolId;
 use crate::time::Instant;
 
 /// The whole node. Each worker has answered for a moment of its own, shortly before `taken`.
@@ -120,6 +121,26 @@ impl PoolCounts {
         self.oldest_wait = self.oldest_wait.max(other.oldest_wait);
         self.oldest_checkout = self.oldest_checkout.max(other.oldest_checkout);
     }
+}
+
+/// One worker's part of a census. Its counters have what happened since the last one.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    pub(crate) worker: WorkerRow,
+    pub(crate) pools: Vec<SurveyedPool>,
+    pub(crate) consoles: u32,
+    pub(crate) errors: Errors,
+    pub(crate) cancels: Cancels,
+}
+
+#[derive(Debug)]
+pub(crate) struct SurveyedPool {
+    pub(crate) id: PoolId,
+    pub(crate) route: Arc<Route>,
+    pub(crate) counts: PoolCounts,
+    /// Of its oldest checkout, even if that is an idle session.
+    pub(crate) held_since: Option<Instant>,
+    pub(crate) stats: Option<Box<Stats>>,
 }
 
 /// Its place in the list is its id.

@@ -1,6 +1,8 @@
 //! Which server, and under which limits, a client's database and user lead to.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::kind::is_socket_directory;
@@ -91,6 +93,13 @@ impl Route {
         if self.pool_size == 0 { 0 } else { self.pool_size.saturating_add(self.reserve_pool_size) }
     }
 
+    pub(crate) fn size_in_words(&self) -> String {
+        match self.reserve_pool_size {
+            0 => format!("pool_size ({})", self.pool_size),
+            reserve => format!("pool_size ({}, with a reserve of {reserve})", self.pool_size),
+        }
+    }
+
     /// Whether a server that was opened for one is as good as a new one for the other.
     pub(crate) fn has_target_of(&self, other: &Self) -> bool {
         (&self.user, &self.addresses, &self.dbname, &self.startup_parameters, &self.connect_query)
@@ -125,7 +134,7 @@ impl Config {
     }
 
     /// `user` is the one on the server.
-    pub(super) fn route_as(&self, database: &str, user: &str) -> Option<Route> {
+    pub(crate) fn route_as(&self, database: &str, user: &str) -> Option<Route> {
         let entry = self.entry(database).filter(|_| is_valid_name(user))?;
         let overrides = self.user_settings.get(user).cloned().unwrap_or_default();
 
@@ -145,11 +154,20 @@ impl Config {
             max_user_connections: own_limit(overrides.max_user_connections, self.max_user_connections),
             min_pool_size: entry.min_pool_size.unwrap_or(self.min_pool_size),
             reserve_pool_size: (overrides.reserve_pool_size.or(entry.reserve_pool_size))
-                .unwrap_or(self.reserve_pool_size),
+                .or(Some(self.reserve_pool_size))
+                .filter(|_| self.reserve_pool_timeout.is_some())
+                .unwrap_or(0),
             server_lifetime: entry.server_lifetime.unwrap_or(self.server_lifetime),
             query_wait_timeout: (overrides.query_wait_timeout.or(entry.query_wait_timeout))
                 .unwrap_or(self.query_wait_timeout),
         })
+    }
+
+    /// The pools that have servers before their first client.
+    pub(crate) fn resident_routes(&self) -> impl Iterator<Item = Route> {
+        let named = self.databases.iter().filter(|(name, _)| *name != FALLBACK_DATABASE);
+        let routes = named.filter_map(|(name, entry)| self.route(name, entry.user.as_deref()?));
+        routes.filter(|route| route.min_pool_size > 0)
     }
 
     /// What a pool of an earlier configuration is now. `None` if its clients would land elsewhere, or nowhere.
@@ -173,6 +191,18 @@ impl Config {
         own_limit(own, self.max_user_client_connections)
     }
 
+    /// The entries' own `max_server_connections`, by [`Address::server_name`].
+    pub(crate) fn server_limits(&self) -> BTreeMap<String, u32> {
+        let mut limits = BTreeMap::new();
+        for entry in self.databases.values().filter(|entry| entry.max_server_connections > 0) {
+            for address in self.addresses_of(entry) {
+                let lowest = limits.entry(address.server_name()).or_insert(u32::MAX);
+                *lowest = entry.max_server_connections.min(*lowest);
+            }
+        }
+        limits
+    }
+
     /// The Unix socket to listen on, in the form of [`Address::Unix`].
     pub fn unix_socket_path(&self) -> Option<String> {
         (!self.unix_socket_dir.is_empty()).then(|| socket_path(&self.unix_socket_dir, self.listen_port))
@@ -187,6 +217,23 @@ impl Config {
 }
 
 impl Address {
+    /// The host, if it must be looked up.
+    pub(crate) fn name(&self) -> Option<&str> {
+        match self {
+            Self::Tcp { host, .. } if !host.contains(':') && host.parse::<IpAddr>().is_err() => Some(host),
+            _ => None,
+        }
+    }
+
+    /// The same for the spellings that are known to mean one server.
+    pub(crate) fn server_name(&self) -> String {
+        match self {
+            Self::Tcp { host, port } if matches!(&**host, "127.0.0.1" | "::1") => format!("localhost:{port}"),
+            Self::Tcp { .. } => self.to_string().to_ascii_lowercase(),
+            Self::Unix(path) => path.clone(),
+        }
+    }
+
     pub(super) fn of(host: &str, port: u16) -> Self {
         match is_socket_directory(host) {
             true => Self::Unix(socket_path(host, port)),

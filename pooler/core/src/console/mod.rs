@@ -25,7 +25,7 @@ use crate::wire::{ErrorResponse, encode, sqlstate};
 /// The user that the owner of the process logs in as.
 const OWNER: &str = "pgbouncer";
 /// The release whose console this is. Tools choose their queries by it.
-const PGBOUNCER_VERSION: &str = "1.26.1";
+pub(crate) const PGBOUNCER_VERSION: &str = "1.26.1";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rank {

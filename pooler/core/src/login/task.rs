@@ -22,6 +22,8 @@ pub trait Outside {
     ) -> Result<bool, String>;
     fn user_name(&self, uid: u32) -> Result<String, String>;
     fn fetch_password(&self, source: &PasswordSource) -> Result<String, String>;
+    /// In the order in which they are to be tried.
+    fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, String>;
 }
 
 /// Work of one kind, which never waits behind that of another.
@@ -33,11 +35,19 @@ pub enum Lane {
     Pam,
     UserNames,
     Passwords,
+    Names,
 }
 
 impl Lane {
-    pub const ALL: [Self; 6] =
-        [Self::ClientKeys, Self::ServerKeys, Self::Ldap, Self::Pam, Self::UserNames, Self::Passwords];
+    pub const ALL: [Self; 7] = [
+        Self::ClientKeys,
+        Self::ServerKeys,
+        Self::Ldap,
+        Self::Pam,
+        Self::UserNames,
+        Self::Passwords,
+        Self::Names,
+    ];
 }
 
 /// Work that would stall a worker.
@@ -48,6 +58,7 @@ pub(crate) enum Task {
     Pam { service: String, user: String, password: Vec<u8>, client: Option<IpAddr> },
     UserName(u32),
     FetchPassword(Box<PasswordSource>),
+    Resolve(String),
 }
 
 impl Task {
@@ -59,6 +70,7 @@ impl Task {
             Self::Pam { .. } => Lane::Pam,
             Self::UserName(_) => Lane::UserNames,
             Self::FetchPassword(_) => Lane::Passwords,
+            Self::Resolve(_) => Lane::Names,
         }
     }
 
@@ -75,6 +87,7 @@ impl Task {
                 ("PAM", outside.check_pam(&service, &user, &password, client).map(Answer::Verified))
             }
             Self::UserName(uid) => ("peer", outside.user_name(uid).map(Answer::UserName)),
+            Self::Resolve(host) => ("DNS", outside.resolve(&host).map(Answer::Addresses)),
             Self::FetchPassword(source) => {
                 (source.origin.setting(), outside.fetch_password(&source).map(Answer::Password))
             }
@@ -106,6 +119,7 @@ pub(crate) enum Answer {
     Verified(bool),
     UserName(String),
     Password(String),
+    Addresses(Vec<IpAddr>),
     /// A user without a password has an empty one. `usual` is what the users that were found look like.
     Found {
         secret: Option<Secret>,

@@ -100,6 +100,12 @@ impl Inquiries {
         }
     }
 
+    /// After a reload a name may lead to another server, which has proved nothing.
+    pub(super) fn reconfigure(&mut self, proof_lifetime: Duration) {
+        self.proof_lifetime = proof_lifetime;
+        self.proven.clear();
+    }
+
     fn question(&self, entry: &str, Inquiry { route, user, subject }: &Inquiry) -> Question {
         let about = match subject {
             Subject::Lookup(sql) => About::Lookup { auth_user: route.user.clone(), sql: sql.clone() },

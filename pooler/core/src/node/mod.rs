@@ -1,46 +1,79 @@
-//! What the workers of one process share: the client limit, the cancel directory, the broker, and what
-//! logins ask of servers.
+//! What the workers of one process share: the client limits, the cancel directory, the broker, what logins ask
+//! of servers, and whatever the console does to all of them.
 
+mod admission;
+mod book;
+mod commands;
 mod inquiries;
+mod names;
 mod passwords;
+mod reload;
+mod surveys;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use admission::Headcount;
+use book::Book;
+use commands::Commands;
+pub use commands::Ticket;
 pub(crate) use inquiries::Question;
 use inquiries::{Action, Inquiries};
+use names::Names;
 use passwords::{Passwords, Response};
+pub use reload::{Change, Prepared, Preparer};
+use surveys::{Asker, Surveys};
 
-use crate::cancel::{Directory, KeyLength};
-use crate::config::{Access, Config, Route};
+use crate::cancel::Directory;
+use crate::census::{CancelOutcome, Census};
+use crate::config::Config;
 use crate::entropy::Entropy;
 use crate::ids::{Seat, WorkerId};
-use crate::login::{Authenticator, Learned, Subject};
+use crate::login::{Answer, Authenticator, Learned, Subject};
 use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
 use crate::marks::{Mark, Marks};
-use crate::mutant::planted;
 use crate::pool::Broker;
 use crate::relay::Allowance;
-use crate::time::Instant;
-use crate::wire::{ErrorResponse, sqlstate};
+use crate::time::{Instant, earliest};
 use crate::worker::Worker;
 
-/// After any call that takes `&mut self`, call [`Node::poll_mail`] until it returns `None`.
+/// After any call that takes `&mut self`, call [`Node::poll_mail`] and [`Node::poll_request`] until they return
+/// `None`. It has a deadline from the start.
 pub struct Node {
     config: Arc<Config>,
     workers: u16,
     broker: Broker,
     directory: Directory,
+    headcount: Headcount,
     authenticator: Arc<Authenticator>,
+    allowance: Arc<Allowance>,
     inquiries: Inquiries,
     passwords: Passwords,
+    names: Names,
+    commands: Commands,
+    surveys: Surveys,
+    book: Book,
     entropy: Entropy,
+    has_started: bool,
     shutdown: Option<Shutdown>,
     stopped: bool,
     mail: VecDeque<(WorkerId, ToWorker)>,
+    requests: VecDeque<NodeRequest>,
     marks: Marks,
+}
+
+/// What a node asks of its process.
+#[derive(Debug)]
+pub enum NodeRequest {
+    /// To be answered with [`Node::finish_change`], after [`Node::reconfigure`] if all went well.
+    Reconfigure(Ticket, Change),
+    /// It answers [`Node::ask_census`] for this ticket and all lower ones.
+    Census(Ticket, Box<Census>),
+    ShuttingDown,
+    /// At once.
+    Exit,
 }
 
 impl Node {
@@ -52,60 +85,68 @@ impl Node {
         let allowance = Allowance::new(&config);
         let mut fork = || Entropy::from_seed(entropy.bytes());
         let cores = (0..workers)
-            .map(|id| Worker::new(WorkerId(id), authenticator.clone(), allowance.clone(), fork()));
+            .map(|id| Worker::new(WorkerId(id), workers, authenticator.clone(), allowance.clone(), fork()));
         let cores = cores.collect();
+        let has_started = config.resident_routes().next().is_none();
         let node = Self {
             workers,
-            broker: Broker::new(config.server_login_retry, fork()),
+            broker: Broker::new(config.clone(), fork()),
             directory: Directory::new(config.peer_id),
+            headcount: Headcount::default(),
             authenticator,
+            allowance,
             inquiries: Inquiries::new(config.auth_passthrough_ttl, entropy.bytes()),
             passwords: Passwords::new(config.password_refresh_interval),
+            names: Names::new(),
+            commands: Commands::default(),
+            surveys: Surveys::new(),
+            book: Book::default(),
+            has_started,
             config,
             entropy,
             shutdown: None,
             stopped: false,
             mail: VecDeque::new(),
+            requests: VecDeque::new(),
             marks: Marks::default(),
         };
         (node, cores)
     }
 
     pub fn handle_mail(&mut self, now: Instant, NodeMail { from, message }: NodeMail) {
+        let seat = |conn| Seat { worker: from, conn };
         match message {
-            ToNode::Admit { client, route, key_length, learned } => {
-                let answer = self.admit(Seat { worker: from, conn: client }, *route, key_length, *learned);
-                self.send(from, answer);
+            ToNode::Admit(conn, applicant) => self.admit(now, seat(conn), *applicant),
+            ToNode::Leave(key, pool, user) => self.see_off(now, key, pool, &user),
+            ToNode::AdmitToConsole(conn, rank, key_length) => {
+                self.admit_to_console(seat(conn), rank, key_length)
             }
-            ToNode::Leave(key, pool) => {
-                self.directory.revoke(key);
-                self.broker.leave(now, pool);
-                self.stop_if_drained();
-            }
+            ToNode::LeaveConsole(conn, key) => self.see_off_console(seat(conn), key),
             ToNode::Cancel(key, requester) => match self.directory.owner(key) {
                 Some(owner) => self.send(owner.worker, ToWorker::Cancel(owner.conn, requester)),
                 None => {
                     self.marks.hit(Mark::CancelWithUnknownKey);
-                    self.send(from, ToWorker::CancelDone(requester.seat.conn));
+                    self.book.cancels.count(CancelOutcome::UnknownKey);
+                    requester.seat.inspect(|seat| self.send(seat.worker, ToWorker::CancelDone(seat.conn)));
                 }
             },
-            ToNode::Report(pool, report) => self.broker.handle_report(now, from, pool, report),
+            ToNode::Report(pool, report) => {
+                self.broker.handle_report(now, from, pool, report);
+                self.check_drains(now);
+            }
             ToNode::Inquire(conn, interest, inquiry) => {
-                let (waiter, entry) = (
-                    (Seat { worker: from, conn }, interest),
-                    self.config.entry_name(&inquiry.route.database),
-                );
-                self.inquiries.ask(now, waiter, entry, *inquiry, &mut self.marks);
-                self.act_on_inquiries();
+                let entry = self.config.entry_name(&inquiry.route.database);
+                self.inquiries.ask(now, (seat(conn), interest), entry, *inquiry, &mut self.marks);
+                self.act_on_inquiries(now);
             }
             ToNode::Inquired(question, pool, answer) => {
                 self.inquiries.answer(now, *question, answer);
                 // The next question joins first, so that the pool and its pause after a failed connect live on.
-                self.act_on_inquiries();
+                self.act_on_inquiries(now);
                 self.broker.leave(now, pool);
             }
             ToNode::NeedPassword { conn, source, refused_since } => {
-                match self.passwords.ask(now, Seat { worker: from, conn }, &source, refused_since) {
+                match self.passwords.ask(now, seat(conn), &source, refused_since) {
                     Response::Known(answer) => self.send(from, ToWorker::Answer(conn, answer)),
                     Response::Fetch => self.send(from, ToWorker::FetchPassword(source)),
                     Response::Wait => {}
@@ -113,19 +154,37 @@ impl Node {
             }
             ToNode::PasswordFetched(source, answer) => {
                 let (answer, waiting) = self.passwords.fetched(now, *source, answer);
-                waiting
-                    .into_iter()
-                    .for_each(|seat| self.send(seat.worker, ToWorker::Answer(seat.conn, answer.clone())));
+                self.answer_all(waiting, &answer);
             }
+            ToNode::NeedAddresses(conn, name) => self.find_addresses(now, seat(conn), name),
+            ToNode::Resolved(name, answer) => self.learn_addresses(now, &name, answer),
+            ToNode::Command(conn, command) => self.obey(now, Some(seat(conn)), command),
+            ToNode::CancelCommand(conn) => self.cancel_command(now, seat(conn)),
+            ToNode::Disciplined(ticket, was_found) => self.finish_discipline(ticket, was_found),
+            ToNode::AskCensus(conn) => self.ask_survey(now, Asker::Console(seat(conn))),
+            ToNode::AskHoldup(pool) => self.ask_survey(now, Asker::Holdup(from, pool)),
+            ToNode::Surveyed(survey) => self.hear_survey(now, from, *survey),
+            ToNode::Spent(route, stats) => self.book.enter(now, &route, Some(&stats), false),
         }
     }
 
-    fn act_on_inquiries(&mut self) {
+    fn answer_all(&mut self, waiting: Vec<Seat>, answer: &Answer) {
+        waiting
+            .into_iter()
+            .for_each(|seat| self.send(seat.worker, ToWorker::Answer(seat.conn, answer.clone())));
+    }
+
+    fn act_on_inquiries(&mut self, now: Instant) {
         while let Some(action) = self.inquiries.actions.pop_front() {
             match action {
                 Action::Answer(seat, answer) => self.send(seat.worker, ToWorker::Answer(seat.conn, answer)),
                 Action::Ask(asked) => {
-                    let (_, inquiry) = &*asked;
+                    let (question, inquiry) = &*asked;
+                    let Some(route) = self.config.revise(&inquiry.route) else {
+                        let answer = Answer::Unavailable("a reload has removed the database".into());
+                        self.inquiries.answer(now, question.clone(), answer);
+                        continue;
+                    };
                     // One worker asks for a database, so that its servers need not move.
                     let spread = inquiry
                         .route
@@ -137,41 +196,12 @@ impl Node {
                         Subject::Proof(password) => Some(password.clone()),
                         Subject::Lookup(_) => None,
                     };
-                    let membership = self.broker.join(
-                        worker,
-                        inquiry.route.clone(),
-                        Learned { proven, ..Learned::default() },
-                    );
+                    let membership =
+                        self.broker.join(worker, route, Learned { proven, ..Learned::default() });
                     self.send(worker, ToWorker::Inquire(asked, membership));
                 }
             }
         }
-    }
-
-    /// Takes new contents of the auth, HBA and ident files. They count for logins and connects from here on.
-    pub fn replace_access(&mut self, access: Access) {
-        self.config = Arc::new(Config::clone(&self.config).with_access(access));
-        self.authenticator = Arc::new(self.authenticator.successor(self.config.clone()));
-        (0..self.workers)
-            .for_each(|id| self.send(WorkerId(id), ToWorker::Authenticator(self.authenticator.clone())));
-    }
-
-    fn admit(&mut self, seat: Seat, route: Route, key_length: KeyLength, learned: Learned) -> ToWorker {
-        let refusal = if self.shutdown.is_some() {
-            ErrorResponse::new(sqlstate::CANNOT_CONNECT_NOW, "the pooler is shutting down")
-        } else if self.directory.len()
-            >= self.config.max_client_conn as usize + usize::from(planted!(AdmitOneTooMany))
-        {
-            self.marks.hit(Mark::ClientLimitReached);
-            ErrorResponse::new(
-                sqlstate::TOO_MANY_CONNECTIONS,
-                "no more connections allowed (max_client_conn)",
-            )
-        } else {
-            let key = self.directory.issue(seat, key_length, &mut self.entropy);
-            return ToWorker::Admitted(seat.conn, key, self.broker.join(seat.worker, route, learned));
-        };
-        ToWorker::Refused(seat.conn, refusal)
     }
 
     /// Keeps our messages in order with the broker's: a pool's slot is reused only after its `Forget`.
@@ -186,21 +216,53 @@ impl Node {
         }
     }
 
-    pub fn shut_down(&mut self, mode: Shutdown) {
-        self.shutdown = Some(mode);
-        (0..self.workers).for_each(|id| self.send(WorkerId(id), ToWorker::Shutdown(mode)));
+    fn broadcast(&mut self, message: impl Fn() -> ToWorker) {
+        (0..self.workers).for_each(|id| self.send(WorkerId(id), message()));
+    }
+
+    /// Puts the configuration, and the terms that the broker has just sent, into effect on every worker.
+    fn enforce(&mut self, now: Instant) {
+        let authenticator = self.authenticator.clone();
+        self.broadcast(|| ToWorker::Enforce(authenticator.clone()));
+        self.broker.review_revised(now);
+    }
+
+    fn shut_down(&mut self, now: Instant, mode: Shutdown) {
+        if self.shutdown.replace(mode).is_none() {
+            self.requests.push_back(NodeRequest::ShuttingDown);
+        }
+        self.broadcast(|| ToWorker::Shutdown(mode));
+        self.broker.wind_down();
+        self.broker.review_revised(now);
         self.stop_if_drained();
     }
 
     fn stop_if_drained(&mut self) {
-        if self.shutdown.is_some() && self.directory.len() == 0 && !self.stopped {
-            self.stopped = true;
-            (0..self.workers).for_each(|id| self.send(WorkerId(id), ToWorker::Stop));
+        if self.shutdown.is_some() && self.clients() == 0 && !std::mem::replace(&mut self.stopped, true) {
+            self.broadcast(|| ToWorker::Stop);
         }
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            self.broker.reconfigure(self.config.clone(), self.workers);
+            self.enforce(now);
+        }
         self.broker.handle_timeout(now);
+        self.refresh_names(now);
+        self.time_surveys(now);
+    }
+
+    pub fn poll_request(&mut self) -> Option<NodeRequest> {
+        self.requests.pop_front()
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutdown.is_some()
     }
 
     pub fn poll_mail(&mut self) -> Option<(WorkerId, WorkerMail)> {
@@ -209,7 +271,10 @@ impl Node {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.broker.next_deadline()
+        let start = (!self.has_started).then_some(Instant::ORIGIN);
+        [self.broker.next_deadline(), self.names.next_deadline(), self.surveys.next_deadline(&self.config)]
+            .into_iter()
+            .fold(start, earliest)
     }
 
     pub fn marks(&self) -> &Marks {
@@ -217,7 +282,7 @@ impl Node {
     }
 
     pub fn clients(&self) -> usize {
-        self.directory.len()
+        self.headcount.clients()
     }
 
     pub fn permits(&self) -> usize {
@@ -226,6 +291,6 @@ impl Node {
 
     /// It remembers no client, pool or limit.
     pub fn is_empty(&self) -> bool {
-        self.clients() == 0 && self.broker.is_empty() && self.inquiries.is_empty()
+        self.directory.len() == 0 && self.broker.is_empty() && self.inquiries.is_empty()
     }
 }

@@ -16,7 +16,7 @@ const MAX_FETCHES: usize = 256;
 const MAX_KNOWN: usize = 16_384;
 
 pub(super) struct Passwords {
-    refresh_interval: Duration,
+    pub(super) refresh_interval: Duration,
     known: BTreeMap<PasswordSource, (String, Instant)>,
     /// The connects that wait for each running fetch.
     waiting: BTreeMap<PasswordSource, Vec<Seat>>,

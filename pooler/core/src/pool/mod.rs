@@ -6,17 +6,19 @@
 //! of date is always too early, which costs an offer and never fairness.
 
 mod broker;
+mod hosts;
 mod queue;
 mod roster;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use broker::{Broker, Membership};
 pub(crate) use queue::{Queue, Step};
 
-use crate::config::ProtocolVersion;
+use crate::config::{Address, ProtocolVersion, Route};
 use crate::ids::{Permit, WorkerId};
 use crate::login::Learned;
 use crate::relay::Greeting;
@@ -46,7 +48,10 @@ pub(crate) enum Event {
     /// Answers each horizon, after any offer that it caused.
     HorizonHeeded,
     Offer(Permit),
-    Opened(Permit, Arc<Greeting>),
+    /// An offer of a server that has passed `server_idle_timeout`, and may be needed for `min_pool_size`.
+    Unused(Permit),
+    /// With the address that answered.
+    Opened(Permit, Arc<Greeting>, Address),
     /// The connection is closing, and `Closed` follows.
     OpenFailed(Permit, Failure),
     /// A server has said that it is no longer a standby.
@@ -72,10 +77,48 @@ impl Failure {
     }
 }
 
+/// What the configuration and the console have decided for a pool.
+#[derive(Debug, Clone)]
+pub(crate) struct Terms {
+    pub(crate) route: Arc<Route>,
+    /// The servers that are to be closed at their next release.
+    pub(crate) stale: Arc<BTreeSet<Permit>>,
+    /// It opens no server, and keeps none that is released.
+    pub(crate) is_paused: bool,
+    /// The configuration has no such pool any more. Its clients are closed between transactions.
+    pub(crate) is_retired: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Opening {
+    pub(crate) permit: Permit,
+    pub(crate) version: ProtocolVersion,
+    pub(crate) learned: Learned,
+    pub(crate) address: Address,
+    /// Which of a name's addresses to begin with.
+    pub(crate) turn: usize,
+}
+
+/// Why a pool's clients wait.
+#[derive(Debug, Clone)]
+pub(crate) struct Holdup {
+    /// The limit that is full, in words.
+    pub(crate) limit: String,
+    /// Of the oldest checkout under that limit.
+    pub(crate) held_since: Option<Instant>,
+}
+
 /// From the broker to a worker.
 #[derive(Debug)]
 pub(crate) enum Order {
-    Open(Permit, ProtocolVersion, Box<Learned>),
+    /// For a pool that has servers with no client.
+    Enter(Membership),
+    /// They count for servers and clients that are there already from `ToWorker::Enforce` on.
+    Terms(Terms),
+    /// That is also when its present clients are dropped.
+    Kill,
+    Holdup(Holdup),
+    Open(Box<Opening>),
     Horizon(Instant),
     /// The answer to an offer, with the horizon from now on.
     Verdict(Permit, Verdict, Option<Instant>),
@@ -97,5 +140,6 @@ pub(crate) enum Verdict {
     Keep,
     MoveTo(WorkerId),
     /// Another pool needs the slot.
-    Close,
+    Evict,
+    Close(&'static str),
 }

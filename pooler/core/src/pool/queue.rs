@@ -8,7 +8,7 @@ use super::{Demand, Event, MAX_PARALLEL_CONNECTS, Report};
 use crate::config::{PoolMode, Route};
 use crate::ids::ConnId;
 use crate::mutant::planted;
-use crate::time::{Instant, earliest};
+use crate::time::Instant;
 
 /// How long a worker that has servers tries to serve a waiter by itself.
 const GRACE: Duration = Duration::from_millis(2);
@@ -54,7 +54,7 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) fn new(route: &Route, round_robin: bool) -> Self {
-        Self {
+        let mut queue = Self {
             waiters: VecDeque::new(),
             idle: VecDeque::new(),
             servers: 0,
@@ -62,10 +62,17 @@ impl Queue {
             offered: None,
             reported: None,
             waits_since_report: 0,
-            pool_size: route.pool_size,
+            pool_size: 0,
             round_robin,
-            checkouts_are_long: route.pool_mode == PoolMode::Session,
-        }
+            checkouts_are_long: false,
+        };
+        queue.configure(route, round_robin);
+        queue
+    }
+
+    pub(crate) fn configure(&mut self, route: &Route, round_robin: bool) {
+        (self.pool_size, self.round_robin) = (route.largest_size(), round_robin);
+        self.checkouts_are_long = route.pool_mode == PoolMode::Session;
     }
 
     /// A server for a client that need not queue at all.
@@ -108,6 +115,12 @@ impl Queue {
         self.waiters.front().map(|waiter| (waiter.client, waiter.since))
     }
 
+    /// Those who came after `time`, and since when they wait.
+    pub(crate) fn waiters_after(&self, time: Instant) -> impl Iterator<Item = (ConnId, Instant)> + '_ {
+        let first = self.waiters.partition_point(|waiter| waiter.since <= time);
+        self.waiters.range(first..).map(|waiter| (waiter.client, waiter.since))
+    }
+
     pub(crate) fn waiters(&self) -> impl Iterator<Item = ConnId> + '_ {
         self.waiters.iter().map(|waiter| waiter.client)
     }
@@ -141,6 +154,22 @@ impl Queue {
 
     pub(crate) fn expired_servers(&self, now: Instant) -> Vec<ConnId> {
         self.idle.iter().filter(|idle| idle.expires <= now).map(|idle| idle.server).collect()
+    }
+
+    /// Takes an idle server out for an offer. If another is on offer, it expires again at `retry` instead.
+    pub(crate) fn try_offer(&mut self, server: ConnId, retry: Instant) -> bool {
+        let place = self.idle.iter().position(|idle| idle.server == server).expect("the server is idle");
+        if self.offered.is_some() {
+            self.idle[place].expires = retry;
+            return false;
+        }
+        self.offered = self.idle.remove(place).map(|idle| idle.server);
+        true
+    }
+
+    /// After a change of `server_idle_timeout` or `server_lifetime`.
+    pub(crate) fn revise_expiry(&mut self, mut expiry_of: impl FnMut(ConnId) -> Instant) {
+        self.idle.iter_mut().for_each(|idle| idle.expires = expiry_of(idle.server));
     }
 
     pub(crate) fn next_expiry(&self) -> Option<Instant> {
@@ -222,14 +251,11 @@ impl Queue {
         Report { demand, event }
     }
 
-    /// When the longest waiter must be reported, or given up.
+    /// When the longest waiter must be reported.
     #[inline]
-    pub(crate) fn deadline(&self, wait_timeout: Option<Duration>) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         let oldest = self.waiters.front()?.since;
         let is_unreported = self.reported.is_none() && !self.holds_whole_pool();
-        earliest(
-            (is_unreported && !planted!(LoseWakeUp)).then(|| oldest + GRACE),
-            wait_timeout.map(|timeout| oldest + timeout),
-        )
+        (is_unreported && !planted!(LoseWakeUp)).then(|| oldest + GRACE)
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Demand, MAX_PARALLEL_CONNECTS};
+use crate::config::Route;
 use crate::ids::{Permit, WorkerId};
 use crate::mutant::planted;
 use crate::time::Instant;
@@ -152,9 +153,14 @@ pub(super) enum Need {
     Server { worker: WorkerId, oldest: Instant },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Roster {
+    /// 0 means no limit. The second is with the reserve.
     pool_size: u32,
+    largest_size: u32,
+    reserve_after: Duration,
+    pub(super) is_paused: bool,
+    closing: u32,
     permits: BTreeMap<Permit, (WorkerId, Stage)>,
     pub(super) shares: BTreeMap<WorkerId, Share>,
     /// While connects fail: the last pause, and when it ends.
@@ -162,8 +168,9 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub(super) fn new(pool_size: u32) -> Self {
-        Self { pool_size, permits: BTreeMap::new(), shares: BTreeMap::new(), backoff: None }
+    pub(super) fn resize(&mut self, route: &Route, reserve_after: Option<Duration>) {
+        (self.pool_size, self.largest_size) = (route.pool_size, route.largest_size());
+        self.reserve_after = reserve_after.unwrap_or_default();
     }
 
     pub(super) fn share(&mut self, worker: WorkerId) -> &mut Share {
@@ -183,6 +190,7 @@ impl Roster {
         };
         for (place, change) in [(before, -1), (at, 1)] {
             let Some((worker, stage)) = place else { continue };
+            self.closing = self.closing.wrapping_add_signed(if stage == Stage::Closing { change } else { 0 });
             let share = self.share(worker);
             if let Some(count) = share.count(stage) {
                 *count = count.checked_add_signed(change).expect("a permit is counted where it is");
@@ -197,6 +205,29 @@ impl Roster {
 
     pub(super) fn permits(&self) -> usize {
         self.permits.len()
+    }
+
+    /// Those that are not being closed.
+    pub(super) fn live(&self) -> u32 {
+        self.permits.len() as u32 - self.closing
+    }
+
+    fn fills(&self, size: u32) -> bool {
+        size > 0 && self.permits.len() >= size as usize
+    }
+
+    /// Only its reserve is left, if that.
+    pub(super) fn is_full(&self) -> bool {
+        self.fills(self.pool_size)
+    }
+
+    pub(super) fn is_oversized(&self) -> bool {
+        self.largest_size > 0 && self.live() > self.largest_size
+    }
+
+    /// The worker that has the fewest servers.
+    pub(super) fn poorest(&self) -> Option<WorkerId> {
+        self.shares.iter().min_by_key(|(_, share)| share.ready + share.incoming).map(|(&worker, _)| worker)
     }
 
     pub(super) fn has_server(&self) -> bool {
@@ -226,9 +257,9 @@ impl Roster {
     }
 
     pub(super) fn need(&self, now: Instant) -> Need {
-        let parallel = if self.backoff.is_some() { 1 } else { MAX_PARALLEL_CONNECTS };
-        if (self.pool_size > 0 && self.permits.len() >= self.pool_size as usize) || self.opening() >= parallel
-        {
+        let parallel = if self.backoff.is_some() || self.is_full() { 1 } else { MAX_PARALLEL_CONNECTS };
+        let is_paused = self.is_paused && !planted!(OpenWhilePaused);
+        if is_paused || self.fills(self.largest_size) || self.opening() >= parallel {
             return Need::Nothing;
         }
         let unserved = self.shares.iter().filter_map(|(&worker, share)| {
@@ -242,13 +273,15 @@ impl Roster {
         let answers_due = (self.shares.iter())
             .filter(|&(&other, share)| other != worker && share.ready > 0 && share.demand.is_none())
             .filter_map(|(_, share)| Some(share.unanswered?.1 + ANSWER_PATIENCE));
-        match answers_due.chain(self.backoff.map(|(_, until)| until)).max() {
+        let reserve_opens =
+            (self.is_full() && !planted!(UseReserveAtOnce)).then(|| oldest + self.reserve_after);
+        match answers_due.chain(self.backoff.map(|(_, until)| until)).chain(reserve_opens).max() {
             Some(until) if until > now => Need::NotBefore(until),
             _ => Need::Server { worker, oldest },
         }
     }
 
-    pub(super) fn connect_succeeded(&mut self) {
+    pub(super) fn end_backoff(&mut self) {
         self.backoff = None;
     }
 

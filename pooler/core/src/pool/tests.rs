@@ -68,7 +68,7 @@ fn a_waiter_is_reported_at_once_with_no_server_soon_with_some_and_never_with_all
         let mut queue = queue(servers, false);
         queue.push_waiter(conn(1), at(0));
         assert_eq!(queue.is_report_due(at(0)), at_once, "with {servers}");
-        assert_eq!(queue.is_report_due(queue.deadline(None).unwrap_or(at(999))), soon, "with {servers}");
+        assert_eq!(queue.is_report_due(queue.deadline().unwrap_or(at(999))), soon, "with {servers}");
     }
 }
 

@@ -28,18 +28,23 @@ pub(crate) use requests::RequestStop;
 pub(crate) use settings::{Greeting, ServerSettings, Settings};
 use statements::Statements;
 pub(crate) use statements::{Allowance, ServerStatements};
-pub(crate) use upstream::ServerSession;
+pub(crate) use upstream::{ServerSession, Tally};
 use watch::Watch;
 
-use crate::config::PoolMode;
+use crate::config::{Config, PoolMode};
 use crate::mutant::planted;
+use crate::wire::{HEADER_BYTES, Header, WireError};
 
 /// The longest server message that is collected rather than streamed.
 const MAX_COLLECTED_BYTES: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Relay {
+    /// These two stay as they were at the login: the client's state is where they have put it.
     mode: PoolMode,
+    statements_follow: bool,
+    max_message_bytes: u32,
+    refuses_queries: bool,
     ledger: Ledger,
     requests: Stream,
     replies: Stream,
@@ -68,10 +73,13 @@ pub(crate) enum Remains {
 }
 
 impl Relay {
-    pub(crate) fn new(mode: PoolMode, settings: Settings) -> Self {
+    pub(crate) fn new(mode: PoolMode, settings: Settings, config: &Config) -> Self {
         let (requests, replies) = Default::default();
-        Self {
+        let mut relay = Self {
             mode,
+            statements_follow: mode != PoolMode::Session && config.max_prepared_statements > 0,
+            max_message_bytes: 0,
+            refuses_queries: config.disable_pqexec,
             ledger: Ledger::default(),
             requests,
             replies,
@@ -82,17 +90,37 @@ impl Relay {
             settings,
             statements: None,
             watch: None,
-        }
+        };
+        relay.configure(config);
+        relay
+    }
+
+    pub(crate) fn configure(&mut self, config: &Config) {
+        self.max_message_bytes = if config.max_packet_size == 0 { u32::MAX } else { config.max_packet_size };
+    }
+
+    #[inline]
+    fn check_length(&self, header: Header) -> Result<(), WireError> {
+        let is_within = header.body_len + HEADER_BYTES as u32 <= self.max_message_bytes;
+        if is_within { Ok(()) } else { Err(WireError::AboveMaxPacketSize(header.tag)) }
+    }
+
+    pub(crate) fn mode(&self) -> PoolMode {
+        self.mode
+    }
+
+    #[inline]
+    pub(crate) fn is_for_session(&self) -> bool {
+        self.mode == PoolMode::Session
+    }
+
+    pub(crate) fn prepared_statements(&self) -> usize {
+        self.statements.as_ref().map_or(0, |statements| statements.len())
     }
 
     /// The client is being told its present settings in its greeting.
     pub(crate) fn fix_startup_values(&mut self) {
         self.startup = self.settings.clone();
-    }
-
-    #[inline]
-    fn statements_follow(&self, allowance: &Allowance) -> bool {
-        self.mode != PoolMode::Session && allowance.is_enabled()
     }
 
     #[inline]
@@ -111,7 +139,19 @@ impl Relay {
     /// The pool mode lets go of the server here.
     #[inline]
     pub(crate) fn can_release(&self) -> bool {
-        self.mode != PoolMode::Session && self.is_quiet() && !self.ledger.in_transaction()
+        self.mode != PoolMode::Session && self.is_at_rest()
+    }
+
+    /// A transaction block or a batch is open on the server.
+    #[inline]
+    pub(crate) fn has_work_open(&self) -> bool {
+        self.ledger.in_transaction() || !self.ledger.is_settled()
+    }
+
+    /// Between requests, and outside any transaction.
+    #[inline]
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.is_quiet() && !self.ledger.in_transaction()
     }
 
     #[inline]
@@ -138,6 +178,7 @@ impl Relay {
     }
 
     /// There is something that a cancel could stop.
+    #[inline]
     pub(crate) fn is_owed(&self) -> bool {
         self.ledger.is_owed()
     }

@@ -39,6 +39,7 @@ impl Relay {
     ) -> Result<ReplyStop, WireError> {
         let mut input = to_client.advance(&mut self.replies);
         while let Some(header) = Header::parse(input)? {
+            self.check_length(header)?;
             let body = match self.needs_body(header) {
                 true => input[HEADER_BYTES..].get(..header.at_most(MAX_COLLECTED_BYTES)?.body_len as usize),
                 false => Some(&[][..]),
@@ -56,6 +57,10 @@ impl Relay {
                     if self.mode == PoolMode::Statement && self.ledger.in_transaction() {
                         to_client.take(&mut self.replies, header, Fate::Drop);
                         return Ok(ReplyStop::ForbiddenTransaction);
+                    }
+                    if fate == Fate::Forward {
+                        server.tally.queries += 1;
+                        server.tally.transactions += u32::from(!self.ledger.in_transaction());
                     }
                     if self.watch.is_some() {
                         self.end_watch(to_client, server);

@@ -54,7 +54,7 @@ impl Relay {
                 Kind::Request(request) => request,
             };
             // In statement mode, what is behind a forbidden BEGIN must not run.
-            if (yielding || self.mode == PoolMode::Statement) && self.may_part_before(request, server) {
+            if (yielding || self.mode == PoolMode::Statement) && self.may_part_before(request) {
                 return Ok(RequestStop::NeedsServer);
             }
             let treatment = self.treat(request, &message, server, marks)?;
@@ -118,10 +118,15 @@ impl Relay {
         input: &'a [u8],
         allowance: &Arc<Allowance>,
     ) -> Result<Option<Incoming<'a>>, WireError> {
-        Ok(Incoming::parse(input)?.filter(|message| {
+        let Some(message) = Incoming::parse(input)? else { return Ok(None) };
+        self.check_length(message.header)?;
+        if self.refuses_queries && message.header.tag == b'Q' {
+            return Err(WireError::SimpleQuery);
+        }
+        Ok(Some(message).filter(|message| {
             message.is_whole()
                 || message.kind != Kind::Request(Request::Parse)
-                || !self.statements_follow(allowance)
+                || !self.statements_follow
                 || !Statements::of(&mut self.statements, allowance).collect(message.header.body_len as usize)
         }))
     }
@@ -136,11 +141,11 @@ impl Relay {
     }
 
     /// Whether the checkout can end ahead of this request, once all that is owed has come.
-    fn may_part_before(&self, request: Request, server: &ServerSession) -> bool {
+    fn may_part_before(&self, request: Request) -> bool {
         let starts_afresh = match request {
             Request::Query | Request::Parse => true,
             Request::Sync | Request::CopyEnd => false,
-            _ => self.statements_follow(&server.statements.allowance),
+            _ => self.statements_follow,
         };
         starts_afresh && self.ledger.ends_at_ready() && !self.ledger.in_transaction()
     }

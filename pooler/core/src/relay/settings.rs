@@ -94,6 +94,10 @@ impl Settings {
         self.iter().any(|(name, value)| name != APPLICATION_NAME && greeting.get(name) != Some(value))
     }
 
+    pub(crate) fn application_name(&self) -> String {
+        String::from_utf8_lossy(self.get(APPLICATION_NAME).unwrap_or_default()).into()
+    }
+
     pub(crate) fn without_application_name(&self) -> Self {
         self.with(APPLICATION_NAME, None)
     }
@@ -105,15 +109,19 @@ impl Settings {
 
 /// The parameters that a server reported at login, spelled as it spelled them.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Greeting(Vec<(String, Vec<u8>)>);
+pub(crate) struct Greeting {
+    parameters: Vec<(String, Vec<u8>)>,
+    /// What `connect_query` has changed. A reset would undo it, so it is kept for every client.
+    preset: Settings,
+}
 
 impl Greeting {
     pub(crate) fn new(parameters: Vec<(String, Vec<u8>)>) -> Self {
-        Self(parameters)
+        Self { parameters, preset: Settings::default() }
     }
 
     pub(super) fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
-        self.0
+        self.parameters
             .iter()
             .find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(wanted))
             .map(|(_, value)| &value[..])
@@ -128,7 +136,7 @@ impl Greeting {
         let pick = |(name, old): &(String, Vec<u8>)| {
             (name.clone(), if name.as_bytes() == changed { value } else { old }.to_vec())
         };
-        Self(self.0.iter().map(pick).collect())
+        Self { parameters: self.parameters.iter().map(pick).collect(), preset: self.preset.clone() }
     }
 
     /// The settings of a client that asks for `startup`.
@@ -136,7 +144,7 @@ impl Greeting {
         let defaults = ALWAYS_KEPT.into_iter().filter_map(|name| Some((name, self.get(name)?)));
         let application = startup.get(APPLICATION_NAME).map(|name| self.printable(name));
         let application = application.as_deref().map(|name| (APPLICATION_NAME, name));
-        Settings::collect(defaults.chain(startup.iter()).chain(application))
+        Settings::collect(defaults.chain(self.preset.iter()).chain(startup.iter()).chain(application))
     }
 
     /// An `application_name` as this server would store it. At startup it takes any bytes, while the bound
@@ -157,7 +165,7 @@ impl Greeting {
     /// Each reported parameter, with the value that it has under `settings`.
     fn under<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = (&'a str, &'a [u8])> {
         let own: Vec<_> = settings.iter().filter(|(name, _)| !READ_ONLY.contains(name)).collect();
-        self.0.iter().map(move |(name, default)| {
+        self.parameters.iter().map(move |(name, default)| {
             let own = own.iter().find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()));
             (name.as_str(), own.map_or(&default[..], |&(_, value)| value))
         })
@@ -192,6 +200,12 @@ impl ServerSettings {
         (self.context, self.dialect) = (settings.without_application_name(), settings.dialect());
         self.reading = settings.reading();
         self.applied = settings;
+    }
+
+    /// Makes the present values those that clients begin with.
+    pub(crate) fn preset(&mut self) {
+        let parameters = self.greeting.under(&self.applied).map(|(name, value)| (name.into(), value.into()));
+        self.greeting = Arc::new(Greeting { parameters: parameters.collect(), preset: self.applied.clone() });
     }
 
     pub(super) fn context(&self) -> &Settings {
@@ -238,7 +252,9 @@ impl ServerSettings {
         if name == IN_HOT_STANDBY {
             self.greeting = Arc::new(self.greeting.with(name, value));
         } else if !READ_ONLY.contains(&name) {
-            let is_kept = ALWAYS_KEPT.contains(&name) || self.greeting.get(name) != Some(value);
+            let is_kept = ALWAYS_KEPT.contains(&name)
+                || self.greeting.preset.get(name).is_some()
+                || self.greeting.get(name) != Some(value);
             self.apply(self.applied.with(name, is_kept.then_some(value)));
         }
         if self.applied.0.len() > MAX_SETTINGS_BYTES {

@@ -60,7 +60,7 @@ impl Relay {
         let allowance = &server.statements.allowance;
         if let Some(mention) = message.statement()
             && !self.ledger.is_skipping()
-            && self.statements_follow(allowance)
+            && self.statements_follow
             && !Statements::of(&mut self.statements, allowance)
                 .can_pass_blindly(message.header.tag, mention.name)
         {
@@ -162,7 +162,7 @@ impl Relay {
         server: &mut ServerSession,
         marks: &mut Marks,
     ) -> Treatment {
-        let follows = self.statements_follow(&server.statements.allowance);
+        let follows = self.statements_follow;
         let mention = message.statement();
         // What is malformed is the server's to refuse.
         if mention.is_none() && (message.is_whole() || !follows) {
@@ -176,10 +176,17 @@ impl Relay {
                 Some(mention) => statements.treat(message, mention, upstream),
                 None => statements.refuse(&too_long(), upstream),
             };
+            if mention.as_ref().is_some_and(|mention| !mention.name.is_empty())
+                && !matches!(treatment, Treatment::Wait)
+            {
+                server.tally.client_parses += u32::from(request == Request::Parse);
+                server.tally.binds += u32::from(request == Request::Bind);
+            }
         }
         let (Some(mention), Treatment::Unchanged | Treatment::Renamed(..)) = (mention, &treatment) else {
             return treatment;
         };
+
         let steps = match (request, &self.statements, &mut self.watch) {
             (Request::Parse, None, _) => {
                 sql::scan_one(text_of(message.definition(&mention)), server.settings.dialect())

@@ -14,18 +14,30 @@ const RETURN_SETTING: &str = "SELECT pg_catalog.set_config($1, \
     pg_catalog.current_setting('pgshoal.' OPERATOR(pg_catalog.||) $1), true)";
 const RETAINED_INJECTED_BYTES: usize = 4096;
 
+/// What has passed through a server since its worker last took note.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) queries: u32,
+    pub(crate) transactions: u32,
+    /// These three count named statements, where they follow their client.
+    pub(crate) client_parses: u32,
+    pub(crate) server_parses: u32,
+    pub(crate) binds: u32,
+}
+
 /// What is known of the state of one backend.
 #[derive(Debug)]
 pub(crate) struct ServerSession {
     pub(crate) settings: ServerSettings,
     pub(crate) statements: ServerStatements,
+    pub(crate) tally: Tally,
     /// Messages of ours that are in the ledger and have not been handed on yet.
     injected: Vec<u8>,
 }
 
 impl ServerSession {
     pub(crate) fn new(settings: ServerSettings, statements: ServerStatements) -> Self {
-        Self { settings, statements, injected: Vec::new() }
+        Self { settings, statements, tally: Tally::default(), injected: Vec::new() }
     }
 
     #[inline]

@@ -62,13 +62,14 @@ impl Relay {
 
     /// Whether `input` begins with a whole batch that only prepares and closes.
     #[inline]
-    pub(crate) fn can_answer_locally(&self, mut input: &[u8], allowance: &Allowance) -> bool {
+    pub(crate) fn can_answer_locally(&self, mut input: &[u8]) -> bool {
         while let Ok(Some(message)) = Incoming::parse(input)
             && message.is_whole()
             && is_sound_preparation(&message)
+            && self.check_length(message.header).is_ok()
         {
             if message.kind == Kind::Request(Request::Sync) {
-                return self.statements_follow(allowance) && !planted!(NeverAnswerLocally);
+                return self.statements_follow && !planted!(NeverAnswerLocally);
             }
             input = &input[HEADER_BYTES + message.body.len()..];
         }

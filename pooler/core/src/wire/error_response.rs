@@ -5,9 +5,12 @@ use super::{Reader, encode};
 
 /// The codes of our own errors, from "PostgreSQL Error Codes" in the manual.
 pub(crate) mod sqlstate {
+    pub(crate) const SUCCESS: &str = "00000";
     pub(crate) const CONNECTION_FAILURE: &str = "08006";
     pub(crate) const PROTOCOL_VIOLATION: &str = "08P01";
     pub(crate) const FEATURE_NOT_SUPPORTED: &str = "0A000";
+    pub(crate) const IDLE_IN_TRANSACTION_TIMEOUT: &str = "25P03";
+    pub(crate) const TRANSACTION_TIMEOUT: &str = "25P04";
     pub(crate) const INVALID_SQL_STATEMENT_NAME: &str = "26000";
     pub(crate) const INVALID_AUTHORIZATION: &str = "28000";
     pub(crate) const INVALID_PASSWORD: &str = "28P01";
@@ -20,6 +23,7 @@ pub(crate) mod sqlstate {
     pub(crate) const QUERY_CANCELED: &str = "57014";
     pub(crate) const ADMIN_SHUTDOWN: &str = "57P01";
     pub(crate) const CANNOT_CONNECT_NOW: &str = "57P03";
+    pub(crate) const IDLE_SESSION_TIMEOUT: &str = "57P05";
 }
 
 /// An error for a client: our own, or a server's with all its fields.
@@ -79,16 +83,20 @@ impl ErrorResponse {
 
     /// Appends it as an error that ends the connection.
     pub(crate) fn encode_fatal(&self, out: &mut Vec<u8>) {
-        self.encode(out, b"SFATAL\0VFATAL\0");
+        self.encode(out, b'E', b"SFATAL\0VFATAL\0");
     }
 
     /// Appends it as an error that ends one request.
     pub(crate) fn encode_error(&self, out: &mut Vec<u8>) {
-        self.encode(out, b"SERROR\0VERROR\0");
+        self.encode(out, b'E', b"SERROR\0VERROR\0");
     }
 
-    fn encode(&self, out: &mut Vec<u8>, severity: &[u8]) {
-        encode::message(out, b'E', |out| {
+    pub(crate) fn encode_notice(&self, out: &mut Vec<u8>) {
+        self.encode(out, b'N', b"SNOTICE\0VNOTICE\0");
+    }
+
+    fn encode(&self, out: &mut Vec<u8>, tag: u8, severity: &[u8]) {
+        encode::message(out, tag, |out| {
             out.extend_from_slice(severity);
             out.extend_from_slice(&self.fields);
             out.push(0);

@@ -27,6 +27,10 @@ pub(crate) enum WireError {
     Format,
     #[error("cannot follow the requests that were pipelined behind a failed COPY")]
     Ambiguous,
+    #[error("a message of type '{}' is longer than max_packet_size", .0.escape_ascii())]
+    AboveMaxPacketSize(u8),
+    #[error("PQexec disallowed (disable_pqexec)")]
+    SimpleQuery,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,27 +1,26 @@
-//! From an accepted socket to a client that has had its greeting.
+//! From an accepted socket to a client that the node has admitted.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::client::{Client, Link};
+use super::greeting::Ungreeted;
+use super::pace::{Pace, Timeouts};
 use super::{Output, Peer, Role, Worker};
 use crate::cancel::{CancelKey, KeyLength};
-use crate::config::ProtocolVersion;
-use crate::ids::{ConnId, PoolId};
-use crate::login::{Answer, ClientLogin, ClientOutcome, Identity, Learned, TlsFacts, take_variant};
-use crate::mail::ToNode;
+use crate::census::Cause;
+use crate::config::{CONSOLE_DATABASE, ProtocolVersion};
+use crate::console::rank_of;
+use crate::ids::ConnId;
+use crate::login::{Answer, ClientLogin, ClientOutcome, Identity, TlsFacts, take_variant};
+use crate::mail::{Applicant, ToNode};
 use crate::mutant::planted;
-use crate::pool::{Event, Membership};
-use crate::relay::{Greeting, Relay, Settings};
-use crate::time::{Instant, earliest};
-use crate::wire::{ErrorResponse, encode, sqlstate};
+use crate::pool::Membership;
+use crate::relay::{Relay, Settings};
+use crate::time::Instant;
+use crate::wire::{ErrorResponse, sqlstate};
 
 /// Sockets of one worker that are logging in, cancelling or closing.
 const MAX_GUESTS: usize = 8192;
-
-/// How long a login waits for a server to check its settings. After that its first query finds out: a full
-/// pool must not keep clients from connecting.
-const CHECK_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) struct Login {
     pub(super) machine: ClientLogin,
@@ -30,27 +29,26 @@ pub(super) struct Login {
     deadline: Option<Instant>,
 }
 
-pub(super) struct Admission {
-    peer: Peer,
-    user: String,
-    database: String,
-    startup: Settings,
-    deadline: Option<Instant>,
-    has_hung_up: bool,
+/// Who is at the other end.
+pub(super) struct Visitor {
+    pub(super) peer: Peer,
+    pub(super) user: Box<str>,
+    pub(super) tls: Option<Arc<str>>,
 }
 
-/// An admitted client that has not had AuthenticationOk yet.
-pub(super) struct Ungreeted {
+pub(super) struct Admission {
+    pub(super) visitor: Visitor,
+    pub(super) database: String,
     pub(super) startup: Settings,
-    key: CancelKey,
     deadline: Option<Instant>,
+    has_hung_up: bool,
 }
 
 impl Worker {
     pub fn handle_accept(&mut self, now: Instant, peer: Peer) -> ConnId {
         let deadline = self.config.client_login_timeout.map(|timeout| now + timeout);
         let machine = ClientLogin::new(peer, &self.authenticator);
-        let id = self.conns.insert(Role::Login(Box::new(Login { machine, interest: None, deadline })));
+        let id = self.conns.insert(now, Role::Login(Box::new(Login { machine, interest: None, deadline })));
         self.arm(id, deadline);
         if self.stopping {
             self.close(id);
@@ -70,7 +68,7 @@ impl Worker {
         let progress = match self.outbox.send(id, step) {
             Ok(progress) => progress,
             Err(error) => {
-                self.refuse(now, id, &error);
+                self.refuse(now, id, cause_of(&error), &error);
                 return input.len();
             }
         };
@@ -84,7 +82,7 @@ impl Worker {
             |out: &mut Vec<u8>| machine.handle_answer(answer, &self.authenticator, &mut self.entropy, out);
         match self.outbox.send(id, step) {
             Ok(outcome) => outcome.into_iter().for_each(|outcome| self.act_on_login(now, id, outcome)),
-            Err(error) => self.refuse(now, id, &error),
+            Err(error) => self.refuse(now, id, cause_of(&error), &error),
         }
         self.to_reread.push_back(id);
     }
@@ -114,6 +112,7 @@ impl Worker {
             }
             Err(reason) => {
                 tracing::warn!(client = %machine.channel.peer, "TLS handshake failed: {}", reason.escape_debug());
+                self.counts.errors.count(Cause::Tls);
                 self.close(id);
             }
         }
@@ -122,40 +121,57 @@ impl Worker {
     fn request_admission(&mut self, now: Instant, id: ConnId, identity: Identity) {
         let Identity { user, database, version, replication, mut parameters, learned } = identity;
         let login = self.conns.login(id);
-        let (peer, deadline) = (login.machine.channel.peer, login.deadline);
+        let (channel, deadline) = (&login.machine.channel, login.deadline);
+        let (peer, tls) = (channel.peer, channel.tls.as_ref().map(|tls| tls.description.as_str().into()));
         parameters.retain(|(name, _)| !self.config.ignore_startup_parameters.contains(name));
+        if self.config.application_name_add_host {
+            add_host(&mut parameters, peer);
+        }
         let variant = take_variant(&mut parameters, replication);
-        let route = self.config.route(&database, &user).map(|route| route.with_variant(variant));
-        // The client's own password is no use if the server login is another's.
-        let is_own = route.as_ref().is_some_and(|route| route.user == user);
-        let learned = Box::new(if is_own { learned } else { Learned::default() });
-        let unknown = || format!("no such database: {database}");
-        let route = route.ok_or_else(|| ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, unknown()));
-        let startup = Settings::from_startup(&parameters);
         let key_length = if version < ProtocolVersion::V3_2 { KeyLength::Short } else { KeyLength::Long };
-        let admission = Admission { peer, user, database, startup, deadline, has_hung_up: false };
+        let request = if database == CONSOLE_DATABASE {
+            let rank = rank_of(&self.config, &user, peer.is_owner(&self.config));
+            let refusal =
+                || (Cause::Login, ErrorResponse::new(sqlstate::INVALID_AUTHORIZATION, "not allowed"));
+            rank.map(|rank| ToNode::AdmitToConsole(id, rank, key_length)).ok_or_else(refusal)
+        } else if let Some(route) = self.config.route(&database, &user) {
+            let (route, config) = (route.with_variant(variant), self.config.clone());
+            Ok(ToNode::Admit(
+                id,
+                Box::new(Applicant { user: user.as_str().into(), route, config, key_length, learned }),
+            ))
+        } else {
+            let message = format_args!("no such database: {database}");
+            Err((Cause::NoSuchDatabase, ErrorResponse::new(sqlstate::INVALID_CATALOG_NAME, message)))
+        };
+        let (visitor, startup) =
+            (Visitor { peer, user: user.into(), tls }, Settings::from_startup(&parameters));
+        let admission = Admission { visitor, database, startup, deadline, has_hung_up: false };
         self.conns.replace_role(id, Role::Admission(Box::new(admission)));
-        match route {
-            Ok(route) => {
-                self.tell_node(ToNode::Admit { client: id, route: Box::new(route), key_length, learned })
-            }
-            Err(error) => self.refuse(now, id, &error),
+        match request {
+            Ok(request) => self.tell_node(request),
+            Err((cause, error)) => self.refuse(now, id, cause, &error),
         }
     }
 
     /// Ends a login, unless it is over already.
-    pub(super) fn refuse(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
+    pub(super) fn refuse(&mut self, now: Instant, id: ConnId, kind: Cause, error: &ErrorResponse) {
         let (peer, claimed, cause) = match self.conns.role(id) {
             Some(Role::Login(login)) => {
                 (login.machine.channel.peer, login.machine.claimed(), login.machine.cause.as_deref())
             }
             Some(Role::Admission(admission)) => {
-                (admission.peer, Some((&*admission.database, &*admission.user)), None)
+                (admission.visitor.peer, Some((&*admission.database, &*admission.visitor.user)), None)
             }
             _ => return,
         };
         let (database, user) = claimed.unzip();
-        tracing::warn!(client = %peer, database, user, cause, "login refused: {error}");
+        if self.config.log_pooler_errors {
+            tracing::warn!(client = %peer, database, user, cause, "login refused: {error}");
+        } else if self.config.log_disconnections {
+            tracing::info!(client = %peer, database, user, cause, "login refused: {error}");
+        }
+        self.counts.errors.count(kind);
         self.outbox.send(id, |out| error.encode_fatal(out));
         self.linger(now, id);
     }
@@ -166,7 +182,7 @@ impl Worker {
             Some(Role::Login(login)) if login.machine.is_in_handshake() => {
                 self.finish_client_handshake(id, Err("client_login_timeout".into()))
             }
-            _ => self.refuse(now, id, &login_timeout()),
+            _ => self.refuse(now, id, Cause::ClientLoginTimeout, &login_timeout()),
         }
     }
 
@@ -178,20 +194,44 @@ impl Worker {
         }
     }
 
-    pub(super) fn admit(&mut self, now: Instant, id: ConnId, key: CancelKey, membership: Membership) {
-        let pool = membership.pool;
-        let (mode, has_server) = (membership.route.pool_mode, membership.has_server);
+    /// `None` if the login has ended meanwhile. Else the caller gives it a new role.
+    pub(super) fn take_admission(&mut self, id: ConnId) -> Option<Admission> {
+        self.conns.role(id).filter(|role| matches!(role, Role::Admission(_)))?;
+        let Role::Admission(admission) = self.conns.replace_role(id, Role::Requester) else { unreachable!() };
+        Some(*admission)
+    }
+
+    pub(super) fn admit(
+        &mut self,
+        now: Instant,
+        id: ConnId,
+        key: CancelKey,
+        user: Box<str>,
+        membership: Membership,
+    ) {
+        let (pool, route, has_server) =
+            (membership.pool, membership.terms.route.clone(), membership.has_server);
         self.enter_pool(membership);
-        if !matches!(self.conns.role(id), Some(Role::Admission(_))) {
+        let Some(Admission { visitor, startup, deadline, has_hung_up, .. }) = self.take_admission(id) else {
             if !planted!(LeakClientSlot) {
-                self.tell_node(ToNode::Leave(key.id(), pool));
+                self.tell_node(ToNode::Leave(key.id(), pool, user));
             }
             return;
-        }
-        let Role::Admission(admission) = self.conns.replace_role(id, Role::Requester) else { unreachable!() };
-        let Admission { peer, user, startup, deadline, has_hung_up, .. } = *admission;
-        let relay = Relay::new(mode, Settings::default());
-        let client = Client::new(pool, key.id(), peer, user, relay, Ungreeted { startup, key, deadline });
+        };
+        let client = Client {
+            pool,
+            key: key.id(),
+            relay: Relay::new(route.pool_mode, Settings::default(), &self.config),
+            link: Link::Free,
+            ungreeted: Some(Box::new(Ungreeted { startup, key, deadline })),
+            is_retrying: false,
+            is_deaf: false,
+            farewell: None,
+            pace: Pace::new(now),
+            // A replication stream is one request that never ends.
+            timeouts: Timeouts::of(&self.config, &user).filter(|_| !route.is_private()),
+            visitor,
+        };
         self.conns.replace_role(id, Role::Client(client));
         if !(has_server && self.try_greet(now, id, false)) {
             self.enqueue(id, now);
@@ -199,71 +239,6 @@ impl Worker {
         }
         if has_hung_up {
             self.hang_up_client(now, id, false);
-        }
-    }
-
-    fn await_greeting(&mut self, now: Instant, id: ConnId) {
-        let deadline = self.conns.client(id).ungreeted.as_ref().and_then(|ungreeted| ungreeted.deadline);
-        self.arm(id, earliest(deadline, Some(now + CHECK_PATIENCE)));
-    }
-
-    pub(super) fn time_out_greeting(&mut self, now: Instant, id: ConnId) {
-        let client = self.conns.client(id);
-        let (pool, is_queued) = (client.pool, matches!(client.link, Link::Queued { .. }));
-        if client.ungreeted.as_ref().and_then(|ungreeted| ungreeted.deadline).is_some_and(|end| end <= now) {
-            let error = self.pool(pool).explain(login_timeout());
-            self.dismiss(now, id, &error);
-        } else if !(is_queued && self.try_greet(now, id, true)) {
-            self.await_greeting(now, id);
-        }
-    }
-
-    /// Greets a client from what is known of its pool. Unless `unchecked` will do, its settings must be known
-    /// to be good, and the server must not be a standby that may have been promoted.
-    pub(super) fn try_greet(&mut self, now: Instant, id: ConnId, unchecked: bool) -> bool {
-        let client = self.conns.client(id);
-        let (pool, Some(ungreeted)) = (client.pool, &client.ungreeted) else { return false };
-        let startup = ungreeted.startup.clone();
-        let pool = self.pool(pool);
-        let Some(greeting) = pool.greeting.clone().filter(|_| !pool.route.is_private()) else { return false };
-        if greeting.is_of_standby() && !unchecked {
-            return false;
-        }
-        let wanted = greeting.settings_for(&startup);
-        let settings = match pool.checked_form_of(&wanted) {
-            Some(checked) => checked,
-            None if unchecked || !startup.need_checking(&greeting) => wanted,
-            None => return false,
-        };
-        self.unlink(now, id);
-        self.conns.client(id).relay.settings = settings;
-        self.greet(id, &greeting);
-        true
-    }
-
-    /// `fresh` is what a server has just confirmed.
-    pub(super) fn notice_promotion(&mut self, pool: PoolId, fresh: Arc<Greeting>) {
-        let cached = &mut self.pool(pool).greeting;
-        if cached.as_ref().is_some_and(|cached| cached.is_of_standby()) && !fresh.is_of_standby() {
-            *cached = Some(fresh.clone());
-            self.report(pool, Event::Promoted(fresh));
-        }
-    }
-
-    pub(super) fn greet(&mut self, id: ConnId, greeting: &Greeting) {
-        self.arm(id, None);
-        let client = self.conns.client(id);
-        let Ungreeted { key, .. } = *client.ungreeted.take().expect("a client is greeted once");
-        client.relay.fix_startup_values();
-        self.outbox.send(id, |out| {
-            encode::authentication_ok(out);
-            greeting.encode(&client.relay.settings, out);
-            encode::backend_key_data(out, key.as_bytes());
-            encode::ready_and_idle(out);
-        });
-        self.to_reread.push_back(id);
-        if self.config.log_connections {
-            self.log_client(id, format_args!("client connected"));
         }
     }
 }
@@ -275,6 +250,22 @@ pub fn overload_error(reason: &str) -> Vec<u8> {
     out
 }
 
-fn login_timeout() -> ErrorResponse {
+/// Of an error with which a login has failed.
+fn cause_of(error: &ErrorResponse) -> Cause {
+    match error {
+        _ if error.has_code(sqlstate::TOO_MANY_CONNECTIONS) => Cause::Overload,
+        _ if error.has_code(sqlstate::INVALID_CATALOG_NAME) => Cause::NoSuchDatabase,
+        _ => Cause::Login,
+    }
+}
+
+fn add_host(parameters: &mut Vec<(String, Vec<u8>)>, peer: Peer) {
+    let given = parameters.extract_if(.., |(name, _)| name == "application_name").next();
+    let mut name = given.map_or(b"app".into(), |(_, name)| name);
+    name.extend(format!(" - {peer}").bytes());
+    parameters.push(("application_name".into(), name));
+}
+
+pub(super) fn login_timeout() -> ErrorResponse {
     ErrorResponse::new(sqlstate::QUERY_CANCELED, "client_login_timeout")
 }

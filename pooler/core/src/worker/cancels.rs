@@ -8,6 +8,7 @@ use super::dialling::accepts_tls;
 use super::server::{CancelTarget, Use};
 use super::{Input, Output, Role, Worker};
 use crate::cancel::{CancelKey, Requester};
+use crate::census::CancelOutcome;
 use crate::ids::{ConnId, Seat};
 use crate::login::{TlsStart, encode_cancel_request};
 use crate::mail::{ToNode, ToWorker, WorkerMail};
@@ -19,7 +20,7 @@ use crate::time::{Instant, earliest};
 const MAX_REQUESTERS: usize = 64;
 
 pub(super) struct Courier {
-    server: ConnId,
+    pub(super) server: ConnId,
     /// `None` once it has been sent.
     key: Option<Vec<u8>>,
     /// A key that came over TLS goes back over TLS.
@@ -31,21 +32,40 @@ pub(super) struct Courier {
     pub(super) holds_requests: bool,
 }
 
+impl Courier {
+    /// The cancels of clients that it carries, and whether they have been sent.
+    pub(super) fn load(&self) -> (u32, bool) {
+        (self.requesters.len() as u32, self.key.is_none())
+    }
+}
+
 impl Worker {
     pub(super) fn receive_cancel(&mut self, now: Instant, id: ConnId, key: &[u8]) {
         self.conns.replace_role(id, Role::Requester);
-        let Some(key) = CancelKey::parse(key) else { return drop(self.close(id)) };
+        let Some(key) = CancelKey::parse(key) else {
+            self.counts.cancels.count(CancelOutcome::UnknownKey);
+            return drop(self.close(id));
+        };
         let expires = self.config.cancel_wait_timeout.map(|timeout| now + timeout);
         self.arm(id, expires);
-        self.tell_node(ToNode::Cancel(key, Requester { seat: Seat { worker: self.id, conn: id }, expires }));
+        self.tell_node(ToNode::Cancel(
+            key,
+            Requester { seat: Some(Seat { worker: self.id, conn: id }), expires },
+        ));
     }
 
     pub(super) fn cancel_client(&mut self, now: Instant, id: ConnId, requester: Requester) {
-        if requester.seat.worker != self.id {
+        if requester.seat.is_some_and(|seat| seat.worker != self.id) {
             self.marks.hit(Mark::CancelOnOtherWorker);
         }
         let mark = match self.conns.role(id) {
-            _ if requester.expires.is_some_and(|expires| expires <= now) => return self.answer(requester),
+            _ if requester.expires.is_some_and(|expires| expires <= now) => {
+                return self.answer(requester, CancelOutcome::Failed);
+            }
+            Some(Role::Console(_)) => {
+                self.tell_node(ToNode::CancelCommand(id));
+                return self.answer(requester, CancelOutcome::Delivered);
+            }
             Some(Role::Client(client)) => match client.link {
                 Link::Serving { server, .. } if client.relay.is_owed() => {
                     let is_held = client.relay.cancel_held_request();
@@ -65,11 +85,11 @@ impl Worker {
         };
         self.marks.hit(mark);
         tracing::debug!(case = ?mark, "cancel needs no server");
-        if matches!(mark, Mark::CancelWhileQueued | Mark::CancelDuringReplay) && !planted!(IgnoreQueuedCancel)
-        {
+        let is_unsent = matches!(mark, Mark::CancelWhileQueued | Mark::CancelDuringReplay);
+        if is_unsent && !planted!(IgnoreQueuedCancel) {
             self.cancel_unsent(now, id);
         }
-        self.answer(requester);
+        self.answer(requester, if is_unsent { CancelOutcome::Dequeued } else { CancelOutcome::Idle });
     }
 
     /// The request has reached no server, so we answer it ourselves.
@@ -83,13 +103,14 @@ impl Worker {
         }
         self.update_flow(now, id);
         if let Some(Role::Client(_)) = self.conns.role(id) {
+            self.note_idle(now, id);
             self.dismiss_if_draining(now, id);
         }
     }
 
     fn cancel_running(&mut self, now: Instant, server: ConnId, requester: Requester) {
         if planted!(CloseCancelEarly) {
-            self.answer(requester);
+            self.answer(requester, CancelOutcome::Delivered);
         }
         let Some(courier) = self.conns.server(server).courier else {
             return self.send_courier(now, server, vec![requester]);
@@ -97,7 +118,11 @@ impl Worker {
         self.marks.hit(Mark::CancelBehindCancel);
         let courier = self.conns.courier(courier);
         let list = if courier.key.is_some() { &mut courier.requesters } else { &mut courier.latecomers };
-        if list.len() < MAX_REQUESTERS { list.push(requester) } else { self.answer(requester) }
+        if list.len() < MAX_REQUESTERS {
+            list.push(requester)
+        } else {
+            self.answer(requester, CancelOutcome::Failed)
+        }
     }
 
     /// Opens a connection that takes no permit: cancels are needed most when the pool is full.
@@ -108,7 +133,9 @@ impl Worker {
             _ => None,
         };
         let Some(CancelTarget { address, tls_host, key: Some(key) }) = target.cloned() else {
-            return requesters.into_iter().for_each(|requester| self.answer(requester));
+            return requesters
+                .into_iter()
+                .for_each(|requester| self.answer(requester, CancelOutcome::Failed));
         };
         let deadline =
             Some(now + self.config.cancel_wait_timeout.unwrap_or(self.config.server_close_timeout));
@@ -121,7 +148,7 @@ impl Worker {
             latecomers: Vec::new(),
             holds_requests: false,
         };
-        let id = self.conns.insert(Role::Courier(Box::new(courier)));
+        let id = self.conns.insert(now, Role::Courier(Box::new(courier)));
         *self.courier_of(server).expect("the server is there") = Some(id);
         self.outbox.push(Output::Connect(id, address));
         self.arm(id, deadline);
@@ -174,7 +201,7 @@ impl Worker {
         let Some(&mut Some(id)) = self.courier_of(server) else { return };
         if self.conns.courier(id).key.is_some() {
             self.marks.hit(Mark::CancelDroppedUnsent);
-            self.close_courier(id);
+            self.close_courier(id, CancelOutcome::Idle);
         }
     }
 
@@ -183,7 +210,8 @@ impl Worker {
         let courier = self.conns.courier(id);
         let (server_id, may_yet_land) = (courier.server, courier.key.is_none() && !is_confirmed);
         let (latecomers, has_held) = (std::mem::take(&mut courier.latecomers), courier.holds_requests);
-        self.close_courier(id);
+        let is_delivered = is_confirmed && courier.key.is_none();
+        self.close_courier(id, if is_delivered { CancelOutcome::Delivered } else { CancelOutcome::Failed });
         let mut client = None;
         if let Some(Role::Server(server)) = self.conns.role(server_id) {
             server.is_unfit |= may_yet_land;
@@ -201,21 +229,23 @@ impl Worker {
         for requester in latecomers {
             match client {
                 Some(client) => self.cancel_client(now, client, requester),
-                None => self.answer(requester),
+                None => self.answer(requester, CancelOutcome::Idle),
             }
         }
     }
 
-    fn close_courier(&mut self, id: ConnId) {
+    fn close_courier(&mut self, id: ConnId, outcome: CancelOutcome) {
         let Role::Courier(courier) = self.close(id) else { unreachable!() };
         if let Some(slot) = self.courier_of(courier.server) {
             *slot = None;
         }
-        courier.requesters.into_iter().for_each(|requester| self.answer(requester));
+        courier.requesters.into_iter().for_each(|requester| self.answer(requester, outcome));
     }
 
     /// Closing its connection is the only answer that a cancel gets.
-    fn answer(&mut self, Requester { seat, .. }: Requester) {
+    fn answer(&mut self, Requester { seat, .. }: Requester, outcome: CancelOutcome) {
+        self.counts.cancels.count(outcome);
+        let Some(seat) = seat else { return };
         match seat.worker == self.id {
             true => self.close_requester(seat.conn),
             false => {

@@ -1,109 +1,21 @@
 //! A client's tenure of a server: waiting for one, taking it, reading its replies, and letting it go.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
-use super::client::{Client, Link};
+use super::client::Link;
 use super::closing::Exit;
+use super::pools::pool_in;
 use super::server::{Chore, Use};
 use super::{Input, Timer, Worker};
-use crate::config::{PoolMode, Route};
+use crate::census::Cause;
+use crate::config::EMPTY_QUERY;
 use crate::ids::{ConnId, PoolId};
-use crate::mail::{Shutdown, ToNode};
 use crate::marks::Mark;
 use crate::mutant::planted;
-use crate::pool::{Event, Membership, Queue, Step};
-use crate::relay::{Greeting, Pipe, Remains, ReplyStop, Settings};
+use crate::pool::{Event, Step};
+use crate::relay::{Pipe, Remains, ReplyStop};
 use crate::time::Instant;
-use crate::wire::{ErrorResponse, sqlstate};
-
-/// Sets of startup settings that a pool remembers to be valid.
-const MAX_CHECKED_SETTINGS: usize = 32;
-
-/// A pool as one worker sees it.
-pub(super) struct Pool {
-    pub(super) id: PoolId,
-    pub(super) route: Arc<Route>,
-    pub(super) queue: Queue,
-    pub(super) greeting: Option<Arc<Greeting>>,
-    /// Why the last connect failed, until one succeeds.
-    pub(super) trouble: Option<ErrorResponse>,
-    /// As a client spelled them and as the server did, without `application_name`.
-    checked: VecDeque<(Settings, Settings)>,
-    pub(super) last_timeout: Option<Instant>,
-    /// A Parse has waited here in vain, and no server has come free since.
-    pub(super) exhausted_until: Option<Instant>,
-    pub(super) armed: Option<Instant>,
-}
-
-impl Pool {
-    pub(super) fn checked_form_of(&self, wanted: &Settings) -> Option<Settings> {
-        let key = wanted.without_application_name();
-        let (_, checked) = self.checked.iter().find(|(asked, _)| *asked == key)?;
-        Some(checked.with_application_name_of(wanted))
-    }
-
-    fn remember_checked(&mut self, wanted: &Settings, checked: &Settings) {
-        let key = wanted.without_application_name();
-        self.checked.retain(|(asked, _)| *asked != key);
-        self.checked.truncate(MAX_CHECKED_SETTINGS - 1);
-        self.checked.push_front((key, checked.without_application_name()));
-    }
-
-    /// Adds the likely cause to a timeout.
-    pub(super) fn explain(&self, timeout: ErrorResponse) -> ErrorResponse {
-        match &self.trouble {
-            Some(trouble) => {
-                timeout.with_detail(format_args!("The last attempt to connect failed: {trouble}"))
-            }
-            None => timeout,
-        }
-    }
-
-    #[inline]
-    pub(super) fn has_others_waiting(&self) -> bool {
-        self.route.pool_mode != PoolMode::Session && self.queue.is_contended()
-    }
-}
+use crate::wire::{ErrorResponse, encode, sqlstate};
 
 impl Worker {
-    #[inline]
-    #[track_caller]
-    pub(super) fn pool(&mut self, id: PoolId) -> &mut Pool {
-        pool_in(&mut self.pools, id)
-    }
-
-    pub(super) fn pool_and_client(&mut self, id: ConnId) -> (&mut Pool, &mut Client) {
-        let client = self.conns.client(id);
-        (pool_in(&mut self.pools, client.pool), client)
-    }
-
-    pub(super) fn enter_pool(&mut self, Membership { pool: id, route, greeting, .. }: Membership) {
-        if self.pools.len() <= id.index() {
-            self.pools.resize_with(id.index() + 1, || None);
-        }
-        self.pools[id.index()].get_or_insert_with(|| {
-            let queue = Queue::new(&route, self.config.server_round_robin);
-            Box::new(Pool {
-                id,
-                route,
-                queue,
-                greeting: None,
-                trouble: None,
-                checked: VecDeque::new(),
-                last_timeout: None,
-                exhausted_until: None,
-                armed: None,
-            })
-        });
-        self.pool(id).greeting = greeting;
-    }
-
-    pub(super) fn report(&mut self, pool: PoolId, event: Event) {
-        let report = self.pool(pool).queue.report(event);
-        self.tell_node(ToNode::Report(pool, report));
-    }
-
     /// Returns whether the client can send its request at once.
     #[inline]
     pub(super) fn request_server(&mut self, now: Instant, id: ConnId) -> bool {
@@ -131,7 +43,7 @@ impl Worker {
     pub(super) fn settle(&mut self, now: Instant, id: PoolId) {
         while let Some(step) = self.pool(id).queue.poll_step() {
             match step {
-                Step::Serve { client, server } if !self.pool(id).route.is_for_clients() => {
+                Step::Serve { client, server } if !self.pool(id).terms.route.is_for_clients() => {
                     self.serve_inquirer(now, client, server)
                 }
                 Step::Serve { client, server } => {
@@ -140,21 +52,22 @@ impl Worker {
                         self.to_reread.push_back(client);
                     }
                 }
-                Step::Offer(server) => {
-                    let server = self.conns.server(server);
-                    server.usage = Use::Offered;
-                    let permit = server.backend.permit;
-                    self.report(id, Event::Offer(permit));
-                }
+                Step::Offer(server) => self.offer(id, server, Event::Offer),
             }
         }
         if self.pool(id).queue.is_report_due(now) {
             self.report(id, Event::DemandChanged);
         }
         let pool = pool_in(&mut self.pools, id);
-        let deadline =
-            pool.queue.deadline(self.config.query_wait_timeout.filter(|_| pool.route.is_for_clients()));
+        let deadline = pool.deadline(&self.config);
         self.timers.wake_by(Timer::Pool(id), &mut pool.armed, deadline);
+    }
+
+    pub(super) fn offer(&mut self, pool: PoolId, server: ConnId, event: fn(crate::ids::Permit) -> Event) {
+        let server = self.conns.server(server);
+        server.usage = Use::Offered;
+        let permit = server.backend.permit;
+        self.report(pool, event(permit));
     }
 
     /// Returns whether the client can send its request at once.
@@ -162,6 +75,27 @@ impl Worker {
     fn assign(&mut self, now: Instant, id: ConnId, server_id: ConnId, queued_since: Instant) -> bool {
         let (client, server) = self.conns.pair(id, server_id);
         assert!(matches!(server.usage, Use::Idle) && server.courier.is_none());
+        if !server.backend.needs_check(now, &self.config) {
+            return self.prepare(now, id, server_id, queued_since);
+        }
+        let sql = Some(&*self.config.server_check_query).filter(|&sql| sql != EMPTY_QUERY);
+        self.outbox.send(server_id, |out| encode::query(out, sql.unwrap_or_default()));
+        client.link = Link::Preparing { server: server_id, queued_since };
+        self.marks.hit(Mark::ServerChecked);
+        self.start_errand(now, server_id, Chore::Check { client: Some(id) });
+        false
+    }
+
+    /// Gives a server the client's settings. Returns whether the client can send its request at once.
+    #[inline]
+    pub(super) fn prepare(
+        &mut self,
+        now: Instant,
+        id: ConnId,
+        server_id: ConnId,
+        queued_since: Instant,
+    ) -> bool {
+        let (client, server) = self.conns.pair(id, server_id);
         let settings = &server.backend.session.settings;
         if let Some(ungreeted) = &client.ungreeted {
             client.relay.settings = settings.greeting().settings_for(&ungreeted.startup);
@@ -169,9 +103,9 @@ impl Worker {
         // Even a replay of nothing makes a standby say whether it still is one.
         let must_ask = client.ungreeted.is_some()
             && settings.greeting().is_of_standby()
-            && !pool_in(&mut self.pools, client.pool).route.is_private();
+            && !pool_in(&mut self.pools, client.pool).terms.route.is_private();
         if (settings.matches(&client.relay.settings) && !must_ask) || planted!(SkipReplay) {
-            return self.begin_serving(now, id, server_id);
+            return self.begin_serving(now, id, server_id, queued_since);
         }
         let wanted = client.relay.settings.clone();
         let resets = self.outbox.send(server_id, |out| settings.encode_replay(&wanted, out));
@@ -190,24 +124,25 @@ impl Worker {
             Some(_) => pool_in(&mut self.pools, client.pool).remember_checked(&wanted, settings.applied()),
             None => self.outbox.send(id, |out| settings.encode_corrections(&wanted, out)),
         }
-        if self.begin_serving(now, id, server_id) {
+        let queued_since = self.conns.client(id).link.queued_since();
+        if self.begin_serving(now, id, server_id, queued_since.unwrap_or(now)) {
             self.to_reread.push_back(id);
         }
     }
 
     /// Returns false for a login, which needed the server only to vouch for its settings.
     #[inline]
-    fn begin_serving(&mut self, now: Instant, id: ConnId, server_id: ConnId) -> bool {
+    fn begin_serving(&mut self, now: Instant, id: ConnId, server_id: ConnId, queued_since: Instant) -> bool {
         let (client, server) = self.conns.pair(id, server_id);
         client.is_retrying = false;
         if client.ungreeted.is_some() {
             client.link = Link::Free;
             let greeting = server.backend.session.settings.greeting().clone();
             let pool = client.pool;
-            self.greet(id, &greeting);
+            self.greet(now, id, &greeting);
             self.notice_promotion(pool, greeting);
-            if self.pool(pool).route.is_private() {
-                return self.begin_serving(now, id, server_id);
+            if self.pool(pool).terms.route.is_private() {
+                return self.begin_serving(now, id, server_id, queued_since);
             }
             self.tend(now, server_id);
             self.dismiss_if_draining(now, id);
@@ -216,6 +151,7 @@ impl Worker {
         client.link = Link::Serving { server: server_id, since: now };
         server.usage = Use::Serving { client: id };
         client.relay.begin_checkout(&mut server.backend.session);
+        pool_in(&mut self.pools, client.pool).stats.waits.observe(now - queued_since, 1);
         true
     }
 
@@ -235,7 +171,11 @@ impl Worker {
         if session.has_injected() {
             self.outbox.send(server_id, |out| session.take_injected(out));
         }
-        let is_deaf = client.is_deaf;
+        let stats = &mut pool_in(&mut self.pools, client.pool).stats;
+        stats.sent_bytes += consumed as u64;
+        client.pace.note_replies(now, &client.relay, std::mem::take(&mut session.tally), stats);
+        let (is_deaf, must_leave) = (client.is_deaf, client.farewell.is_some());
+        self.watch_clock(id);
         match stop {
             Err(error) => {
                 self.lose_server(now, server_id, &error, Exit::CONFUSED);
@@ -243,11 +183,21 @@ impl Worker {
             }
             Ok(_) if is_deaf => self.drop_client(now, id, format_args!("client left before its replies")),
             Ok(ReplyStop::Released) => self.release(now, id),
-            Ok(ReplyStop::NeedsInput) => self.wake_client(now, id),
-            Ok(ReplyStop::StartupValuesLost(error)) => self.dismiss(now, id, &error),
+            Ok(ReplyStop::NeedsInput) => {
+                self.wake_client(now, id);
+                if must_leave {
+                    self.dismiss_if_draining(now, id);
+                }
+            }
+            Ok(ReplyStop::StartupValuesLost(error)) => self.dismiss(now, id, Cause::Settings, &error),
             Ok(ReplyStop::ForbiddenTransaction) => {
                 let message = "transaction blocks not allowed in statement pooling mode";
-                self.dismiss(now, id, &ErrorResponse::new(sqlstate::FEATURE_NOT_SUPPORTED, message));
+                self.dismiss(
+                    now,
+                    id,
+                    Cause::Protocol,
+                    &ErrorResponse::new(sqlstate::FEATURE_NOT_SUPPORTED, message),
+                );
             }
         }
         consumed
@@ -268,18 +218,9 @@ impl Worker {
     #[inline]
     pub(super) fn release(&mut self, now: Instant, id: ConnId) {
         self.unlink(now, id);
+        self.watch_clock(id);
         self.wake_client(now, id);
         self.dismiss_if_draining(now, id);
-    }
-
-    #[inline]
-    pub(super) fn dismiss_if_draining(&mut self, now: Instant, id: ConnId) {
-        if self.shutdown == Some(Shutdown::WaitForServers)
-            && matches!(self.conns.client(id).link, Link::Free | Link::Queued { .. })
-        {
-            let message = "terminating connection because the pooler is shutting down";
-            self.dismiss(now, id, &ErrorResponse::new(sqlstate::ADMIN_SHUTDOWN, message));
-        }
     }
 
     /// Takes a client out of the queue or off its server, whatever state it leaves that in.
@@ -294,12 +235,11 @@ impl Worker {
                 self.to_settle.push(pool);
             }
             Link::Preparing { server, .. } => match &mut self.conns.server(server).usage {
-                Use::Errand(_, Chore::Replay { client, .. }) => *client = None,
-                _ => unreachable!("a server that is being prepared runs a replay"),
+                Use::Errand(_, Chore::Replay { client, .. } | Chore::Check { client }) => *client = None,
+                _ => unreachable!("a server that is being prepared runs a check or a replay"),
             },
             Link::Serving { server, .. } => {
-                let (remains, is_session) =
-                    (client.relay.finish_checkout(), pool.route.pool_mode == PoolMode::Session);
+                let (remains, is_session) = (client.relay.finish_checkout(), client.relay.is_for_session());
                 self.take_back(now, server, remains, is_session);
             }
         }
@@ -317,6 +257,7 @@ impl Worker {
                 server.needs_reset =
                     (is_session || self.config.server_reset_query_always) && !planted!(SkipReset);
                 server.is_unfit |= tainted;
+                server.backend.last_used = Some(now);
                 self.tend(now, id);
             }
             Remains::Busy(backlog) => {
@@ -324,41 +265,4 @@ impl Worker {
             }
         }
     }
-
-    /// Closes the pool's idle servers and waiters whose time is up.
-    pub(super) fn sweep_pool(&mut self, now: Instant, id: PoolId) {
-        self.pool(id).armed = None;
-        for server in self.pool(id).queue.expired_servers(now) {
-            let is_old = self.conns.server(server).backend.expires <= now;
-            self.marks.hit(Mark::ServerExpired);
-            self.retire(
-                now,
-                server,
-                &if is_old { "server_lifetime" } else { "server_idle_timeout" },
-                Exit::Quiet,
-            );
-        }
-        if let Some(timeout) = self.config.query_wait_timeout
-            && self.pool(id).route.is_for_clients()
-        {
-            let error = || ErrorResponse::new(sqlstate::TOO_MANY_CONNECTIONS, "query_wait_timeout");
-            while let Some((client, _)) =
-                self.pool(id).queue.first_waiter().filter(|&(_, since)| since + timeout <= now)
-            {
-                self.marks.hit(Mark::WaiterTimedOut);
-                self.pool(id).last_timeout = Some(now);
-                let error = self.pool(id).explain(error());
-                self.dismiss(now, client, &error);
-            }
-        }
-        let pool = pool_in(&mut self.pools, id);
-        self.timers.wake_by(Timer::Pool(id), &mut pool.armed, pool.queue.next_expiry());
-        self.to_settle.push(id);
-    }
-}
-
-#[inline]
-#[track_caller]
-pub(super) fn pool_in(pools: &mut [Option<Box<Pool>>], id: PoolId) -> &mut Pool {
-    pools[id.index()].as_deref_mut().filter(|pool| pool.id == id).expect("a pool outlives its connections")
 }

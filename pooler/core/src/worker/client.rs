@@ -1,12 +1,18 @@
 //! An admitted client: reading its requests, holding it back, and seeing it out.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission::Ungreeted;
+use super::admission::Visitor;
+use super::enforcing::Farewell;
+use super::greeting::Ungreeted;
+use super::pace::{Pace, Timeouts};
+use super::pools::pool_in;
 use super::server::{Server, Use};
-use super::{Input, Output, Peer, Role, Timer, Worker};
+use super::{Input, Output, Role, Timer, Worker};
 use crate::cancel::KeyId;
+use crate::census::Cause;
 use crate::ids::{ConnId, PoolId};
 use crate::mail::ToNode;
 use crate::marks::Mark;
@@ -35,8 +41,11 @@ pub(super) struct Client {
     pub(super) is_retrying: bool,
     /// Its socket has failed behind a Terminate. As on PostgreSQL, it lasts until its next reply.
     pub(super) is_deaf: bool,
-    peer: Peer,
-    user: Box<str>,
+    /// Why it is closed as soon as it is between transactions.
+    pub(super) farewell: Option<Farewell>,
+    pub(super) pace: Pace,
+    pub(super) timeouts: Option<Arc<Timeouts>>,
+    pub(super) visitor: Visitor,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +54,7 @@ pub(super) enum Link {
     Queued {
         since: Instant,
     },
-    /// Its settings are being applied. None of its own bytes has been sent.
+    /// Its server is being checked, or given its settings. None of its own bytes has been sent.
     Preparing {
         server: ConnId,
         queued_since: Instant,
@@ -56,17 +65,12 @@ pub(super) enum Link {
     },
 }
 
-impl Client {
-    pub(super) fn new(
-        pool: PoolId,
-        key: KeyId,
-        peer: Peer,
-        user: String,
-        relay: Relay,
-        login: Ungreeted,
-    ) -> Self {
-        let (ungreeted, user) = (Some(Box::new(login)), user.into());
-        Self { pool, key, relay, link: Link::Free, ungreeted, is_retrying: false, is_deaf: false, peer, user }
+impl Link {
+    pub(super) fn queued_since(self) -> Option<Instant> {
+        match self {
+            Self::Queued { since } | Self::Preparing { queued_since: since, .. } => Some(since),
+            Self::Free | Self::Serving { .. } => None,
+        }
     }
 }
 
@@ -114,7 +118,12 @@ impl Worker {
             Ok(RequestStop::LostBegin) => {
                 let message =
                     "a BEGIN was canceled, and the requests pipelined behind it cannot run without it";
-                self.dismiss(now, id, &ErrorResponse::new(sqlstate::QUERY_CANCELED, message));
+                self.dismiss(
+                    now,
+                    id,
+                    Cause::Protocol,
+                    &ErrorResponse::new(sqlstate::QUERY_CANCELED, message),
+                );
                 input.bytes.len()
             }
             Err(error) => self.reject(now, id, error, input),
@@ -127,20 +136,28 @@ impl Worker {
     fn read_queued_client(&mut self, now: Instant, id: ConnId, since: Instant, input: Input<'_>) -> usize {
         let client = self.conns.client(id);
         let pool = client.pool;
-        let can_answer = |_: &_| client.relay.can_answer_locally(input.bytes, &self.allowance);
+        let can_answer = |_: &_| client.relay.can_answer_locally(input.bytes);
         let Some(patience) = self.config.prepare_wait_timeout.filter(can_answer) else { return 0 };
         let exhausted_until = &mut self.pool(pool).exhausted_until;
         if now >= since + patience {
             *exhausted_until = Some(now + patience);
         } else if exhausted_until.is_none_or(|until| until <= now) {
-            self.timers.wake_by(Timer::Conn(id), &mut self.conns.live(id).armed, Some(since + patience));
+            self.wake_by(id, since + patience);
             return 0;
         }
         self.marks.hit(Mark::ParseAnsweredLocally);
         self.unlink(now, id);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(id, input));
         self.conns.client(id).relay.answer_locally(&mut pipe, &self.allowance);
-        pipe.finish()
+        let consumed = pipe.finish();
+        self.note_idle(now, id);
+        consumed
+    }
+
+    /// We have answered a client that has no server.
+    pub(super) fn note_idle(&mut self, now: Instant, id: ConnId) {
+        self.conns.client(id).pace = Pace::new(now);
+        self.watch_clock(id);
     }
 
     #[inline]
@@ -152,11 +169,15 @@ impl Worker {
         {
             return 0;
         }
-        let yielding = now - since > PIPELINE_TURN && self.pool(pool).has_others_waiting();
-        let (Client { relay, is_deaf, .. }, Server { backend, .. }) = self.conns.pair(id, server);
+        let yielding = now - since > PIPELINE_TURN && self.is_wanted_back(id, server);
+        let (Client { relay, is_deaf, pace, timeouts, .. }, Server { backend, .. }) =
+            self.conns.pair(id, server);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(server, input));
         let stop = relay.send_requests(&mut pipe, &mut backend.session, yielding, &mut self.marks);
         let consumed = pipe.finish();
+        pool_in(&mut self.pools, pool).stats.received_bytes += consumed as u64;
+        pace.note_requests(now, relay);
+        let is_timed = timeouts.is_some();
         match stop {
             Err(error) => return self.reject(now, id, error, input),
             Ok(_) if *is_deaf && relay.backlog() == Backlog::Pipeline => {
@@ -170,10 +191,23 @@ impl Worker {
             Ok(RequestStop::Terminate) => return self.see_off(now, id, input),
             Ok(RequestStop::NeedsServer) => self.marks.hit(Mark::PipelineYielded),
             // The last reply came while a message was half sent.
-            Ok(RequestStop::NeedsInput) if relay.can_release() => self.release(now, id),
+            Ok(RequestStop::NeedsInput) if relay.can_release() => {
+                self.release(now, id);
+                return consumed;
+            }
             Ok(RequestStop::NeedsInput | RequestStop::NeedsReplies | RequestStop::LostBegin) => {}
         }
+        if is_timed {
+            self.watch_clock(id);
+        }
         consumed
+    }
+
+    /// Whether a client that pipelines must let go of its server at the next chance.
+    fn is_wanted_back(&mut self, id: ConnId, server: ConnId) -> bool {
+        let is_stale = self.conns.server(server).backend.is_stale;
+        let (pool, client) = self.pool_and_client(id);
+        !client.relay.is_for_session() && (pool.queue.is_contended() || pool.terms.is_paused || is_stale)
     }
 
     /// Returns the length of the input, all of which is void now.
@@ -185,7 +219,7 @@ impl Worker {
 
     /// Returns the length of the input, all of which is void now.
     fn reject(&mut self, now: Instant, id: ConnId, error: WireError, input: Input<'_>) -> usize {
-        self.dismiss(now, id, &ErrorResponse::new(sqlstate::PROTOCOL_VIOLATION, error));
+        self.dismiss(now, id, Cause::Protocol, &ErrorResponse::new(sqlstate::PROTOCOL_VIOLATION, error));
         input.bytes.len()
     }
 
@@ -207,14 +241,21 @@ impl Worker {
     }
 
     /// Closes a client with a FATAL error.
-    pub(super) fn dismiss(&mut self, now: Instant, id: ConnId, error: &ErrorResponse) {
+    pub(super) fn dismiss(&mut self, now: Instant, id: ConnId, cause: Cause, error: &ErrorResponse) {
+        self.counts.errors.count(cause);
         if self.conns.client(id).relay.can_interject() {
             self.outbox.send(id, |out| error.encode_fatal(out));
         }
-        let (pool, client) = self.pool_and_client(id);
-        let (database, user) = (&*pool.route.database, &*client.user);
-        tracing::warn!(client = %client.peer, database, user, "client closed: {error}");
-        self.leave(now, id);
+        if self.config.log_pooler_errors {
+            let (pool, Client { visitor, .. }) = self.pool_and_client(id);
+            let (database, user) = (&*pool.terms.route.database, &*visitor.user);
+            let detail = Some(String::from_utf8_lossy(error.field(b'D'))).filter(|detail| !detail.is_empty());
+            let detail = detail.as_deref().filter(|_| cause == Cause::QueryWaitTimeout);
+            tracing::warn!(client = %visitor.peer, database, user, detail, "client closed: {error}");
+            self.leave(now, id);
+        } else {
+            self.depart(now, id, format_args!("{error}"));
+        }
         self.linger(now, id);
     }
 
@@ -227,8 +268,9 @@ impl Worker {
 
     fn leave(&mut self, now: Instant, id: ConnId) {
         self.unlink(now, id);
-        let &mut Client { key, pool, .. } = self.conns.client(id);
-        self.tell_node(ToNode::Leave(key, pool));
+        let client = self.conns.client(id);
+        let leave = ToNode::Leave(client.key, client.pool, std::mem::take(&mut client.visitor.user));
+        self.tell_node(leave);
     }
 
     pub(super) fn linger(&mut self, now: Instant, id: ConnId) {
@@ -241,7 +283,7 @@ impl Worker {
 
     pub(super) fn log_client(&mut self, id: ConnId, event: fmt::Arguments<'_>) {
         let (pool, client) = self.pool_and_client(id);
-        tracing::info!(client = %client.peer, database = &*pool.route.database, user = &*client.user, "{event}");
+        tracing::info!(client = %client.visitor.peer, database = &*pool.terms.route.database, user = &*client.visitor.user, "{event}");
     }
 
     pub(super) fn time_out_client(&mut self, now: Instant, id: ConnId) {
@@ -258,6 +300,7 @@ impl Worker {
         if let Link::Queued { .. } = self.conns.client(id).link {
             self.to_reread.push_back(id);
         }
+        self.check_clock(now, id);
     }
 
     /// Reads a connection only while there is somewhere for its bytes to go.
@@ -271,13 +314,16 @@ impl Worker {
                     || relay.is_full()
             }
             Role::Admission(_) => conn.unread.len() >= MAX_HELD_BYTES,
+            Role::Console(console) => {
+                conn.unread.len() >= MAX_HELD_BYTES && (conn.blocked || console.is_busy())
+            }
             Role::Login(login) => conn.unread.len() >= MAX_HELD_BYTES && login.machine.is_waiting(),
             _ => false,
         };
         let pause = is_full || partner(&conn.role).is_some_and(|partner| self.conns.live(partner).blocked);
         let (conn, pause) = (self.conns.live(id), pause && !planted!(NoBackPressure));
-        if pause && matches!(conn.role, Role::Client(_)) && conn.armed.is_none() {
-            self.timers.set(Timer::Conn(id), &mut conn.armed, Some(now + PROBE_INTERVAL));
+        if pause && matches!(conn.role, Role::Client(_)) {
+            self.timers.wake_by(Timer::Conn(id), &mut conn.armed, Some(now + PROBE_INTERVAL));
         }
         if std::mem::replace(&mut conn.paused, pause) != pause {
             self.outbox.push(if pause { Output::Pause(id) } else { Output::Resume(id) });

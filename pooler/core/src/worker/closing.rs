@@ -20,7 +20,7 @@ const CANCEL_INTERVAL: Duration = Duration::from_millis(500);
 const PIPELINE_GRACE: Duration = Duration::from_millis(5);
 
 pub(super) struct Closing {
-    pool: PoolId,
+    pub(super) pool: PoolId,
     permit: Permit,
     give_up: Instant,
     pub(super) courier: Option<ConnId>,

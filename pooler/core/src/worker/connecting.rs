@@ -1,19 +1,21 @@
 //! Logging in to a server, and what comes of a connect.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::checkout::pool_in;
 use super::closing::Exit;
+use super::pools::pool_in;
 use super::server::{Backend, CancelTarget, idle_role};
 use super::{Output, Role, Worker};
-use crate::config::{Address, ProtocolVersion, Purpose, Secret, SslMode};
-use crate::ids::{ConnId, Permit, PoolId};
-use crate::login::{Credentials, KeySet, Learned, ServerLogin, ServerOutcome, ServerWelcome, TlsFacts};
+use crate::census::Cause;
+use crate::config::{Address, ProtocolVersion, Purpose, Route, Secret, SslMode};
+use crate::ids::{ConnId, PoolId};
+use crate::login::{Credentials, KeySet, ServerLogin, ServerOutcome, ServerWelcome, TlsFacts};
 use crate::marks::Mark;
-use crate::pool::{Event, Failure};
-use crate::relay::{Greeting, ServerSession, ServerSettings, ServerStatements};
+use crate::pool::{Event, Failure, Opening};
+use crate::relay::{Errand, Greeting, ServerSession, ServerSettings, ServerStatements};
 use crate::time::Instant;
-use crate::wire::{ErrorResponse, sqlstate};
+use crate::wire::{ErrorResponse, encode, sqlstate};
 
 /// Servers that were opened together expire up to this share of `server_lifetime` apart.
 const LIFETIME_STAGGER: f64 = 0.1;
@@ -28,9 +30,11 @@ pub struct ConnectError {
 
 pub(super) struct Connecting {
     pub(super) pool: PoolId,
-    permit: Permit,
-    version: ProtocolVersion,
-    learned: Box<Learned>,
+    /// As it was when the connect was ordered.
+    pub(super) route: Arc<Route>,
+    pub(super) order: Box<Opening>,
+    /// If the host is a name: its addresses that have not failed, the one in use last.
+    pub(super) candidates: Vec<IpAddr>,
     pub(super) began: Instant,
     pub(super) stage: Stage,
     /// From `password_file` or `password_command`.
@@ -47,15 +51,23 @@ pub(super) struct Connecting {
 /// What a connect is waiting for. An address is the one that answered.
 pub(super) enum Stage {
     Password,
+    Addresses,
     Socket,
     Tls(Address),
     Login(Address, Box<ServerLogin>),
+    ConnectQuery(Box<Backend>, Errand),
 }
 
 impl Connecting {
     /// Old poolers and some proxies answer 3.2 with any error, or with none, where they should negotiate.
     fn suspect(&self) -> Option<ProtocolVersion> {
-        matches!(&self.stage, Stage::Login(_, login) if !login.has_taken_version()).then_some(self.version)
+        matches!(&self.stage, Stage::Login(_, login) if !login.has_taken_version())
+            .then_some(self.order.version)
+    }
+
+    /// The server may have a backend for it.
+    fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Login(..) | Stage::ConnectQuery(..))
     }
 
     fn failure(&self, error: ErrorResponse) -> Failure {
@@ -67,30 +79,27 @@ impl Connecting {
 }
 
 impl Worker {
-    pub(super) fn connect(
-        &mut self,
-        now: Instant,
-        pool: PoolId,
-        permit: Permit,
-        version: ProtocolVersion,
-        learned: Box<Learned>,
-    ) {
-        let mode = self.config.server_tls_sslmode;
-        let is_tcp = matches!(self.pool(pool).route.addresses[0], Address::Tcp { .. });
-        let id = self.conns.insert(Role::Connecting(Box::new(Connecting {
-            pool,
-            permit,
-            version: version.min(self.config.server_max_protocol_version),
-            learned,
-            began: now,
-            stage: Stage::Socket,
-            fetched: None,
-            has_refetched: false,
-            wants_tls: mode >= SslMode::Prefer,
-            may_switch_tls: is_tcp && matches!(mode, SslMode::Allow | SslMode::Prefer),
-            tls: None,
-            interest: None,
-        })));
+    pub(super) fn connect(&mut self, now: Instant, pool: PoolId, mut order: Box<Opening>) {
+        let (mode, route) = (self.config.server_tls_sslmode, self.pool(pool).terms.route.clone());
+        let is_tcp = matches!(order.address, Address::Tcp { .. });
+        order.version = order.version.min(self.config.server_max_protocol_version);
+        let id = self.conns.insert(
+            now,
+            Role::Connecting(Box::new(Connecting {
+                pool,
+                route,
+                order,
+                candidates: Vec::new(),
+                began: now,
+                stage: Stage::Socket,
+                fetched: None,
+                has_refetched: false,
+                wants_tls: mode >= SslMode::Prefer,
+                may_switch_tls: is_tcp && matches!(mode, SslMode::Allow | SslMode::Prefer),
+                tls: None,
+                interest: None,
+            })),
+        );
         self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
         match self.stopping {
             true => self.give_up_connect(now, id),
@@ -100,21 +109,23 @@ impl Worker {
 
     pub(super) fn start_server_login(&mut self, id: ConnId, address: Address, tls: Option<TlsFacts>) {
         let connecting = self.conns.connecting(id);
-        let route = &pool_in(&mut self.pools, connecting.pool).route;
+        let (route, Opening { version, learned, .. }) = (&connecting.route, &*connecting.order);
         let configured = self.config.secret_of(&route.database, &route.user);
-        let credentials =
-            Credentials::choose(&route.user, connecting.fetched.as_ref(), configured, &connecting.learned);
+        let credentials = Credentials::choose(&route.user, connecting.fetched.as_ref(), configured, learned);
         let channel = (tls.as_ref(), self.config.server_channel_binding);
-        let start =
-            |out: &mut Vec<u8>| ServerLogin::start(route, connecting.version, credentials, channel, out);
+        let start = |out: &mut Vec<u8>| ServerLogin::start(route, *version, credentials, channel, out);
         connecting.stage = Stage::Login(address, Box::new(self.outbox.send(id, start)));
         connecting.tls = tls.map(|tls| tls.description);
     }
 
     pub(super) fn read_server_login(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
-        let Stage::Login(_, login) = &mut self.conns.connecting(id).stage else {
-            self.read_tls_answer(now, id, input);
-            return input.len();
+        let login = match &mut self.conns.connecting(id).stage {
+            Stage::Login(_, login) => login,
+            Stage::ConnectQuery(..) => return self.read_connect_query(now, id, input),
+            _ => {
+                self.read_tls_answer(now, id, input);
+                return input.len();
+            }
         };
         match self.outbox.send(id, |out| login.handle_bytes(input, &mut self.entropy, out)) {
             Ok(progress) => {
@@ -151,36 +162,85 @@ impl Worker {
     }
 
     fn finish_server_login(&mut self, now: Instant, id: ConnId, welcome: ServerWelcome) {
-        self.arm(id, None);
         let connecting = self.conns.connecting(id);
-        let (pool, permit, tls) = (connecting.pool, connecting.permit, connecting.tls.take());
         let Stage::Login(address, _) = &connecting.stage else { unreachable!("a login has ended") };
-        let address = address.clone();
-        let tls_host = match &self.pool(pool).route.addresses[0] {
-            Address::Tcp { host, .. } if tls.is_some() => Some(host.clone()),
+        let tls_host = match &connecting.order.address {
+            Address::Tcp { host, .. } if connecting.tls.is_some() => Some(host.clone()),
             _ => None,
         };
-        let greeting = Arc::new(Greeting::new(welcome.parameters));
-        let backend = Backend {
-            pool,
-            permit,
-            target: CancelTarget { address, tls_host, key: welcome.cancel_key },
+        let backend = Box::new(Backend {
+            pool: connecting.pool,
+            permit: connecting.order.permit,
+            target: CancelTarget { address: address.clone(), tls_host, key: welcome.cancel_key },
             session: ServerSession::new(
-                ServerSettings::new(greeting.clone()),
+                ServerSettings::new(Arc::new(Greeting::new(welcome.parameters))),
                 ServerStatements::new(self.allowance.clone(), u64::from_le_bytes(self.entropy.bytes())),
             ),
-            expires: now
-                + self.config.server_lifetime.mul_f64(1.0 - LIFETIME_STAGGER * self.entropy.fraction()),
-        };
-        self.conns.replace_role(id, idle_role(Box::new(backend)));
+            tls: connecting.tls.take().map(Into::into),
+            longevity: 1.0 - LIFETIME_STAGGER * self.entropy.fraction(),
+            expires: now,
+            opened: now,
+            last_used: None,
+            is_stale: false,
+        });
+        // A physical replication connection takes no SQL.
+        let takes_sql = connecting.route.variant.replication != Some(crate::config::Replication::Physical);
+        match connecting.route.connect_query.as_ref().filter(|_| takes_sql) {
+            Some(sql) => {
+                self.outbox.send(id, |out| encode::query(out, sql));
+                connecting.stage = Stage::ConnectQuery(backend, Errand::default());
+            }
+            None => self.finish_connect(now, id, backend),
+        }
+    }
+
+    fn read_connect_query(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
+        let Connecting { stage, route, .. } = self.conns.connecting(id);
+        let Stage::ConnectQuery(backend, errand) = stage else { unreachable!() };
+        match errand.read(input, &mut backend.session) {
+            Ok((consumed, None)) => consumed,
+            Ok((consumed, Some(outcome))) => {
+                if let Err(error) = outcome {
+                    tracing::warn!(
+                        database = route.database,
+                        user = route.user,
+                        "connect_query failed: {error}"
+                    );
+                }
+                let Stage::ConnectQuery(mut backend, _) = std::mem::replace(stage, Stage::Socket) else {
+                    unreachable!()
+                };
+                backend.session.settings.preset();
+                self.marks.hit(Mark::ConnectQueryRun);
+                self.finish_connect(now, id, backend);
+                consumed
+            }
+            Err(_) => {
+                let message = "connect_query must not leave a transaction open or start a COPY";
+                let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message);
+                self.fail_connect(now, id, Failure { error, is_transient: false, suspect: None });
+                input.len()
+            }
+        }
+    }
+
+    fn finish_connect(&mut self, now: Instant, id: ConnId, backend: Box<Backend>) {
+        self.arm(id, None);
+        let (pool, permit, greeting) =
+            (backend.pool, backend.permit, backend.session.settings.greeting().clone());
+        let (address, tls) = (backend.target.address.clone(), backend.tls.clone());
+        self.conns.replace_role(id, idle_role(backend));
         if self.config.log_connections {
             let tls = tls.map(|tls| format!(" with {tls}")).unwrap_or_default();
             self.log_server(id, format_args!("server connected{tls}"));
         }
         // The broker hears first, or it would open a server for a login that follows right behind the greeting.
-        self.take_in(now, id, Event::Opened(permit, greeting.clone()));
+        self.take_in(now, id, Event::Opened(permit, greeting.clone(), address));
+        if !matches!(self.conns.role(id), Some(Role::Server(_))) {
+            return;
+        }
         self.learn_greeting(now, pool, greeting);
-        let route = &self.pool(pool).route;
+        let route = &self.pool(pool).terms.route;
         if route.is_private() {
             if route.variant.purpose == Purpose::Clients {
                 self.marks.hit(Mark::ReplicationServerOpened);
@@ -196,7 +256,7 @@ impl Worker {
     pub(super) fn close_if_orphaned(&mut self, now: Instant, id: ConnId) {
         let Some(Role::Server(server)) = self.conns.role(id) else { return };
         let pool = pool_in(&mut self.pools, server.backend.pool);
-        if pool.route.is_private() && pool.queue.first_waiter().is_none() {
+        if pool.terms.route.is_private() && pool.queue.first_waiter().is_none() {
             self.retire(now, id, &"its one client has left", Exit::Quiet);
         }
     }
@@ -211,7 +271,7 @@ impl Worker {
     }
 
     fn unreachable(&mut self, id: ConnId, reason: &str) -> ErrorResponse {
-        let address = &pool_in(&mut self.pools, self.conns.connecting(id).pool).route.addresses[0];
+        let address = &self.conns.connecting(id).order.address;
         let message = format_args!("could not connect to server {address}: {reason}");
         ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message)
     }
@@ -235,18 +295,31 @@ impl Worker {
     pub(super) fn fail_connect(&mut self, now: Instant, id: ConnId, failure: Failure) {
         self.marks.hit(Mark::ConnectFailed);
         let connecting = self.conns.connecting(id);
-        let (pool, permit, is_open) =
-            (connecting.pool, connecting.permit, matches!(connecting.stage, Stage::Login(..)));
-        let route = &pool_in(&mut self.pools, pool).route;
+        let Connecting { route, order, .. } = connecting;
         let (server, database, user, error) =
-            (&route.addresses[0], &*route.database, &*route.user, &failure.error);
+            (&order.address, &*route.database, &*route.user, &failure.error);
+        let permit = order.permit;
         if failure.calls_for_fallback() {
             self.marks.hit(Mark::ProtocolFallback);
             tracing::info!(%server, database, user, "trying protocol 3.0, as a login with 3.2 failed: {error}");
         } else {
             tracing::warn!(%server, database, user, "server login failed: {error}");
+            self.counts.errors.count(Cause::ServerConnect);
         }
-        self.report(pool, Event::OpenFailed(permit, failure));
+        self.end_connect(now, id, Event::OpenFailed(permit, failure));
+    }
+
+    /// Its pool has been paused, or has another target now.
+    pub(super) fn call_off_connect(&mut self, now: Instant, id: ConnId) {
+        self.marks.hit(Mark::ConnectCalledOff);
+        let permit = self.conns.connecting(id).order.permit;
+        self.end_connect(now, id, Event::Closing(permit));
+    }
+
+    fn end_connect(&mut self, now: Instant, id: ConnId, event: Event) {
+        let connecting = self.conns.connecting(id);
+        let (pool, permit, is_open) = (connecting.pool, connecting.order.permit, connecting.is_open());
+        self.report(pool, event);
         self.begin_closing(now, id, pool, permit);
         match is_open {
             true => self.outbox.push(Output::Finish(id)),

@@ -7,14 +7,17 @@ use super::cancels::Courier;
 use super::client::Client;
 use super::closing::Closing;
 use super::connecting::Connecting;
+use super::console::Console;
 use super::inquiring::Inquirer;
 use super::server::Server;
-use crate::ids::ConnId;
+use crate::census::NearEnd;
+use crate::ids::{ConnId, WorkerId};
 use crate::mutant::planted;
 use crate::time::Instant;
 
 pub(super) struct Conn {
     generation: u32,
+    pub(super) birth: Birth,
     pub(super) role: Role,
     /// Bytes that were read and could not be acted on yet. It has no capacity while it is empty.
     pub(super) unread: Vec<u8>,
@@ -24,6 +27,15 @@ pub(super) struct Conn {
     pub(super) paused: bool,
 }
 
+/// What the console says of a connection in any role. A server takes it along when it moves.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Birth {
+    /// Divided by the number of workers, it leaves the worker that gave it out.
+    pub(super) serial: u64,
+    pub(super) time: Instant,
+    pub(super) near_end: NearEnd,
+}
+
 /// Only `Client` is stored inline: it is the one that there are very many of.
 #[allow(clippy::large_enum_variant)]
 pub(super) enum Role {
@@ -31,6 +43,7 @@ pub(super) enum Role {
     /// Authenticated, and waiting for the node's answer.
     Admission(Box<Admission>),
     Client(Client),
+    Console(Box<Console>),
     /// A cancel came in on it.
     Requester,
     /// A former client whose last bytes are on their way. Closing it now could destroy them.
@@ -53,8 +66,9 @@ impl Role {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Conns {
+    serial: u64,
+    workers: u16,
     slab: Slab<Conn>,
     generation: u32,
     guests: usize,
@@ -74,11 +88,21 @@ macro_rules! role_accessor {
 }
 
 impl Conns {
-    pub(super) fn insert(&mut self, role: Role) -> ConnId {
+    pub(super) fn new(worker: WorkerId, workers: u16) -> Self {
+        Self { serial: worker.0.into(), workers, slab: Slab::new(), generation: 0, guests: 0 }
+    }
+
+    pub(super) fn insert(&mut self, now: Instant, role: Role) -> ConnId {
+        self.serial += u64::from(self.workers);
+        self.readmit(Birth { serial: self.serial, time: now, near_end: NearEnd::Unknown }, role)
+    }
+
+    pub(super) fn readmit(&mut self, birth: Birth, role: Role) -> ConnId {
         self.generation = self.generation.wrapping_add(1);
         self.guests += usize::from(role.is_guest());
         let generation = self.generation;
-        let conn = Conn { generation, role, unread: Vec::new(), armed: None, blocked: false, paused: false };
+        let conn =
+            Conn { generation, birth, role, unread: Vec::new(), armed: None, blocked: false, paused: false };
         ConnId { index: self.slab.insert(conn) as u32, generation }
     }
 
@@ -116,6 +140,7 @@ impl Conns {
     role_accessor!(login, Login, Login);
     role_accessor!(admission, Admission, Admission);
     role_accessor!(client, Client, Client);
+    role_accessor!(console, Console, Console);
     role_accessor!(connecting, Connecting, Connecting);
     role_accessor!(server, Server, Server);
     role_accessor!(closing, Closing, Closing);
@@ -134,11 +159,27 @@ impl Conns {
         }
     }
 
-    pub(super) fn ids(&self) -> Vec<ConnId> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (ConnId, &Conn)> {
         self.slab
             .iter()
-            .map(|(index, conn)| ConnId { index: index as u32, generation: conn.generation })
-            .collect()
+            .map(|(index, conn)| (ConnId { index: index as u32, generation: conn.generation }, conn))
+    }
+
+    pub(super) fn ids(&self) -> Vec<ConnId> {
+        self.iter().map(|(id, _)| id).collect()
+    }
+
+    pub(super) fn peek(&self, id: ConnId) -> Option<&Conn> {
+        self.at(id.index()).filter(|conn| conn.generation == id.generation)
+    }
+
+    /// By the index of its id.
+    pub(super) fn at(&self, index: usize) -> Option<&Conn> {
+        self.slab.get(index)
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.slab.capacity()
     }
 
     pub(super) fn len(&self) -> usize {

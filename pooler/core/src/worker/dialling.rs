@@ -1,8 +1,9 @@
-//! The way to a server up to its startup packet: a password, a socket, and TLS.
+//! The way to a server up to its startup packet: a password, an address, a socket, and TLS.
 //!
 //! Where another attempt may fare better, it is made at once under the same permit and deadline.
 
-use super::checkout::pool_in;
+use std::net::IpAddr;
+
 use super::connecting::{ConnectError, Connecting, Stage};
 use super::{Output, Role, Worker};
 use crate::config::{Address, Negotiation, Secret, SslMode};
@@ -29,18 +30,38 @@ impl Worker {
     /// `is_refetching` if the server has just refused the password.
     pub(super) fn begin_attempt(&mut self, id: ConnId, is_refetching: bool) {
         let connecting = self.conns.connecting(id);
-        let route = &pool_in(&mut self.pools, connecting.pool).route;
+        let address = &connecting.order.address;
         let is_lacking = is_refetching || connecting.fetched.is_none();
-        match self.config.password_source(route, &route.addresses[0]).filter(|_| is_lacking) {
-            Some(source) => {
-                connecting.stage = Stage::Password;
-                let refused_since = is_refetching.then_some(connecting.began);
-                self.tell_node(ToNode::NeedPassword { conn: id, source: Box::new(source), refused_since });
+        if let Some(source) = self.config.password_source(&connecting.route, address).filter(|_| is_lacking) {
+            connecting.stage = Stage::Password;
+            let refused_since = is_refetching.then_some(connecting.began);
+            return self.tell_node(ToNode::NeedPassword {
+                conn: id,
+                source: Box::new(source),
+                refused_since,
+            });
+        }
+        let address = match (address, connecting.candidates.last()) {
+            (&Address::Tcp { port, .. }, Some(candidate)) => {
+                Address::Tcp { host: candidate.to_string(), port }
             }
-            None => {
-                connecting.stage = Stage::Socket;
-                self.outbox.push(Output::Connect(id, route.addresses[0].clone()));
-            }
+            _ => address.clone(),
+        };
+        if let Some(name) = address.name() {
+            connecting.stage = Stage::Addresses;
+            return self.tell_node(ToNode::NeedAddresses(id, name.into()));
+        }
+        connecting.stage = Stage::Socket;
+        self.outbox.push(Output::Connect(id, address));
+    }
+
+    /// As libpq does, it tries each address of a name.
+    pub(super) fn fail_to_dial(&mut self, now: Instant, id: ConnId, error: &ConnectError) {
+        let candidates = &mut self.conns.connecting(id).candidates;
+        candidates.pop();
+        match candidates.is_empty() || error.is_local {
+            true => self.fail_to_reach(now, id, error),
+            false => self.reconnect(id, false),
         }
     }
 
@@ -51,19 +72,27 @@ impl Worker {
                 self.conns.connecting(id).fetched = Some(Secret::Plain(password));
                 self.begin_attempt(id, false);
             }
+            Answer::Addresses(addresses) => {
+                let connecting = self.conns.connecting(id);
+                connecting.candidates = in_order_of_trying(addresses, connecting.order.turn);
+                self.begin_attempt(id, false);
+            }
+            Answer::Unavailable(reason) if matches!(self.conns.connecting(id).stage, Stage::Addresses) => {
+                self.fail_to_reach(now, id, &ConnectError { reason, is_local: false })
+            }
             Answer::Unavailable(cause) => {
                 tracing::warn!("cannot get a server's password: {cause}");
                 let message = "cannot get the password for the server; the pooler's log says why";
                 let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message);
                 self.fail_connect(now, id, Failure { error, is_transient: false, suspect: None });
             }
-            _ => unreachable!("a connect asks only for keys and passwords"),
+            _ => unreachable!("a connect asks only for keys, passwords and addresses"),
         }
     }
 
     pub(super) fn reach_server(&mut self, id: ConnId, address: Address) {
         let connecting = self.conns.connecting(id);
-        match &pool_in(&mut self.pools, connecting.pool).route.addresses[0] {
+        match &connecting.order.address {
             Address::Tcp { host, .. } if connecting.wants_tls => {
                 let host = host.clone();
                 connecting.stage = Stage::Tls(address);
@@ -84,8 +113,7 @@ impl Worker {
 
     pub(super) fn read_tls_answer(&mut self, now: Instant, id: ConnId, input: &[u8]) {
         let connecting = self.conns.connecting(id);
-        let (Stage::Tls(address), Address::Tcp { host, .. }) =
-            (&connecting.stage, &pool_in(&mut self.pools, connecting.pool).route.addresses[0])
+        let (Stage::Tls(address), Address::Tcp { host, .. }) = (&connecting.stage, &connecting.order.address)
         else {
             unreachable!("TLS is asked for over TCP");
         };
@@ -153,18 +181,29 @@ impl Worker {
         self.marks.hit(Mark::TlsSwitched);
         let connecting = self.conns.connecting(id);
         (connecting.wants_tls, connecting.may_switch_tls) = (!connecting.wants_tls, false);
-        let (server, way) = (&pool_in(&mut self.pools, connecting.pool).route.addresses[0], connecting.way());
+        let (server, way) = (&connecting.order.address, connecting.way());
         tracing::info!(%server, "trying again {way}: {reason}");
         self.reconnect(id, false);
     }
 
     fn reconnect(&mut self, old: ConnId, is_refetching: bool) {
         let deadline = self.conns.live(old).armed;
+        let birth = self.conns.live(old).birth;
         let role @ Role::Connecting(_) = self.close(old) else { unreachable!() };
-        let id = self.conns.insert(role);
+        let id = self.conns.readmit(birth, role);
         self.arm(id, deadline);
         self.begin_attempt(id, is_refetching);
     }
+}
+
+/// The first to try comes last. Only those of the preferred family take turns: the others often do not work.
+fn in_order_of_trying(addresses: Vec<IpAddr>, turn: usize) -> Vec<IpAddr> {
+    let is_v4 = addresses.first().is_some_and(IpAddr::is_ipv4);
+    let (mut preferred, others): (Vec<_>, Vec<_>) =
+        addresses.into_iter().partition(|ip| ip.is_ipv4() == is_v4);
+    let first = turn % preferred.len().max(1);
+    preferred.rotate_left(first);
+    preferred.into_iter().chain(others).rev().collect()
 }
 
 impl Connecting {

@@ -1,7 +1,7 @@
 //! Putting the node's question to a server: it waits in a pool of its own, as a client would.
 
-use super::checkout::pool_in;
 use super::closing::Exit;
+use super::pools::pool_in;
 use super::server::{Chore, Use};
 use super::{Role, Worker};
 use crate::config::Secret;
@@ -17,7 +17,7 @@ use crate::wire::{ErrorResponse, Reader, WireError, encode, sqlstate};
 
 /// It has a place among the connections, and no socket.
 pub(super) struct Inquirer {
-    pool: PoolId,
+    pub(super) pool: PoolId,
     question: Question,
     inquiry: Inquiry,
     since: Instant,
@@ -37,14 +37,27 @@ impl Worker {
         self.enter_pool(membership);
         // A look-up goes ahead of all clients for a slot under the shared limits.
         let is_lookup = matches!(inquiry.subject, Subject::Lookup(_));
-        let since = if is_lookup { Instant::after_origin(Default::default()) } else { now };
+        let since = if is_lookup { Instant::ORIGIN } else { now };
         let inquirer = Inquirer { pool, question, inquiry, since, server: None, is_retrying: false };
-        let id = self.conns.insert(Role::Inquirer(Box::new(inquirer)));
-        let timeout = self.config.server_connect_timeout.or(self.config.client_login_timeout);
-        self.arm(id, timeout.map(|timeout| now + timeout));
+        let id = self.conns.insert(now, Role::Inquirer(Box::new(inquirer)));
+        self.arm_inquiry(now, id);
         self.queue_inquirer(id);
         if self.stopping {
             self.give_up_inquiry(id, "the pooler is shutting down");
+        }
+    }
+
+    fn arm_inquiry(&mut self, now: Instant, id: ConnId) {
+        let timeout = self.config.server_connect_timeout.or(self.config.client_login_timeout);
+        self.arm(id, timeout.map(|timeout| now + timeout));
+    }
+
+    /// Logins sit out a pause, for as long as their own timeout lets them.
+    pub(super) fn time_out_inquiry(&mut self, now: Instant, id: ConnId) {
+        let terms = &pool_in(&mut self.pools, self.conns.inquirer(id).pool).terms;
+        match terms.is_paused && !terms.is_retired {
+            true => self.arm_inquiry(now, id),
+            false => self.give_up_inquiry(id, "no server answered within server_connect_timeout"),
         }
     }
 

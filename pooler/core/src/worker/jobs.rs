@@ -35,7 +35,8 @@ impl Worker {
         self.jobs[lane as usize] -= 1;
         match asker {
             Asker::Conn(id, _) => self.hear_answer(now, id, answer),
-            Asker::Node(source) => self.tell_node(ToNode::PasswordFetched(source, answer)),
+            Asker::Password(source) => self.tell_node(ToNode::PasswordFetched(source, answer)),
+            Asker::Name(name) => self.tell_node(ToNode::Resolved(name, answer)),
         }
     }
 

@@ -10,25 +10,34 @@ mod client;
 mod closing;
 mod connecting;
 mod conns;
+mod console;
 mod dialling;
+mod enforcing;
+mod greeting;
 mod inquiring;
 mod jobs;
+mod listing;
 mod orders;
 mod outbox;
+mod pace;
+mod pools;
 mod server;
+mod survey;
+mod waiting;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use admission::overload_error;
-use checkout::Pool;
 pub use connecting::ConnectError;
-
+pub(crate) use conns::Birth;
 use conns::{Conns, Role};
 pub use outbox::Output;
 use outbox::{Input, Outbox};
+use pools::Pool;
 pub(crate) use server::Backend;
 
+use crate::census::{Cause, NearEnd, Survey};
 use crate::config::{Address, Config};
 use crate::entropy::Entropy;
 use crate::ids::{ConnId, PoolId, WorkerId};
@@ -52,6 +61,7 @@ enum Timer {
 /// be called in between. An event for a connection that is gone is ignored, and so is an early timeout.
 pub struct Worker {
     id: WorkerId,
+    workers: u16,
     config: Arc<Config>,
     authenticator: Arc<Authenticator>,
     allowance: Arc<Allowance>,
@@ -68,23 +78,27 @@ pub struct Worker {
     jobs: [u32; Lane::ALL.len()],
     shutdown: Option<Shutdown>,
     stopping: bool,
+    /// The counters that belong to no pool.
+    counts: Survey,
     marks: Marks,
 }
 
 impl Worker {
     pub(crate) fn new(
         id: WorkerId,
+        workers: u16,
         authenticator: Arc<Authenticator>,
         allowance: Arc<Allowance>,
         entropy: Entropy,
     ) -> Self {
         Self {
             id,
+            workers,
             config: authenticator.config.clone(),
             authenticator,
             allowance,
             entropy,
-            conns: Conns::default(),
+            conns: Conns::new(id, workers),
             pools: Vec::new(),
             timers: Timers::new(),
             outbox: Outbox::default(),
@@ -94,6 +108,7 @@ impl Worker {
             jobs: Default::default(),
             shutdown: None,
             stopping: false,
+            counts: Survey::default(),
             marks: Marks::default(),
         }
     }
@@ -129,6 +144,7 @@ impl Worker {
             Role::Login(_) | Role::Requester | Role::Lingering { .. } => drop(self.close(id)),
             Role::Admission(_) => self.hang_up_unadmitted(id, is_reset),
             Role::Client(_) => self.hang_up_client(now, id, is_reset),
+            Role::Console(_) => self.drop_console(id),
             Role::Connecting(_) | Role::Server(_) | Role::Closing(_) => self.hang_up_server(now, id),
             Role::Courier(_) => self.finish_courier(now, id, !is_reset),
             Role::Inquirer(_) => unreachable!("it has no socket"),
@@ -169,11 +185,25 @@ impl Worker {
 
     pub fn handle_connect_failed(&mut self, now: Instant, id: ConnId, error: ConnectError) {
         match self.conns.role(id) {
-            Some(Role::Connecting(_)) => self.fail_to_reach(now, id, &error),
+            Some(Role::Connecting(_)) => self.fail_to_dial(now, id, &error),
             Some(Role::Courier(_)) => self.finish_courier(now, id, false),
             _ => {}
         }
         self.run(now);
+    }
+
+    /// For the console. It causes no output.
+    pub fn handle_near_end(&mut self, id: ConnId, near_end: NearEnd) {
+        self.conns.get(id).into_iter().for_each(|conn| conn.birth.near_end = near_end);
+    }
+
+    /// A socket was turned away before `handle_accept`.
+    pub fn count_overload(&mut self) {
+        self.counts.errors.count(Cause::Overload);
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
     }
 
     /// After an error the socket is gone.
@@ -216,6 +246,7 @@ impl Worker {
         match conn.role {
             Role::Login(_) | Role::Admission(_) => self.time_out_login(now, id),
             Role::Client(_) => self.time_out_client(now, id),
+            Role::Console(_) => self.continue_console(now, id),
             Role::Lingering { give_up } if conn.blocked && now < give_up => {
                 self.arm(id, now + client::LINGER)
             }
@@ -224,7 +255,7 @@ impl Worker {
             Role::Server(_) => self.time_out_errand(now, id),
             Role::Closing(_) => self.press_closing(now, id),
             Role::Courier(_) => self.finish_courier(now, id, false),
-            Role::Inquirer(_) => self.give_up_inquiry(id, "no server answered within server_connect_timeout"),
+            Role::Inquirer(_) => self.time_out_inquiry(now, id),
         }
     }
 
@@ -284,6 +315,7 @@ impl Worker {
                 Some(Role::Server(_)) => self.read_server(now, id, rest),
                 Some(Role::Login(_)) => self.read_login(now, id, rest.bytes),
                 Some(Role::Admission(_)) => 0,
+                Some(Role::Console(_)) => self.read_console(now, id, rest.bytes),
                 Some(Role::Connecting(_)) => self.read_server_login(now, id, rest.bytes),
                 Some(Role::Courier(_)) => self.read_courier(now, id, rest.bytes),
                 Some(Role::Requester | Role::Lingering { .. } | Role::Closing(_) | Role::Inquirer(_))
@@ -322,6 +354,11 @@ impl Worker {
 
     fn arm(&mut self, id: ConnId, deadline: impl Into<Option<Instant>>) {
         self.timers.set(Timer::Conn(id), &mut self.conns.live(id).armed, deadline.into());
+    }
+
+    #[inline]
+    fn wake_by(&mut self, id: ConnId, deadline: impl Into<Option<Instant>>) {
+        self.timers.wake_by(Timer::Conn(id), &mut self.conns.live(id).armed, deadline.into());
     }
 
     /// Forgets a connection whose socket lives on elsewhere.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::closing::Exit;
+use super::enforcing::Farewell;
 use super::server::Use;
-use super::{Output, Role, Timer, Worker};
+use super::{Output, Role, Worker};
+use crate::census::Cause;
 use crate::ids::{Permit, PoolId};
 use crate::job::Asker;
 use crate::login::Task;
-use crate::mail::{MovingServer, ToWorker};
+use crate::mail::{MovingServer, ToNode, ToWorker};
 use crate::marks::Mark;
 use crate::pool::{Event, Order, Verdict};
 use crate::relay::Greeting;
@@ -18,19 +20,30 @@ use crate::wire::ErrorResponse;
 impl Worker {
     pub(super) fn open_mail(&mut self, now: Instant, message: ToWorker) {
         match message {
-            ToWorker::Admitted(id, key, membership) => self.admit(now, id, key, membership),
-            ToWorker::Refused(id, error) => self.refuse(now, id, &error),
+            ToWorker::Admitted(id, key, user, membership) => self.admit(now, id, key, user, membership),
+            ToWorker::AdmittedToConsole(id, key) => self.open_console(now, id, key),
+            ToWorker::Refused(id, cause, error) => self.refuse(now, id, cause, &error),
+            ToWorker::Console(id, reply) => self.answer_console(id, reply),
+            ToWorker::List(seat, listing, from) => self.list(now, seat, listing, from),
+            ToWorker::Page(id, rows, next) => self.show_page(now, id, rows, next),
+            ToWorker::Survey => self.survey(now),
+            ToWorker::Discipline(ticket, serial, sanction) => {
+                let was_found = self.discipline(now, serial, sanction);
+                self.tell_node(ToNode::Disciplined(ticket, was_found));
+            }
+            ToWorker::Resolve(name) => self.start_job(Task::Resolve(name.clone()), Asker::Name(name)),
             ToWorker::Cancel(id, requester) => self.cancel_client(now, id, requester),
             ToWorker::CancelDone(id) => self.close_requester(id),
             ToWorker::Order(pool, order) => self.obey(now, pool, order),
             ToWorker::Inquire(inquiry, membership) => self.inquire(now, inquiry.0, inquiry.1, membership),
             ToWorker::FetchPassword(source) => {
-                self.start_job(Task::FetchPassword(source.clone()), Asker::Node(source))
+                self.start_job(Task::FetchPassword(source.clone()), Asker::Password(source))
             }
             ToWorker::Answer(id, answer) => self.hear_answer(now, id, answer),
             ToWorker::JobDone(lane, asker, answer) => self.finish_job(now, lane, asker, answer),
-            ToWorker::Authenticator(authenticator) => {
+            ToWorker::Enforce(authenticator) => {
                 (self.config, self.authenticator) = (authenticator.config.clone(), authenticator);
+                self.enforce(now);
             }
             ToWorker::Shutdown(mode) => {
                 self.shutdown = Some(mode);
@@ -46,7 +59,11 @@ impl Worker {
 
     fn obey(&mut self, now: Instant, pool: PoolId, order: Order) {
         match order {
-            Order::Open(permit, version, learned) => self.connect(now, pool, permit, version, learned),
+            Order::Enter(membership) => self.enter_pool(membership),
+            Order::Terms(terms) => self.pool(pool).take_terms(terms),
+            Order::Kill => self.pool(pool).is_killed = true,
+            Order::Holdup(holdup) => self.pool(pool).waits.holdup = Some((holdup, now)),
+            Order::Open(opening) => self.connect(now, pool, opening),
             Order::Horizon(horizon) => self.heed(now, pool, Some(horizon)),
             Order::Verdict(permit, verdict, horizon) => {
                 self.carry_out(now, pool, permit, verdict);
@@ -57,10 +74,7 @@ impl Worker {
                 self.pool(pool).greeting.take_if(|_| !has_server);
                 self.learn_trouble(now, pool, error, hopeless_by);
             }
-            Order::Forget => {
-                let mut forgotten = self.pools[pool.index()].take().expect("a pool is forgotten once");
-                self.timers.set(Timer::Pool(pool), &mut forgotten.armed, None);
-            }
+            Order::Forget => self.forget_pool(pool),
         }
     }
 
@@ -86,7 +100,11 @@ impl Worker {
                 self.make_idle(now, id);
                 self.close_if_orphaned(now, id);
             }
-            Verdict::Close => {
+            Verdict::Close(reason) => {
+                self.marks.hit(Mark::ServerShed);
+                self.retire(now, id, &reason, Exit::Quiet);
+            }
+            Verdict::Evict => {
                 self.marks.hit(Mark::ServerEvicted);
                 self.retire(now, id, &"another pool needs its slot", Exit::Quiet);
             }
@@ -94,12 +112,13 @@ impl Worker {
                 self.marks.hit(Mark::ServerMoved);
                 tracing::debug!(from = self.id.0, to = worker.0, "server moved between workers");
                 self.pool(pool).queue.remove_server(id);
+                self.counts.worker.servers_moved_out += 1;
                 let conn = self.remove(id);
                 let Role::Server(server) = conn.role else { unreachable!() };
                 self.outbox.push(Output::Move(
                     id,
                     worker,
-                    MovingServer { backend: server.backend, unread: conn.unread },
+                    MovingServer { backend: server.backend, birth: conn.birth, unread: conn.unread },
                 ));
             }
         }
@@ -108,7 +127,9 @@ impl Worker {
     pub(super) fn learn_greeting(&mut self, now: Instant, id: PoolId, greeting: Arc<Greeting>) {
         let pool = self.pool(id);
         (pool.greeting, pool.trouble) = (Some(greeting), None);
-        for client in pool.queue.waiters().take_while(|_| pool.route.is_for_clients()).collect::<Vec<_>>() {
+        for client in
+            pool.queue.waiters().take_while(|_| pool.terms.route.is_for_clients()).collect::<Vec<_>>()
+        {
             self.try_greet(now, client, false);
         }
     }
@@ -125,8 +146,8 @@ impl Worker {
                 self.pool(id).queue.first_waiter().filter(|&(_, since)| since <= cutoff)
             {
                 self.marks.hit(Mark::WaiterFailed);
-                match self.pool(id).route.is_for_clients() {
-                    true => self.dismiss(now, client, &error),
+                match self.pool(id).terms.route.is_for_clients() {
+                    true => self.dismiss(now, client, Cause::ServerUnavailable, &error),
                     false => self.fail_inquirer(client, &error),
                 }
             }
@@ -144,6 +165,7 @@ impl Worker {
                 }
                 Some(Role::Connecting(_)) => self.give_up_connect(now, id),
                 Some(Role::Inquirer(_)) => self.give_up_inquiry(id, "the pooler is shutting down"),
+                Some(Role::Console(_)) => self.dismiss_console(now, id, &Farewell::Shutdown.error()),
                 Some(Role::Login(_) | Role::Requester) => drop(self.close(id)),
                 _ => {}
             }

@@ -1,13 +1,15 @@
 //! A logged-in server between checkouts: cleaning it, putting it in the pool, and coping with its loss.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::checkout::pool_in;
 use super::client::Link;
 use super::closing::Exit;
+use super::pools::pool_in;
 use super::{Input, Role, Timer, Worker};
-use crate::config::Address;
+use crate::census::Cause;
+use crate::config::{Address, Config};
 use crate::ids::{ConnId, Permit, PoolId};
 use crate::mail::{MovingServer, ToNode};
 use crate::marks::Mark;
@@ -25,7 +27,37 @@ pub(crate) struct Backend {
     pub(super) permit: Permit,
     pub(super) target: CancelTarget,
     pub(super) session: ServerSession,
+    pub(super) tls: Option<Arc<str>>,
+    /// The share of `server_lifetime` that it lives for, and when that ends.
+    pub(super) longevity: f64,
     pub(super) expires: Instant,
+    pub(super) opened: Instant,
+    /// When a client last released it.
+    pub(super) last_used: Option<Instant>,
+    /// To be closed at its next release.
+    pub(super) is_stale: bool,
+}
+
+/// A new server is not checked for this long, or a check that always fails would let nobody through.
+const FRESH: Duration = Duration::from_secs(1);
+
+impl Backend {
+    pub(super) fn set_lifetime(&mut self, lifetime: Duration) {
+        self.expires = self.opened + lifetime.mul_f64(self.longevity);
+    }
+
+    #[inline]
+    pub(super) fn needs_check(&self, now: Instant, config: &Config) -> bool {
+        let delay = config.server_check_delay;
+        let trusted_until =
+            self.last_used.map_or_else(|| self.opened + delay.max(FRESH), |used| used + delay);
+        now >= trusted_until && !config.server_check_query.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn idle_expiry(&self, idle_since: Instant, config: &Config) -> Instant {
+        config.server_idle_timeout.map_or(self.expires, |timeout| self.expires.min(idle_since + timeout))
+    }
 }
 
 impl fmt::Debug for Backend {
@@ -41,6 +73,12 @@ pub(super) struct CancelTarget {
     pub(super) tls_host: Option<String>,
     /// Some proxies give none.
     pub(super) key: Option<Vec<u8>>,
+}
+
+impl CancelTarget {
+    pub(super) fn pid(&self) -> Option<u32> {
+        self.key.as_ref()?.first_chunk().map(|pid| u32::from_be_bytes(*pid))
+    }
 }
 
 pub(super) struct Server {
@@ -72,6 +110,10 @@ pub(super) enum Chore {
         resets: usize,
         client: Option<ConnId>,
     },
+    /// `server_check_query`, before this client gets it.
+    Check {
+        client: Option<ConnId>,
+    },
     Rollback,
     Reset,
     /// `inquirer` is `None` if it has given up meanwhile.
@@ -81,18 +123,32 @@ pub(super) enum Chore {
 }
 
 impl Worker {
-    pub(super) fn adopt(&mut self, now: Instant, MovingServer { backend, unread }: MovingServer) -> ConnId {
+    pub(super) fn adopt(
+        &mut self,
+        now: Instant,
+        MovingServer { backend, birth, unread }: MovingServer,
+    ) -> ConnId {
         let permit = backend.permit;
-        let id = self.conns.insert(idle_role(backend));
+        self.counts.worker.servers_moved_in += 1;
+        let id = self.conns.readmit(birth, idle_role(backend));
         self.conns.live(id).unread = unread;
         self.take_in(now, id, Event::Adopted(permit));
         id
     }
 
+    /// The server may be closing when this returns.
     pub(super) fn take_in(&mut self, now: Instant, id: ConnId, event: Event) {
-        let pool = self.conns.server(id).backend.pool;
+        let backend = &mut self.conns.server(id).backend;
+        let pool = backend.pool;
+        let terms = &pool_in(&mut self.pools, pool).terms;
+        backend.set_lifetime(terms.route.server_lifetime);
+        if terms.stale.contains(&backend.permit) && !planted!(AdoptStaleServer) {
+            backend.is_stale = true;
+            self.marks.hit(Mark::StaleServerArrived);
+        }
         if self.pool(pool).queue.first_waiter().is_none() {
-            let was_too_late = self.pool(pool).last_timeout.is_some_and(|timeout| now - timeout < JUST_AFTER);
+            let was_too_late =
+                self.pool(pool).waits.last_timeout.is_some_and(|timeout| now - timeout < JUST_AFTER);
             self.marks.hit(if was_too_late {
                 Mark::WaiterTimedOutAsServed
             } else {
@@ -135,6 +191,8 @@ impl Worker {
         server.usage = Use::Held;
         if server.is_unfit {
             self.retire(now, id, &"it is not fit for another client", Exit::Quiet);
+        } else if server.backend.is_stale {
+            self.make_idle(now, id);
         } else if server.backend.expires <= now {
             self.marks.hit(Mark::ServerExpired);
             self.retire(now, id, &"server_lifetime", Exit::Quiet);
@@ -164,10 +222,21 @@ impl Worker {
             return self.retire(now, id, &"the pooler is shutting down", Exit::Quiet);
         }
         let server = self.conns.server(id);
-        server.usage = Use::Idle;
-        let expires = server.backend.expires;
-        let expires = self.config.server_idle_timeout.map_or(expires, |timeout| expires.min(now + timeout));
         let pool = pool_in(&mut self.pools, server.backend.pool);
+        if server.backend.is_stale {
+            self.marks.hit(Mark::StaleServerClosed);
+            return self.retire(
+                now,
+                id,
+                &"its settings or its address have changed, or RECONNECT",
+                Exit::Quiet,
+            );
+        } else if pool.terms.is_paused {
+            self.marks.hit(Mark::ServerClosedForPause);
+            return self.retire(now, id, &"the database is paused", Exit::Quiet);
+        }
+        server.usage = Use::Idle;
+        let expires = server.backend.idle_expiry(now, &self.config);
         pool.queue.push_idle(id, expires);
         pool.exhausted_until = None;
         self.timers.wake_by(Timer::Pool(pool.id), &mut pool.armed, Some(expires));
@@ -202,7 +271,7 @@ impl Worker {
             // The client's own value was refused. The replay was rolled back, so the server is as it was.
             (&Chore::Replay { client, .. }, Err(error)) if !error.has_code(sqlstate::QUERY_CANCELED) => {
                 self.marks.hit(Mark::ReplayRefused);
-                client.into_iter().for_each(|client| self.dismiss(now, client, &error));
+                client.into_iter().for_each(|client| self.dismiss(now, client, Cause::Settings, &error));
                 self.tend(now, id);
             }
             (Chore::Lookup { .. }, _) => {
@@ -214,6 +283,14 @@ impl Worker {
                 self.tend(now, id);
             }
             (_, Err(error)) => self.lose_server(now, id, &error, Exit::Quiet),
+            (&Chore::Check { client }, Ok(())) => {
+                server.backend.last_used = Some(now);
+                let Some(client) = client else { return self.tend(now, id) };
+                let queued_since = self.conns.client(client).link.queued_since().unwrap_or(now);
+                if self.prepare(now, client, id, queued_since) {
+                    self.to_reread.push_back(client);
+                }
+            }
             (Chore::Rollback, Ok(())) => self.tend(now, id),
             (Chore::Reset, Ok(())) => {
                 server.backend.session.settings.doubt_unreported();
@@ -248,7 +325,7 @@ impl Worker {
             Use::Serving { client } => {
                 self.marks.hit(Mark::ServerLostInUse);
                 self.conns.client(client).link = Link::Free;
-                self.dismiss(now, client, &error);
+                self.dismiss(now, client, Cause::ServerLost, &error);
             }
             // None of the client's bytes were sent, so another server can take its place.
             Use::Errand(errand, Chore::Replay { client: Some(id), .. }) => {
@@ -259,12 +336,18 @@ impl Worker {
                     unreachable!("a replay's client is being prepared");
                 };
                 match std::mem::replace(&mut client.is_retrying, true) {
-                    true => self.dismiss(now, id, errand.error().unwrap_or(&error)),
+                    true => self.dismiss(now, id, Cause::ServerLost, errand.error().unwrap_or(&error)),
                     false => {
                         self.enqueue(id, queued_since);
                         self.dismiss_if_draining(now, id);
                     }
                 }
+            }
+            // That is what the check is for, so it is no strike against the client.
+            Use::Errand(_, Chore::Check { client: Some(id) }) => {
+                let queued_since = self.conns.client(id).link.queued_since();
+                self.enqueue(id, queued_since.expect("a check's client is being prepared"));
+                self.dismiss_if_draining(now, id);
             }
             Use::Errand(errand, Chore::Lookup { inquirer: Some(id) }) => {
                 self.lose_lookup(id, errand.error().unwrap_or(&error))
@@ -276,9 +359,8 @@ impl Worker {
 
     pub(super) fn log_server(&mut self, id: ConnId, event: fmt::Arguments<'_>) {
         let backend = &self.conns.server(id).backend;
-        let route = &pool_in(&mut self.pools, backend.pool).route;
-        let pid =
-            backend.target.key.as_ref().and_then(|key| key.first_chunk()).map(|pid| u32::from_be_bytes(*pid));
+        let route = &pool_in(&mut self.pools, backend.pool).terms.route;
+        let pid = backend.target.pid();
         tracing::info!(server = %backend.target.address, pid, database = &*route.database, user = &*route.user, "{event}");
     }
 }

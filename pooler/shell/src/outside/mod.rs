@@ -88,6 +88,12 @@ impl Visit<'_> {
 }
 
 impl Outside for Visit<'_> {
+    fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, String> {
+        let found =
+            std::net::ToSocketAddrs::to_socket_addrs(&(host, 0)).map_err(|error| error.to_string())?;
+        Ok(found.map(|address| address.ip()).collect())
+    }
+
     #[cfg(feature = "ldap")]
     fn check_ldap(&self, options: &LdapOptions, user: &str, password: &[u8]) -> Result<bool, String> {
         self.machine.directories.check(options, user, password)

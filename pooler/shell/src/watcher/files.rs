@@ -13,6 +13,7 @@ use crate::tls::Tls;
 /// `auth_file`, `auth_hba_file`, `auth_ident_file` and what they include.
 pub(crate) struct AccessFiles {
     pub(crate) config: Config,
+    pub(crate) clock: crate::os::SystemClock,
     pub(crate) machine: Arc<Machine>,
     pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
 }
@@ -28,7 +29,7 @@ impl Reload for AccessFiles {
     }
 
     fn apply(&self, access: Access) -> Result<(), String> {
-        self.switchboard.with_node(|node| node.replace_access(access));
+        self.switchboard.with_node(|node| node.replace_access(crate::Clock::now(&self.clock), access));
         Ok(())
     }
 }

@@ -36,6 +36,10 @@ const PEER: Peer = Peer::Tcp(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 50
 struct Bare;
 
 impl Outside for Bare {
+    fn resolve(&self, _: &str) -> Result<Vec<IpAddr>, String> {
+        Err("there is no DNS".into())
+    }
+
     fn check_ldap(&self, _: &LdapOptions, _: &str, _: &[u8]) -> Result<bool, String> {
         Err("none".into())
     }

@@ -1,18 +1,17 @@
 //! Pools come and go with their clients and servers.
-//!
-//! A roster holds its own pool to `pool_size`. Only while a database and user have a variant do their pools
-//! also share that limit in the budget, so that an ordinary pool by itself pays nothing for it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Broker, Pool};
-use crate::budget::Scope;
+use crate::budget::{Account, Scope};
 use crate::config::{ProtocolVersion, Route, Variant};
 use crate::ids::{PoolId, WorkerId};
 use crate::login::Learned;
 use crate::mutant::planted;
-use crate::pool::Order;
+use crate::pool::hosts::Hosts;
 use crate::pool::roster::Roster;
+use crate::pool::{Order, Terms};
 use crate::relay::Greeting;
 use crate::time::Instant;
 
@@ -20,7 +19,7 @@ use crate::time::Instant;
 #[derive(Debug)]
 pub(crate) struct Membership {
     pub(crate) pool: PoolId,
-    pub(crate) route: Arc<Route>,
+    pub(crate) terms: Terms,
     /// `None` before the first server, and while connects fail.
     pub(crate) greeting: Option<Arc<Greeting>>,
     pub(crate) has_server: bool,
@@ -29,76 +28,125 @@ pub(crate) struct Membership {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Name {
     database: String,
-    user: String,
+    /// `None` for the entry's own user, so that a pool and its clients outlast a change of that user.
+    user: Option<String>,
     variant: Variant,
 }
 
 impl Name {
-    fn ordinary(route: &Route) -> Self {
-        let user = if planted!(SharePoolBetweenUsers) { String::new() } else { route.user.clone() };
-        Self { database: route.database.clone(), user, variant: Variant::default() }
-    }
-
-    fn of(route: &Route) -> Self {
+    pub(super) fn of(route: &Route) -> Self {
+        let user = (!route.is_forced && !planted!(SharePoolBetweenUsers)).then(|| route.user.clone());
         let variant =
             if planted!(SharePoolBetweenVariants) { Variant::default() } else { route.variant.clone() };
-        Self { variant, ..Self::ordinary(route) }
+        Self { database: route.database.clone(), user, variant }
     }
 }
 
-fn size_scope(route: &Route) -> Scope {
-    Scope::DatabaseAndUser(route.database.clone(), route.user.clone())
+impl Pool {
+    pub(super) fn terms(&self) -> Terms {
+        let (route, stale) = (self.route.clone(), self.stale.clone());
+        Terms { route, stale, is_paused: self.roster.is_paused, is_retired: self.is_retired }
+    }
+
+    fn membership(&mut self, worker: WorkerId) -> Membership {
+        self.roster.share(worker);
+        let (greeting, has_server) = (self.greeting.clone(), self.roster.has_server());
+        Membership { pool: self.id, terms: self.terms(), greeting, has_server }
+    }
 }
 
 impl Broker {
     pub(crate) fn join(&mut self, worker: WorkerId, route: Route, learned: Learned) -> Membership {
-        let existing = self.by_name.get(&Name::of(&route)).copied().filter(|_| !route.is_private());
-        let id = existing.unwrap_or_else(|| self.create(route));
+        let id = self.find_or_create(route);
         let pool = &mut self.pools[id.index()];
         pool.clients += 1;
-        pool.roster.share(worker);
         pool.learned.update(learned);
-        let (route, greeting) = (pool.route.clone(), pool.greeting.clone());
-        Membership { pool: id, route, greeting, has_server: pool.roster.has_server() }
+        pool.membership(worker)
     }
 
-    fn create(&mut self, route: Route) -> PoolId {
+    /// Makes the pools that keep a minimum with no client: those of entries that name their user.
+    pub(super) fn house_residents(&mut self, workers: u16) {
+        for (index, route) in self.config.clone().resident_routes().enumerate() {
+            let id = self.find_or_create(route);
+            let pool = &mut self.pools[id.index()];
+            pool.is_resident = true;
+            if pool.roster.shares.is_empty() {
+                let worker = WorkerId((index % usize::from(workers)) as u16);
+                self.orders.push_back((worker, id, Order::Enter(pool.membership(worker))));
+                self.revised.push(id);
+            }
+        }
+    }
+
+    fn find_or_create(&mut self, route: Route) -> PoolId {
+        let name = (!route.is_private()).then(|| Name::of(&route));
+        if let Some(&id) = name.as_ref().and_then(|name| self.by_name.get(name)) {
+            return id;
+        }
         self.serial += 1;
         let id = PoolId { index: self.pools.vacant_key() as u32, generation: self.serial as u32 };
-        let limits = [
-            (Scope::Database(route.database.clone()), route.max_db_connections),
-            (Scope::User(route.user.clone()), route.max_user_connections),
-        ];
-        if !route.is_private() {
-            self.by_name.insert(Name::of(&route), id);
-        }
-        let route = Arc::new(route);
+        self.by_name.extend(name.map(|name| (name, id)));
+        let mut roster = Roster::default();
+        roster.resize(&route, self.config.reserve_pool_timeout);
+        roster.is_paused = self.pauses.covers(&route.database);
+        let account = self.enrol(id, &route);
         self.pools.insert(Pool {
             id,
             clients: 0,
-            roster: Roster::new(route.pool_size),
-            account: self.budget.open_account(id, limits),
-            route: route.clone(),
+            roster,
+            hosts: Hosts::new(&route),
+            account,
+            leases: BTreeMap::new(),
+            stale: Arc::default(),
+            is_retired: false,
+            is_resident: false,
+            route: Arc::new(route),
             greeting: None,
             learned: Learned::default(),
             version: ProtocolVersion::V3_2,
             blocked_since: None,
             earmarked_until: None,
             protected_until: None,
+            next_spare: Instant::ORIGIN,
             armed: None,
         });
-        self.share_pool_size(id, &route);
         id
     }
 
-    fn share_pool_size(&mut self, id: PoolId, route: &Route) {
-        let scope = size_scope(route);
-        let is_shared = route.variant != Variant::default() || self.budget.is_in_force(&scope);
-        if is_shared && route.is_for_clients() && !planted!(GiveVariantsTheirOwnSize) {
-            for sharer in self.by_name.get(&Name::ordinary(route)).into_iter().chain([&id]) {
-                self.budget.impose(&mut self.pools[sharer.index()].account, scope.clone(), route.pool_size);
+    /// Enters a pool under its host names and its limits.
+    pub(super) fn enrol(&mut self, id: PoolId, route: &Route) -> Account {
+        for name in route.addresses.iter().filter_map(|address| address.name()) {
+            self.by_host.entry(name.into()).or_default().insert(id);
+        }
+        let mut shared = vec![
+            (Scope::Database(route.database.clone()), route.max_db_connections),
+            (Scope::User(route.user.clone()), route.max_user_connections),
+        ];
+        if route.is_for_clients() && !planted!(GiveVariantsTheirOwnSize) {
+            shared.push((Scope::Pool(route.database.clone(), route.user.clone()), route.largest_size()));
+        }
+        let hosts = route.addresses.iter().map(|address| address.server_name()).map(|name| {
+            let max = self.server_limits.get(&name).copied().unwrap_or(self.config.max_server_connections);
+            (Scope::Server(name), if planted!(IgnoreServerLimit) { 0 } else { max })
+        });
+        self.budget.open_account(id, shared, hosts.collect())
+    }
+
+    pub(super) fn strike_from_hosts(&mut self, id: PoolId, route: &Route) {
+        for name in route.addresses.iter().filter_map(|address| address.name()) {
+            if self.by_host.get_mut(name).is_some_and(|pools| pools.remove(&id) && pools.is_empty()) {
+                self.by_host.remove(name);
             }
         }
+    }
+
+    pub(crate) fn uses_host(&self, name: &str) -> bool {
+        self.by_host.contains_key(name)
+    }
+
+    /// Of a pool that has a client.
+    pub(crate) fn route(&self, id: PoolId) -> &Route {
+        &self.pools[id.index()].route
     }
 
     pub(crate) fn leave(&mut self, now: Instant, id: PoolId) {
@@ -108,19 +156,18 @@ impl Broker {
 
     /// Clients choose the names of pools, so none is kept longer than it is used.
     pub(super) fn forget_if_unused(&mut self, now: Instant, id: PoolId) {
-        if self.pools[id.index()].clients > 0 || self.pools[id.index()].roster.permits() > 0 {
+        let pool = &self.pools[id.index()];
+        if pool.clients > 0 || pool.roster.permits() > 0 || pool.is_resident {
             return;
         }
         self.set_blocked(id, None);
         let mut pool = self.pools.remove(id.index());
-        if !pool.route.is_private() {
+        if !pool.route.is_private() && !pool.is_retired {
             self.by_name.remove(&Name::of(&pool.route));
         }
+        self.strike_from_hosts(id, &pool.route);
         self.timers.set(id, &mut pool.armed, None);
         self.budget.close_account(pool.account);
-        if let Some(ordinary) = self.by_name.get(&Name::ordinary(&pool.route)) {
-            self.budget.lift_if_unshared(&mut self.pools[ordinary.index()].account, &size_scope(&pool.route));
-        }
         self.orders.extend(pool.roster.shares.keys().map(|&worker| (worker, id, Order::Forget)));
         if pool.earmarked_until.is_some() {
             self.review_blocked(now);

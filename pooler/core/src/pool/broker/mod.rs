@@ -1,19 +1,23 @@
 //! The slow path of every pool of a node: which connection to open, move or evict, and for whom.
 
+mod connects;
 mod membership;
+mod offers;
+mod terms;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub(crate) use membership::Membership;
 use membership::Name;
 use slab::Slab;
+use terms::Pauses;
 
-use super::roster::{MARGIN, Need, Roster, Share, Stage};
-use super::{Event, Failure, Order, Report, Verdict};
-use crate::budget::{Account, Budget};
-use crate::config::{ProtocolVersion, Purpose, Route};
+use super::hosts::Hosts;
+use super::roster::{Need, Roster, Stage};
+use super::{Event, Order, Report};
+use crate::budget::{Account, Budget, Claim};
+use crate::config::{Address, Config, ProtocolVersion, Route};
 use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::login::Learned;
@@ -21,21 +25,24 @@ use crate::mutant::planted;
 use crate::relay::Greeting;
 use crate::time::{Instant, Timers, earliest};
 
-/// After it opens a server, a pool loses none to another for this long. It bounds the rate of reconnects.
-const TENURE: Duration = Duration::from_millis(100);
-/// How long a slot is kept for the pool that it was freed for, which may be waiting on a second limit.
-const EARMARK_LIFETIME: Duration = Duration::from_secs(1);
-
 pub(crate) struct Broker {
+    config: Arc<Config>,
+    server_limits: BTreeMap<String, u32>,
     pools: Slab<Pool>,
-    /// Without the private ones.
+    /// Without the private and the retired ones.
     by_name: BTreeMap<Name, PoolId>,
+    /// By the host names that they have to look up.
+    by_host: BTreeMap<String, BTreeSet<PoolId>>,
     budget: Budget,
     /// Pools that want a server and are held back by a shared limit alone, longest waiter first.
     blocked: BTreeSet<(Instant, PoolId)>,
+    pauses: Pauses,
+    /// Pools whose terms have changed, and that have not been reviewed since.
+    revised: Vec<PoolId>,
+    /// No server is opened for `min_pool_size` any more.
+    is_winding_down: bool,
     timers: Timers<PoolId>,
     orders: VecDeque<(WorkerId, PoolId, Order)>,
-    login_retry: Duration,
     entropy: Entropy,
     serial: u64,
 }
@@ -45,7 +52,13 @@ struct Pool {
     route: Arc<Route>,
     clients: u32,
     roster: Roster,
+    hosts: Hosts,
     account: Account,
+    leases: BTreeMap<Permit, Lease>,
+    stale: Arc<BTreeSet<Permit>>,
+    is_retired: bool,
+    /// It keeps its minimum with no client.
+    is_resident: bool,
     greeting: Option<Arc<Greeting>>,
     learned: Learned,
     /// What the next server is asked for.
@@ -54,25 +67,34 @@ struct Pool {
     blocked_since: Option<Instant>,
     earmarked_until: Option<Instant>,
     protected_until: Option<Instant>,
+    /// No server is opened for the minimum before this.
+    next_spare: Instant,
     armed: Option<Instant>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Taker {
-    Worker(WorkerId),
-    Pool(PoolId),
+/// What a permit stands for.
+struct Lease {
+    claim: Claim,
+    /// Its place in the list that the pool had at the time.
+    host: usize,
+    answered: Option<Address>,
 }
 
 impl Broker {
-    pub(crate) fn new(login_retry: Duration, entropy: Entropy) -> Self {
+    pub(crate) fn new(config: Arc<Config>, entropy: Entropy) -> Self {
         Self {
+            server_limits: config.server_limits(),
+            config,
             pools: Slab::new(),
             by_name: BTreeMap::new(),
+            by_host: BTreeMap::new(),
             budget: Budget::default(),
             blocked: BTreeSet::new(),
+            pauses: Pauses::default(),
+            revised: Vec::new(),
+            is_winding_down: false,
             timers: Timers::new(),
             orders: VecDeque::new(),
-            login_retry,
             entropy,
             serial: 0,
         }
@@ -85,8 +107,11 @@ impl Broker {
         match report.event {
             Event::DemandChanged => {}
             Event::HorizonHeeded => pool.roster.share(worker).answered(now),
-            Event::Offer(permit) => self.rule_on_offer(now, worker, id, permit),
-            Event::Opened(permit, greeting) => self.opened(now, worker, id, permit, greeting),
+            Event::Offer(permit) => self.rule_on_offer(now, worker, id, permit, false),
+            Event::Unused(permit) => self.rule_on_offer(now, worker, id, permit, true),
+            Event::Opened(permit, greeting, address) => {
+                self.opened(now, worker, id, permit, greeting, address)
+            }
             Event::OpenFailed(permit, failure) => self.open_failed(now, worker, id, permit, failure),
             Event::Promoted(greeting) => pool.greeting = pool.greeting.take().and(Some(greeting)),
             Event::Adopted(permit) => {
@@ -94,148 +119,39 @@ impl Broker {
                 assert_eq!(before, Some(Stage::Moving));
             }
             // This also calls off a move: the server died while it was on offer.
-            Event::Closing(permit) => {
-                pool.roster.place(now, permit, Some((worker, Stage::Closing))).expect("a live permit");
-            }
+            Event::Closing(permit) => _ = self.begin_closing(now, worker, id, permit),
             Event::Closed(permit) => return self.closed(now, id, permit),
         }
         self.review(now, id);
     }
 
-    fn opened(
-        &mut self,
-        now: Instant,
-        worker: WorkerId,
-        id: PoolId,
-        permit: Permit,
-        greeting: Arc<Greeting>,
-    ) {
+    /// Returns the stage that the permit was in.
+    fn begin_closing(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit) -> Stage {
         let pool = &mut self.pools[id.index()];
-        if !pool.roster.has_server() {
-            let others = pool.roster.shares.keys().filter(|&&other| other != worker);
-            self.orders.extend(others.map(|&other| (other, id, Order::Greeting(greeting.clone()))));
-        }
-        let before = pool.roster.place(now, permit, Some((worker, Stage::Ready)));
-        assert!(matches!(before, Some(Stage::Opening { .. })));
-        pool.roster.connect_succeeded();
-        pool.greeting = Some(greeting);
-        // A look-up's idle server must not keep its slot from the very client that it has found.
-        let has_tenure = pool.account.is_limited() && pool.route.is_for_clients();
-        pool.protected_until = has_tenure.then(|| now + TENURE);
-    }
-
-    fn open_failed(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit, failure: Failure) {
-        let pool = &mut self.pools[id.index()];
-        let Some(Stage::Opening { since }) = pool.roster.place(now, permit, Some((worker, Stage::Closing)))
-        else {
-            unreachable!("only a connect fails");
-        };
-        match failure.suspect {
-            Some(ProtocolVersion::V3_2) => pool.version = ProtocolVersion::V3_0,
-            // It fares no better, so the version was not the cause.
-            Some(ProtocolVersion::V3_0) => pool.version = ProtocolVersion::V3_2,
-            None => {}
-        }
-        if !failure.calls_for_fallback() {
-            pool.roster.connect_failed(now, self.login_retry, self.entropy.fraction());
-        }
-        // Whoever came after this attempt began gets an attempt of their own: the server may be back.
-        let has_server = pool.roster.has_server();
-        let is_hopeless = !failure.is_transient && !has_server && pool.roster.opening() == 0;
-        if !has_server {
-            pool.greeting = None;
-        }
-        for (&waiting, _) in pool.roster.shares.iter().filter(|(_, share)| share.demand.is_some()) {
-            let order = Order::Trouble {
-                error: failure.error.clone(),
-                hopeless_by: is_hopeless.then_some(since),
-                has_server,
-            };
-            self.orders.push_back((waiting, id, order));
-        }
+        self.budget.begin_leaving(&mut pool.leases.get_mut(&permit).expect("a live permit").claim);
+        pool.roster.place(now, permit, Some((worker, Stage::Closing))).expect("a live permit")
     }
 
     fn closed(&mut self, now: Instant, id: PoolId, permit: Permit) {
         let pool = &mut self.pools[id.index()];
         assert_eq!(pool.roster.place(now, permit, None), Some(Stage::Closing));
-        self.budget.give_back(&mut pool.account);
-        // The slot goes to the longest waiter of all pools, so this one takes its place in the line.
-        if pool.account.is_limited() {
-            if let Need::Server { oldest, .. } = pool.roster.need(now) {
-                self.set_blocked(id, Some(oldest));
-            }
-            self.review_blocked(now);
+        self.budget.give_back(pool.leases.remove(&permit).expect("a permit is given back once").claim);
+        if pool.stale.contains(&permit) {
+            Arc::make_mut(&mut pool.stale).remove(&permit);
         }
+        // The slot goes to the longest waiter of all pools, so this one takes its place in the line.
+        if self.budget.is_limited(&pool.account)
+            && let Need::Server { oldest, .. } = pool.roster.need(now)
+        {
+            self.set_blocked(id, Some(oldest));
+        }
+        self.review_blocked(now);
         self.review(now, id);
         self.forget_if_unused(now, id);
     }
 
-    fn rule_on_offer(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit) {
-        let own_oldest = self.pools[id.index()].roster.share(worker).demand.map(|demand| demand.oldest);
-        let rival = self.rival(now, id, worker);
-        let verdict = match rival.filter(|&(horizon, _)| own_oldest.is_none_or(|oldest| oldest > horizon)) {
-            None => Verdict::Keep,
-            Some((_, Taker::Worker(taker))) => {
-                self.pools[id.index()].roster.place(now, permit, Some((taker, Stage::Moving)));
-                // The taker must know its horizon before the server arrives.
-                self.send_horizons(now, id);
-                Verdict::MoveTo(taker)
-            }
-            Some((_, Taker::Pool(taker))) => {
-                let (pool, claimant) =
-                    self.pools.get2_mut(id.index(), taker.index()).expect("two live pools");
-                pool.roster.place(now, permit, Some((worker, Stage::Closing)));
-                self.budget.earmark(&mut claimant.account, &pool.account);
-                claimant.earmarked_until = Some(now + EARMARK_LIFETIME);
-                self.timers.wake_by(taker, &mut claimant.armed, claimant.earmarked_until);
-                Verdict::Close
-            }
-        };
-        let horizon = self.rival(now, id, worker).map(|(horizon, _)| horizon);
-        self.pools[id.index()].roster.share(worker).tell(now, horizon);
-        self.orders.push_back((worker, id, Order::Verdict(permit, verdict, horizon)));
-    }
-
-    /// For each worker, who else has the best claim to its servers of this pool, and the horizon that follows.
-    fn rivals(
-        &self,
-        now: Instant,
-        id: PoolId,
-    ) -> impl Fn(WorkerId, &Share) -> Option<(Instant, Taker)> + use<> {
-        let pool = &self.pools[id.index()];
-        let is_protected = pool.protected_until.is_some_and(|until| until > now);
-        // Look-ups stand first in the line, and do not wait for a tenure: a client might take the server meanwhile.
-        let may_evict = |other: PoolId| {
-            !is_protected || self.pools[other.index()].route.variant.purpose == Purpose::Lookups
-        };
-        let evictor = (self.blocked.iter())
-            .take_while(|&&(_, other)| pool.account.is_limited() && may_evict(other))
-            .find(|(_, other)| self.budget.eviction_helps(&self.pools[other.index()].account, &pool.account))
-            .map(|&(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
-        let claims = pool.roster.claims(now);
-        move |worker, share| {
-            let sibling = claims.against(worker, share);
-            sibling.map(|(horizon, other)| (horizon, Taker::Worker(other))).into_iter().chain(evictor).min()
-        }
-    }
-
-    fn rival(&self, now: Instant, id: PoolId, worker: WorkerId) -> Option<(Instant, Taker)> {
-        self.rivals(now, id)(worker, &self.pools[id.index()].roster.shares[&worker])
-    }
-
-    fn send_horizons(&mut self, now: Instant, id: PoolId) {
-        let rivals = self.rivals(now, id);
-        for (&worker, share) in &mut self.pools[id.index()].roster.shares {
-            if let Some((horizon, _)) = rivals(worker, share).filter(|&(horizon, _)| share.must_hear(horizon))
-            {
-                share.tell(now, Some(horizon));
-                self.orders.push_back((worker, id, Order::Horizon(horizon)));
-            }
-        }
-    }
-
     /// Brings everything that depends on one pool up to date.
-    fn review(&mut self, now: Instant, id: PoolId) {
+    pub(crate) fn review(&mut self, now: Instant, id: PoolId) {
         let was_earmarked = self.pools[id.index()].earmarked_until.is_some();
         self.provide(now, id);
         if was_earmarked && self.pools[id.index()].earmarked_until.is_none() {
@@ -263,12 +179,11 @@ impl Broker {
                 self.budget.drop_earmarks(&mut pool.account);
             }
             match need {
-                Need::Nothing => {}
+                Need::Nothing => wake = self.warm(now, id),
                 Need::NotBefore(time) => wake = Some(time).filter(|_| !planted!(NeverRetryConnect)),
-                Need::Server { worker, .. } if self.budget.try_take(&mut pool.account) => {
+                Need::Server { worker, .. } if self.budget.has_room(&pool.account) => {
                     self.open(now, worker, id);
-                    if planted!(GrantPermitTwice) && self.budget.try_take(&mut self.pools[id.index()].account)
-                    {
+                    if planted!(GrantPermitTwice) && self.budget.has_room(&self.pools[id.index()].account) {
                         self.open(now, worker, id);
                     }
                     continue;
@@ -286,17 +201,6 @@ impl Broker {
         pool.protected_until.take_if(|until| *until <= now);
         let wake = earliest(wake, earliest(pool.earmarked_until, pool.protected_until));
         self.timers.wake_by(id, &mut pool.armed, wake);
-    }
-
-    fn open(&mut self, now: Instant, worker: WorkerId, id: PoolId) {
-        self.serial += 1;
-        let permit = Permit(self.serial);
-        let pool = &mut self.pools[id.index()];
-        pool.earmarked_until = None;
-        pool.roster.place(now, permit, Some((worker, Stage::Opening { since: now })));
-        let order = Order::Open(permit, pool.version, Box::new(pool.learned.clone()));
-        self.send_horizons(now, id);
-        self.orders.push_back((worker, id, order));
     }
 
     fn set_blocked(&mut self, id: PoolId, since: Option<Instant>) {
@@ -323,6 +227,10 @@ impl Broker {
 
     pub(crate) fn permits(&self) -> usize {
         self.pools.iter().map(|(_, pool)| pool.roster.permits()).sum()
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     pub(crate) fn is_empty(&self) -> bool {

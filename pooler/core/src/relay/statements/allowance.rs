@@ -13,31 +13,38 @@ use crate::wire::{ErrorResponse, sqlstate};
 /// What a client may hold however full the node is, so that a few cannot lock out the rest.
 const GUARANTEED_BYTES: usize = 256 * 1024;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Allowance {
-    pub(super) server_statements: usize,
-    pub(super) server_bytes: usize,
-    client_bytes: usize,
-    node_bytes: usize,
+    /// A reload changes these four.
+    server_statements: AtomicUsize,
+    server_bytes: AtomicUsize,
+    client_bytes: AtomicUsize,
+    node_bytes: AtomicUsize,
     used_bytes: AtomicUsize,
     epoch: AtomicU64,
 }
 
 impl Allowance {
     pub(crate) fn new(config: &Config) -> Arc<Self> {
-        Arc::new(Self {
-            server_statements: config.max_prepared_statements as usize,
-            server_bytes: config.max_server_prepared_bytes as usize,
-            client_bytes: config.max_client_prepared_bytes as usize,
-            node_bytes: config.max_prepared_bytes as usize,
-            used_bytes: AtomicUsize::new(0),
-            epoch: AtomicU64::new(0),
-        })
+        let allowance = Self::default();
+        allowance.configure(config);
+        Arc::new(allowance)
     }
 
-    #[inline]
-    pub(in crate::relay) fn is_enabled(&self) -> bool {
-        self.server_statements > 0
+    pub(crate) fn configure(&self, config: &Config) {
+        // The statements of clients that are there already go on following them, whatever the setting.
+        self.server_statements.store(config.max_prepared_statements.max(1) as usize, Relaxed);
+        self.server_bytes.store(config.max_server_prepared_bytes as usize, Relaxed);
+        self.client_bytes.store(config.max_client_prepared_bytes as usize, Relaxed);
+        self.node_bytes.store(config.max_prepared_bytes as usize, Relaxed);
+    }
+
+    pub(super) fn server_statements(&self) -> usize {
+        self.server_statements.load(Relaxed)
+    }
+
+    pub(super) fn server_bytes(&self) -> usize {
+        self.server_bytes.load(Relaxed)
     }
 
     pub(crate) fn used_bytes(&self) -> usize {
@@ -46,9 +53,9 @@ impl Allowance {
 
     /// Whether a client that holds `held` bytes may have `more`.
     pub(super) fn admit(&self, held: usize, more: usize) -> Result<(), ErrorResponse> {
-        let setting = if held + more > self.client_bytes && !planted!(IgnoreClientBytes) {
+        let setting = if held + more > self.client_bytes.load(Relaxed) && !planted!(IgnoreClientBytes) {
             "max_client_prepared_bytes"
-        } else if held + more > GUARANTEED_BYTES && self.used_bytes() + more > self.node_bytes {
+        } else if held + more > GUARANTEED_BYTES && self.used_bytes() + more > self.node_bytes.load(Relaxed) {
             "max_prepared_bytes"
         } else {
             return Ok(());

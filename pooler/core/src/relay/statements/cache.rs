@@ -90,6 +90,10 @@ impl ServerStatements {
         !self.stand_ins.is_empty()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
     pub(super) fn new_name(&mut self) -> ServerName {
         self.last_number = self.last_number.wrapping_add(1);
         ServerName(self.last_number)
@@ -147,8 +151,8 @@ impl ServerStatements {
 
     /// Evicts until `count` more statements of `bytes` in all fit, or nothing is left.
     pub(super) fn make_room(&mut self, count: usize, bytes: usize, marks: &mut Marks) {
-        while (self.by_key.len() + count > self.allowance.server_statements
-            || self.bytes + bytes > self.allowance.server_bytes)
+        while (self.by_key.len() + count > self.allowance.server_statements()
+            || self.bytes + bytes > self.allowance.server_bytes())
             && !planted!(NeverEvictStatements)
             && let Some((&key, _)) = self.by_key.iter().min_by_key(|(_, entry)| entry.last_used)
         {

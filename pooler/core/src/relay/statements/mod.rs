@@ -188,6 +188,10 @@ impl Statements {
         self.collecting
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
     fn new_id(&mut self) -> u32 {
         self.last_id = self.last_id.checked_add(1).unwrap_or(1);
         self.last_id

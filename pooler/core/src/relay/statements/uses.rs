@@ -181,8 +181,8 @@ impl Statements {
             matches!(change, Change::CloseDead(_)) && !upstream.ledger.is_in_open_batch(*serial)
         };
         !self.changes.iter().any(is_unsure)
-            && self.parses_in_flight().count() < allowance.server_statements
-            && (bytes == 0 || bytes + weight <= allowance.server_bytes)
+            && self.parses_in_flight().count() < allowance.server_statements()
+            && (bytes == 0 || bytes + weight <= allowance.server_bytes())
     }
 
     fn parse(
@@ -202,6 +202,7 @@ impl Statements {
         }
 
         let server_name = upstream.server.statements.new_name();
+        upstream.server.tally.server_parses += 1;
         let origin = if matches!(purpose, Purpose::Define { .. }) { Origin::Client } else { Origin::Own };
         let serial = match shape.filter(|_| !planted!(InferTypesAgain)) {
             Some(shape) => {

@@ -117,7 +117,7 @@ impl Talk {
 
     fn under(mode: PoolMode, config: &Config) -> Self {
         let server = server(Allowance::new(config));
-        Self { relay: Relay::new(mode, server.settings.applied().clone()), server }
+        Self { relay: Relay::new(mode, server.settings.applied().clone(), config), server }
     }
 
     fn client_sends(&mut self, input: &[u8], yielding: bool) -> (Result<RequestStop, WireError>, Vec<u8>) {

@@ -1,0 +1,122 @@
+//! Who has a better claim to a worker's servers than its own waiters, and what becomes of those it offers.
+
+use std::time::Duration;
+
+use super::Broker;
+use crate::config::Purpose;
+use crate::ids::{Permit, PoolId, WorkerId};
+use crate::mutant::planted;
+use crate::pool::roster::{MARGIN, Share, Stage};
+use crate::pool::{Holdup, Order, Verdict};
+use crate::time::Instant;
+
+/// How long a slot is kept for the pool that it was freed for, which may be waiting on a second limit.
+const EARMARK_LIFETIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Taker {
+    /// A limit has fallen below what is open.
+    Nobody,
+    Worker(WorkerId),
+    Pool(PoolId),
+}
+
+impl Broker {
+    pub(super) fn rule_on_offer(
+        &mut self,
+        now: Instant,
+        worker: WorkerId,
+        id: PoolId,
+        permit: Permit,
+        is_unused: bool,
+    ) {
+        let pool = &mut self.pools[id.index()];
+        let own_oldest = pool.roster.share(worker).demand.map(|demand| demand.oldest);
+        let is_spare = is_unused && pool.roster.live() > pool.minimum();
+        let rival = self.rival(now, id, worker);
+        let verdict = match rival.filter(|&(horizon, _)| own_oldest.is_none_or(|oldest| oldest > horizon)) {
+            None if is_spare => Verdict::Close("server_idle_timeout"),
+            None => Verdict::Keep,
+            Some((_, Taker::Nobody)) => Verdict::Close("a limit has been lowered"),
+            Some((_, Taker::Worker(taker))) => {
+                self.pools[id.index()].roster.place(now, permit, Some((taker, Stage::Moving)));
+                // The taker must know its horizon before the server arrives.
+                self.send_horizons(now, id);
+                Verdict::MoveTo(taker)
+            }
+            Some((_, Taker::Pool(taker))) => {
+                let (pool, claimant) =
+                    self.pools.get2_mut(id.index(), taker.index()).expect("two live pools");
+                self.budget.earmark(&mut claimant.account, &pool.leases[&permit].claim);
+                claimant.earmarked_until = Some(now + EARMARK_LIFETIME);
+                self.timers.wake_by(taker, &mut claimant.armed, claimant.earmarked_until);
+                Verdict::Evict
+            }
+        };
+        if matches!(verdict, Verdict::Evict | Verdict::Close(_)) {
+            self.begin_closing(now, worker, id, permit);
+        }
+        let horizon = self.rival(now, id, worker).map(|(horizon, _)| horizon);
+        self.pools[id.index()].roster.share(worker).tell(now, horizon);
+        self.orders.push_back((worker, id, Order::Verdict(permit, verdict, horizon)));
+    }
+
+    /// For each worker, who else has the best claim to its servers of this pool, and the horizon that follows.
+    fn rivals(
+        &self,
+        now: Instant,
+        id: PoolId,
+    ) -> impl Fn(WorkerId, &Share) -> Option<(Instant, Taker)> + use<> {
+        let pool = &self.pools[id.index()];
+        let is_protected = pool.protected_until.is_some_and(|until| until > now) && !planted!(IgnoreTenure);
+        // Look-ups stand first in the line, and do not wait for a tenure: a client might take the server meanwhile.
+        let may_evict = |other: PoolId| {
+            !is_protected || self.pools[other.index()].route.variant.purpose == Purpose::Lookups
+        };
+        let is_limited = self.budget.is_limited(&pool.account);
+        let evictor = (self.blocked.iter())
+            .take_while(|&&(_, other)| is_limited && may_evict(other))
+            .find(|(_, other)| self.budget.eviction_helps(&self.pools[other.index()].account, id))
+            .map(|&(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
+        let must_shed = pool.roster.is_oversized() || (is_limited && self.budget.is_overdrawn(&pool.account));
+        let must_shed = must_shed && !planted!(KeepServersAboveLimit);
+        let outsider = if must_shed { Some((Instant::ORIGIN, Taker::Nobody)) } else { evictor };
+        let claims = pool.roster.claims(now);
+        move |worker, share| {
+            let sibling = claims.against(worker, share);
+            sibling.map(|(horizon, other)| (horizon, Taker::Worker(other))).into_iter().chain(outsider).min()
+        }
+    }
+
+    fn rival(&self, now: Instant, id: PoolId, worker: WorkerId) -> Option<(Instant, Taker)> {
+        self.rivals(now, id)(worker, &self.pools[id.index()].roster.shares[&worker])
+    }
+
+    pub(super) fn send_horizons(&mut self, now: Instant, id: PoolId) {
+        let rivals = self.rivals(now, id);
+        for (&worker, share) in &mut self.pools[id.index()].roster.shares {
+            if let Some((horizon, _)) = rivals(worker, share).filter(|&(horizon, _)| share.must_hear(horizon))
+            {
+                share.tell(now, Some(horizon));
+                self.orders.push_back((worker, id, Order::Horizon(horizon)));
+            }
+        }
+    }
+
+    /// Tells a worker which limit its waiters are behind, if any. `held_since` is a pool's oldest checkout.
+    pub(crate) fn explain(
+        &mut self,
+        worker: WorkerId,
+        id: PoolId,
+        held_since: impl Fn(PoolId) -> Option<Instant>,
+    ) {
+        let Some(pool) = self.pools.get(id.index()).filter(|pool| pool.id == id) else { return };
+        let (limit, holders) = match self.budget.bottleneck(&pool.account) {
+            _ if pool.roster.is_full() => (pool.route.size_in_words(), vec![id]),
+            Some((row, holders)) => (format!("{} ({}) of {:?}", row.setting, row.max, row.name), holders),
+            None => return,
+        };
+        let held_since = holders.into_iter().filter_map(held_since).min();
+        self.orders.push_back((worker, id, Order::Holdup(Holdup { limit, held_since })));
+    }
+}
