@@ -26,14 +26,15 @@ pub struct Process {
 impl Process {
     /// Starts `command` with stdout and stderr appended to `log_path`.
     pub fn spawn(command: &mut Command, log_path: &Path) -> Self {
-        let name = command.get_program().to_string_lossy().into_owned();
         let log = File::options().create(true).append(true).open(log_path).expect("a log file");
-        let child = command
-            .stdin(Stdio::null())
-            .stdout(log.try_clone().expect("a second handle on the log"))
-            .stderr(log)
-            .spawn()
-            .unwrap_or_else(|error| panic!("start {name}: {error}"));
+        command.stdin(Stdio::null()).stdout(log.try_clone().expect("a second handle on the log")).stderr(log);
+        Self::spawn_as_given(command, log_path)
+    }
+
+    /// For a command that has its own standard streams, and writes `log_path` itself.
+    pub fn spawn_as_given(command: &mut Command, log_path: &Path) -> Self {
+        let name = command.get_program().to_string_lossy().into_owned();
+        let child = command.spawn().unwrap_or_else(|error| panic!("start {name}: {error}"));
         Self { child, name, log_path: log_path.to_owned() }
     }
 

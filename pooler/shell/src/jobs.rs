@@ -8,7 +8,7 @@ use std::time::Duration;
 use pgshoal_core::{Job, Lane};
 use tokio::runtime::Handle;
 
-use crate::os::{DetachedStream, SystemClock};
+use crate::os::{DetachedStream, SystemClock, system};
 use crate::outside::Machine;
 use crate::platform::{Letter, Parcel};
 use crate::switchboard::Switchboard;
@@ -84,8 +84,7 @@ impl Jobs {
 
     fn work(self: Arc<Self>, lane: Lane) {
         if matches!(lane, Lane::ClientKeys | Lane::ServerKeys) {
-            // On Linux this concerns one thread. If it is refused, the thread runs like any other.
-            let _ = rustix::process::nice(KEY_NICENESS);
+            system::lower_thread_priority(KEY_NICENESS);
         }
         let crew = self.crew(lane);
         loop {

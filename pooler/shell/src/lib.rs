@@ -6,6 +6,8 @@
 #![doc(hidden)]
 
 #[cfg(feature = "program")]
+mod check;
+#[cfg(feature = "program")]
 mod cli;
 mod event_loop;
 mod files;
@@ -20,6 +22,8 @@ mod outside;
 mod platform;
 #[cfg(feature = "program")]
 mod process;
+#[cfg(feature = "program")]
+mod source;
 mod switchboard;
 #[cfg(feature = "program")]
 mod tls;

@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 
 use pgshoal_core::config::Address;
 use pgshoal_core::{
-    ConnectError, Instant, Job, MovingServer, NodeMail, Peer, TlsFacts, TlsStart, WorkerId, WorkerMail,
+    ConnectError, Instant, Job, MovingServer, NearEnd, NodeMail, Peer, TlsFacts, TlsStart, WorkerId,
+    WorkerMail,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -19,6 +20,9 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Sized {
     fn attach(detached: Self::Detached) -> io::Result<Self>;
     /// True once the peer has closed, even with bytes still unread.
     fn has_hung_up(&self) -> bool;
+    fn near_end(&self) -> NearEnd {
+        NearEnd::Unknown
+    }
     /// Writes what fits and closes it, without waiting to learn that it is writable.
     fn part_with(self, last_words: &[u8]);
     /// Closes it so that the peer's next write fails.
@@ -43,6 +47,10 @@ pub trait Platform: Clock {
     type Stream: Transport;
 
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Self::Stream, Peer)>>;
+    /// Readies what `poll_accept` gave, or says that its descriptor cannot be spared.
+    fn admit(&mut self, _: &Self::Stream) -> bool {
+        true
+    }
     fn close_listeners(&mut self);
     fn connect(&mut self, address: Address) -> Connect<Self::Stream>;
     /// Writes `unwritten` in the clear first.
@@ -75,4 +83,6 @@ pub enum Parcel<D> {
     },
     /// Accepted elsewhere, on a listener that cannot be shared.
     Client(D, Peer),
+    /// One was turned away there.
+    Overload,
 }

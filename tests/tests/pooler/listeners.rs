@@ -115,7 +115,8 @@ fn a_unix_socket_is_taken_over_from_a_dead_process_but_not_from_a_live_one() {
 
 #[test]
 fn listen_backlog_bounds_the_connections_not_yet_accepted() {
-    let mut rig = Rig::start(|pooler| pooler.set("workers", 1).set("listen_backlog", 5));
+    let mut rig =
+        Rig::start(|pooler| pooler.set("workers", 1).set("listen_backlog", 5).set("tcp_defer_accept", 0));
     rig.pooler.signal(Signal::STOP);
     let tasks = format!("/proc/{}/task", rig.pooler.pid());
     wait_until("the pooler stops", || {
@@ -154,9 +155,10 @@ fn the_soft_limit_on_descriptors_is_raised() {
 
 #[test]
 fn clients_cannot_take_the_descriptors_that_servers_need() {
-    let mut rig = Rig::start(|pooler| pooler.set("server_lifetime", 0).set("workers", 1));
+    let mut rig =
+        Rig::start(|pooler| pooler.set("server_lifetime", 0).set("workers", 1).set("tcp_defer_accept", 0));
     let limited = restart_with(&mut rig, r#"ulimit -n 80 && exec "$@""#);
-    assert!(limited.log().contains("fewer than max_client_conn"));
+    assert!(limited.log().contains("too low for max_client_conn"));
     let mut established = rig.connect();
     let mut crowd: Vec<Client> = (0..100).map(|_| Client::open(&rig.pooler.address())).collect();
     let refusal = crowd[99].read().unwrap().diagnostic();
@@ -179,7 +181,7 @@ fn a_log_that_nobody_reads_stops_neither_clients_nor_signals() {
 
 #[test]
 fn running_out_of_descriptors_only_delays_new_clients() {
-    let rig = Rig::start(|pooler| pooler.set("workers", 1));
+    let rig = Rig::start(|pooler| pooler.set("workers", 1).set("tcp_defer_accept", 0));
     let mut established = rig.connect();
     let open = || fs::read_dir(format!("/proc/{}/fd", rig.pooler.pid())).unwrap().count() as u64;
     let limit = open() + 10;
@@ -194,4 +196,43 @@ fn running_out_of_descriptors_only_delays_new_clients() {
     drop(crowd);
     assert_eq!(last.read_reply().status(), Some('I'));
     assert!(rig.pooler.log().lines().count() < 200, "it spins");
+}
+
+#[test]
+fn a_successor_starts_beside_a_draining_process_and_keeps_its_socket_file() {
+    let mut rig = Rig::pool_of_one();
+    let mut last_client = rig.connect();
+    rig.pooler.signal(Signal::TERM);
+    wait_until("the port is free", || Client::try_open(&rig.pooler.address()).is_err());
+    let start = || Command::new(pgshoal_binary());
+    let config = rig.pooler.site().dir().join("pgbouncer.ini");
+    let _successor = Pooler::from_command(pgshoal_tests::Site::reserve(), start().arg(&config));
+    assert_eq!(last_client.value("select 1"), "1");
+    // The offer was the draining process's alone.
+    assert!(refusal_to_start(start().args(["--set", "listen_addr="]).arg(&config)).contains("in use"));
+
+    last_client.terminate();
+    assert!(rig.pooler.wait_for_exit().success());
+    for address in [rig.pooler.address(), rig.pooler.unix_address()] {
+        superuser().connect(&address).run("select 1");
+    }
+}
+
+#[test]
+fn the_reserve_of_descriptors_follows_the_pool_size() {
+    let mut rig = Rig::start(|pooler| pooler.set("max_client_conn", 1000).set("admin_users", "postgres"));
+    let limited = restart_with(&mut rig, r#"ulimit -n 200 && exec "$@""#);
+    let mut admin = rig.connect_as("postgres", "pgbouncer");
+    let open = || fs::read_dir(format!("/proc/{}/fd", limited.pid())).unwrap().count();
+    let _crowd = rig.connect_many(170 - open());
+    admin.run("set default_pool_size = 25");
+    for address in [rig.pooler.address(), rig.pooler.unix_address()] {
+        let mut client = Client::open(&address);
+        // It may have been turned away already.
+        let _ = client.socket().send(&superuser().startup_packet());
+        let refusal = client.read().unwrap().diagnostic();
+        assert_eq!((&*refusal.code, refusal.message.contains("file descriptors")), ("53300", true));
+    }
+    admin.run("set default_pool_size = 1");
+    rig.assert_serves();
 }

@@ -20,6 +20,7 @@ mod parameters;
 mod passthrough;
 mod pgbench;
 mod pool_passwd;
+mod process;
 mod queries;
 mod recommended;
 mod replication;

@@ -244,7 +244,7 @@ fn health_probes_are_not_logged() {
 fn client_login_timeout_covers_every_stage_of_login() {
     let (rig, proxy) = Rig::proxied(|pooler| {
         let pooler = pooler.set("auth_type", "plain").user("postgres", "secret");
-        pooler.set("client_login_timeout", 1).set("server_connect_timeout", 600)
+        pooler.set("client_login_timeout", 1).set("server_connect_timeout", 600).set("tcp_defer_accept", 0)
     });
     proxy.set_fault(Fault::Answer(Vec::new()));
     let packet = superuser().startup_packet();

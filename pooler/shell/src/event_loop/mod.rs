@@ -25,6 +25,7 @@ const ACCEPTS_PER_TURN: usize = 32;
 const LETTERS_PER_TURN: usize = 256;
 /// The pause after a failed accept. Out of descriptors, the next would fail as well.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const OUT_OF_DESCRIPTORS: &str = "out of file descriptors";
 
 #[derive(Debug, Clone, Copy)]
 enum Token {
@@ -138,8 +139,10 @@ impl<P: Platform> EventLoop<P> {
                 match connect.as_mut().poll(&mut slot.source.context()) {
                     Poll::Pending => return,
                     Poll::Ready(Ok((stream, address))) => {
+                        let near_end = stream.near_end();
                         *io = Io::Open(Socket::new(stream, Vec::new()));
                         self.core.handle_connected(now, id, address);
+                        self.core.handle_near_end(id, near_end);
                     }
                     Poll::Ready(Err(error)) => {
                         slot.tenant = None;
@@ -255,7 +258,13 @@ impl<P: Platform> EventLoop<P> {
         for _ in 0..ACCEPTS_PER_TURN {
             match self.platform.poll_accept(&mut self.listeners.context()) {
                 Poll::Pending => return,
-                Poll::Ready(Ok((stream, peer))) => self.take_client(stream, peer),
+                Poll::Ready(Ok((stream, peer))) if self.platform.admit(&stream) => {
+                    self.take_client(stream, peer)
+                }
+                Poll::Ready(Ok((stream, peer))) => {
+                    self.core.count_overload();
+                    turn_away(stream, peer, OUT_OF_DESCRIPTORS);
+                }
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Poll::Ready(Err(error)) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -270,11 +279,11 @@ impl<P: Platform> EventLoop<P> {
     fn take_client(&mut self, stream: P::Stream, peer: Peer) {
         let now = self.platform.now();
         if self.core.is_overrun() {
-            let reason = "no more connections allowed (too many unfinished logins)";
-            tracing::warn!(client = %peer, "login refused: {reason}");
-            return stream.part_with(&pgshoal_core::overload_error(reason));
+            self.core.count_overload();
+            return turn_away(stream, peer, "too many unfinished logins");
         }
         let id = self.core.handle_accept(now, peer);
+        self.core.handle_near_end(id, stream.near_end());
         self.slots.insert(&self.ready, id, Io::Open(Socket::new(stream, Vec::new())));
         self.carry_out(now);
     }
@@ -290,6 +299,7 @@ impl<P: Platform> EventLoop<P> {
                     Ok(stream) => self.take_client(stream, peer),
                     Err(error) => tracing::warn!("cannot accept a connection: {error}"),
                 },
+                Parcel::Overload => self.core.count_overload(),
                 Parcel::Server { state, socket, unwritten } => {
                     let id = self.core.handle_arrival(now, state);
                     match socket.and_then(|socket| P::Stream::attach(socket).ok()) {
@@ -335,4 +345,10 @@ impl<P: Platform> EventLoop<P> {
             self.timer.bell.ring();
         }
     }
+}
+
+pub(crate) fn turn_away(stream: impl Transport, peer: Peer, cause: &str) {
+    let reason = format!("no more connections allowed ({cause})");
+    tracing::warn!(client = %peer, "login refused: {reason}");
+    stream.part_with(&pgshoal_core::overload_error(&reason));
 }

@@ -1,33 +1,40 @@
-//! The node's listening sockets, bound before any worker starts.
+//! The node's listening sockets. They are a set of their own, and whoever accepts on one has a copy of it.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::sync::{Mutex, MutexGuard};
 
 use pgshoal_core::config::Config;
 use rustix::io::Errno;
-use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::stream::{set_tcp_options, unix_path};
+use super::socket_file::SocketFile;
+use super::{TcpOptions, identity, system};
 
-pub(crate) struct Listeners {
-    /// For each worker, one for each address.
-    pub(crate) tcp: Vec<Vec<TcpListener>>,
-    pub(crate) unix: Option<(UnixDoor, UnixListener)>,
+pub(crate) struct Listeners(Mutex<Set>);
+
+#[derive(Default)]
+struct Set {
+    /// Declared first, so that it is dropped before its socket.
+    file: Option<SocketFile>,
+    unix: Vec<Socket>,
+    /// For each address, one for each worker. The kernel spreads the clients.
+    spread: Vec<Vec<Socket>>,
+    /// Each is alone on its address, so its clients have to be dealt to the workers.
+    single: Vec<Socket>,
+    options: TcpOptions,
+    is_draining: bool,
 }
 
 impl Listeners {
-    pub(crate) fn bind(config: &Config, workers: usize) -> Result<Self, String> {
-        let mut tcp: Vec<_> = (0..workers).map(|_| Vec::new()).collect();
-        for address in addresses(config)? {
-            match bind_group(address, config, workers) {
-                Ok(group) => {
-                    tracing::info!("listening on {address}");
-                    tcp.iter_mut().zip(group).for_each(|(own, listener)| own.push(listener));
-                }
+    pub(crate) fn bind(config: &Config, options: TcpOptions, workers: usize) -> Result<Self, String> {
+        let mut set = Set { options, ..Set::default() };
+        for address in listen_addresses(config)? {
+            match set.bind_tcp(address, config, workers) {
+                Ok(()) => tracing::info!("listening on {address}"),
                 Err(error) if address.is_ipv6() && is_missing_family(&error) => {
                     tracing::warn!("not listening on {address}: {error}");
                 }
@@ -39,19 +46,138 @@ impl Listeners {
                 Err(error) => return Err(format!("cannot listen on {address}: {error}")),
             }
         }
-        if !config.listen_addr.is_empty() && tcp.iter().all(Vec::is_empty) {
+        if !config.listen_addr.is_empty() && set.tcp().next().is_none() {
             return Err("cannot listen on any address of listen_addr".into());
         }
-        let bind_unix = |name: String| {
-            let bound =
-                UnixDoor::bind(&name, config).map_err(|error| format!("cannot listen on {name}: {error}"));
-            bound.inspect(|_| tracing::info!("listening on {name}"))
-        };
-        Ok(Self { tcp, unix: config.unix_socket_path().map(bind_unix).transpose()? })
+        if let Some(name) = config.unix_socket_path() {
+            let group = identity::socket_group(config)?;
+            set.bind_unix(&name, group, config)
+                .map_err(|error| format!("cannot listen on {name}: {error}"))?;
+            tracing::info!("listening on {name}");
+        }
+        Ok(Self(Mutex::new(set)))
+    }
+
+    /// Takes sockets that listen already. Their files stay their maker's.
+    pub(crate) fn inherit(sockets: Vec<OwnedFd>, options: TcpOptions) -> Result<Self, String> {
+        let mut set = Set { options, ..Set::default() };
+        for socket in sockets {
+            set.inherit(socket.into())
+                .map_err(|error| format!("cannot use a socket from systemd: {error}"))?;
+        }
+        Ok(Self(Mutex::new(set)))
+    }
+
+    pub(crate) fn of_worker(&self, index: usize) -> io::Result<Vec<TcpListener>> {
+        copies(self.set().spread.iter().map(|group| &group[index]))
+    }
+
+    /// Those that belong to no worker.
+    pub(crate) fn to_deal_from(&self) -> io::Result<(Vec<TcpListener>, Vec<UnixListener>)> {
+        let set = self.set();
+        Ok((copies(&set.single)?, copies(&set.unix)?))
+    }
+
+    pub(super) fn tune(&self, options: TcpOptions) {
+        let mut set = self.set();
+        let former = std::mem::replace(&mut set.options, options);
+        if options != former
+            && let Err(error) = set.tcp().try_for_each(|socket| options.set_on_listener(socket, &former))
+        {
+            tracing::warn!("cannot apply the tcp_* settings to a listener: {error}");
+        }
+    }
+
+    /// Makes way for a successor. A TCP listener is closed once its copies are.
+    pub(crate) fn begin_drain(&self) {
+        let mut set = self.set();
+        if !std::mem::replace(&mut set.is_draining, true) {
+            set.file.iter().for_each(SocketFile::offer_to_successor);
+            set.spread.clear();
+            set.single.clear();
+        }
+    }
+
+    /// For the exit, which does not wait for all who share the set.
+    pub(crate) fn remove_file(&self) {
+        self.set().file = None;
+    }
+
+    fn set(&self) -> MutexGuard<'_, Set> {
+        self.0.lock().expect("a panic ends the process")
     }
 }
 
-fn addresses(config: &Config) -> Result<BTreeSet<SocketAddr>, String> {
+impl Set {
+    fn tcp(&self) -> impl Iterator<Item = &Socket> {
+        self.spread.iter().flatten().chain(&self.single)
+    }
+
+    /// The first socket is the probe: unless sharing was asked for it listens without `SO_REUSEPORT`, which
+    /// fails if another process has the port. It then stays, so that two processes cannot both pass.
+    fn bind_tcp(&mut self, address: SocketAddr, config: &Config, workers: usize) -> io::Result<()> {
+        let bind = |shares_port: bool| {
+            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+            socket.set_reuse_address(true)?;
+            socket.set_reuse_port(shares_port)?;
+            if address.is_ipv6() {
+                socket.set_only_v6(true)?;
+            }
+            self.options.set_on_listener(&socket, &TcpOptions::default())?;
+            socket.set_nonblocking(true)?;
+            socket.bind(&address.into())?;
+            socket.listen(backlog(config)).map(|()| socket)
+        };
+        let first = bind(config.so_reuseport)?;
+        if system::REUSEPORT_BALANCES {
+            first.set_reuse_port(true)?;
+            let group = [Ok(first)].into_iter().chain((1..workers).map(|_| bind(true)));
+            self.spread.push(group.collect::<io::Result<_>>()?);
+        } else {
+            self.single.push(first);
+        }
+        Ok(())
+    }
+
+    fn bind_unix(&mut self, name: &str, group: Option<u32>, config: &Config) -> io::Result<()> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        match name.starts_with('@') {
+            true => socket.bind(&SockAddr::unix(system::unix_path(name)?)?)?,
+            false => self.file = Some(SocketFile::create(&socket, name, group, config)?),
+        }
+        socket.listen(backlog(config))?;
+        self.unix.push(socket);
+        Ok(())
+    }
+
+    fn inherit(&mut self, socket: Socket) -> io::Result<()> {
+        if socket.r#type()? != Type::STREAM || !system::is_listening(&socket)? {
+            return Err(io::Error::other("expected ListenStream, with Accept=no"));
+        }
+        socket.set_nonblocking(true)?;
+        let address = socket.local_addr()?;
+        if let Some(address) = address.as_socket() {
+            self.options.set_on_listener(&socket, &TcpOptions::default())?;
+            tracing::info!("listening on {address}, from systemd");
+            self.single.push(socket);
+        } else if address.is_unix() {
+            let name =
+                address.as_pathname().map_or("an abstract socket".into(), |path| path.to_string_lossy());
+            tracing::info!("listening on {name}, from systemd");
+            self.unix.push(socket);
+        } else {
+            return Err(io::Error::other("expected TCP or a Unix socket"));
+        }
+        Ok(())
+    }
+}
+
+fn copies<'a, L: From<Socket>>(sockets: impl IntoIterator<Item = &'a Socket>) -> io::Result<Vec<L>> {
+    sockets.into_iter().map(|socket| socket.try_clone().map(L::from)).collect()
+}
+
+pub(crate) fn listen_addresses(config: &Config) -> Result<BTreeSet<SocketAddr>, String> {
     let port = config.listen_port;
     let mut addresses = BTreeSet::new();
     for name in &config.listen_addr {
@@ -78,63 +204,6 @@ fn is_missing_family(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL))
 }
 
-/// The first socket is the probe: unless sharing was asked for it listens without `SO_REUSEPORT`, which fails
-/// if another process has the port. It then stays, so that two processes cannot both pass.
-fn bind_group(address: SocketAddr, config: &Config, workers: usize) -> io::Result<Vec<TcpListener>> {
-    let bind = |index| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_reuse_port(config.so_reuseport || index > 0)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(true)?;
-        }
-        set_tcp_options(SockRef::from(&socket))?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(backlog(config))?;
-        socket.set_reuse_port(true)?;
-        Ok(socket.into())
-    };
-    (0..workers).map(bind).collect()
-}
-
 fn backlog(config: &Config) -> i32 {
     i32::try_from(config.listen_backlog).unwrap_or(i32::MAX)
-}
-
-/// The file of a Unix socket. It is removed on drop.
-pub(crate) struct UnixDoor(Option<String>);
-
-impl UnixDoor {
-    fn bind(name: &str, config: &Config) -> io::Result<(Self, UnixListener)> {
-        let is_file = !name.starts_with('@');
-        if is_file && is_left_over(name) {
-            fs::remove_file(name)?;
-        }
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&SockAddr::unix(unix_path(name))?)?;
-        let door = Self(is_file.then(|| name.to_owned()));
-        if is_file {
-            fs::set_permissions(name, fs::Permissions::from_mode(config.unix_socket_mode))?;
-        }
-        socket.listen(backlog(config))?;
-        Ok((door, std::os::fd::OwnedFd::from(socket).into()))
-    }
-}
-
-/// A socket that nobody listens on any more.
-fn is_left_over(path: &str) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket())
-        && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-}
-
-impl Drop for UnixDoor {
-    fn drop(&mut self) {
-        if let Some(path) = &self.0
-            && let Err(error) = fs::remove_file(path)
-        {
-            tracing::warn!("cannot remove {path}: {error}");
-        }
-    }
 }

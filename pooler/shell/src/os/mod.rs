@@ -1,21 +1,28 @@
 //! The platform that production runs on.
 
 mod descriptors;
+pub(crate) mod identity;
 mod listeners;
 mod pidfile;
+mod socket_file;
 mod stream;
+pub(crate) mod system;
+mod tcp;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub(crate) use descriptors::Reserve;
-pub(crate) use listeners::{Listeners, UnixDoor};
-use pgshoal_core::config::Address;
+use descriptors::Reserve;
+pub(crate) use descriptors::raise_descriptor_limit;
+pub(crate) use listeners::{Listeners, listen_addresses};
+use pgshoal_core::config::{Address, Config};
 use pgshoal_core::{Instant, Job, Peer, TlsStart};
 pub(crate) use pidfile::Pidfile;
+use socket2::SockRef;
 pub(crate) use stream::{DetachedStream, Stream};
+pub(crate) use tcp::TcpOptions;
 use tokio::net::TcpListener;
 
 use crate::jobs::Jobs;
@@ -46,10 +53,42 @@ impl Clock for SystemClock {
     }
 }
 
+/// The listeners, and what each new socket gets. No query comes here.
+pub(crate) struct Sockets {
+    pub(crate) listeners: Listeners,
+    settings: Mutex<(TcpOptions, Reserve)>,
+}
+
+impl Sockets {
+    pub(crate) fn new(listeners: Listeners, options: TcpOptions, config: &Config) -> Self {
+        Self { listeners, settings: Mutex::new((options, Reserve::set_aside(config))) }
+    }
+
+    pub(crate) fn adopt(&self, options: TcpOptions, config: &Config) {
+        self.listeners.tune(options);
+        *self.settings() = (options, Reserve::set_aside(config));
+    }
+
+    /// Readies a socket that has just been accepted, or says that its descriptor cannot be spared.
+    pub(crate) fn admit(&self, stream: &Stream) -> bool {
+        let (options, reserve) = *self.settings();
+        if let Stream::Tcp(socket) = stream
+            && let Err(error) = options.set_after_accept(&SockRef::from(socket))
+        {
+            tracing::warn!("cannot apply tcp_socket_buffer to a client: {error}");
+        }
+        !reserve.holds(stream)
+    }
+
+    fn settings(&self) -> MutexGuard<'_, (TcpOptions, Reserve)> {
+        self.settings.lock().expect("a panic ends the process")
+    }
+}
+
 pub(crate) struct Os {
     pub(crate) clock: SystemClock,
     pub(crate) listeners: Vec<TcpListener>,
-    pub(crate) reserve: Reserve,
+    pub(crate) sockets: Arc<Sockets>,
     pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) mailbox: Mailbox<DetachedStream>,
@@ -75,21 +114,25 @@ impl Platform for Os {
             if let Poll::Ready(accepted) = self.listeners[index].poll_accept(cx) {
                 // A storm on one address must not starve the others.
                 self.listeners.rotate_left(index + 1);
-                return Poll::Ready(accepted.and_then(|(stream, peer)| {
-                    let stream = self.reserve.admit(stream).ok_or(io::ErrorKind::ConnectionAborted)?;
-                    Ok((Stream::Tcp(stream), Peer::Tcp(peer)))
-                }));
+                return Poll::Ready(accepted.map(|(stream, peer)| (Stream::Tcp(stream), Peer::Tcp(peer))));
             }
         }
         Poll::Pending
     }
 
+    fn admit(&mut self, stream: &Stream) -> bool {
+        self.sockets.admit(stream)
+    }
+
     fn close_listeners(&mut self) {
-        self.listeners.clear();
+        if !self.listeners.is_empty() {
+            self.sockets.listeners.begin_drain();
+            self.listeners.clear();
+        }
     }
 
     fn connect(&mut self, address: Address) -> Connect<Stream> {
-        Box::pin(stream::connect(address))
+        Box::pin(stream::connect(address, self.sockets.settings().0))
     }
 
     fn secure(&mut self, stream: Stream, unwritten: Vec<u8>, start: TlsStart) -> Handshake<Stream> {

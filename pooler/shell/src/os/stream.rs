@@ -1,19 +1,21 @@
 //! TCP, Unix and TLS sockets behind one type.
 
 use std::io;
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use pgshoal_core::config::Address;
-use pgshoal_core::{ConnectError, TlsFacts, TlsStart};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use pgshoal_core::{ConnectError, NearEnd, TlsFacts, TlsStart};
 use rustix::io::Errno;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
+use super::{TcpOptions, system};
 use crate::platform::Transport;
 use crate::tls::{DetachedTlsStream, Tls, TlsStream};
 
@@ -104,15 +106,27 @@ impl Transport for Stream {
     }
 
     fn has_hung_up(&self) -> bool {
-        // Errors and hang-ups are reported without being asked for.
-        let mut socket = [PollFd::new(self, PollFlags::RDHUP)];
-        poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        system::has_hung_up(self.as_fd())
+    }
+
+    fn near_end(&self) -> NearEnd {
+        let near_end = match self {
+            Self::Unix(stream) => (stream.peer_cred().ok())
+                .map(|peer| NearEnd::Unix { peer_pid: peer.pid().unwrap_or(0).unsigned_abs() }),
+            _ => SockRef::from(self).local_addr().ok().and_then(|own| own.as_socket()).map(NearEnd::Tcp),
+        };
+        near_end.unwrap_or_default()
     }
 
     fn part_with(self, last_words: &[u8]) {
         match self {
             Self::Tls(stream) => stream.part_with(last_words),
-            plain => drop(SockRef::from(&plain).send(last_words)),
+            plain => {
+                let socket = SockRef::from(&plain);
+                // Closing over an unread startup packet would send a reset, which can overtake the words.
+                drop(socket.recv(&mut [MaybeUninit::uninit(); 4096]));
+                drop(socket.send(last_words));
+            }
         }
     }
 
@@ -129,25 +143,15 @@ impl Transport for Stream {
     }
 }
 
-/// On a listener, these are inherited by every socket that it accepts.
-pub(super) fn set_tcp_options(socket: SockRef<'_>) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    socket.set_keepalive(true)
-}
-
-/// A leading `@` names the abstract namespace, as it does for PostgreSQL.
-pub(super) fn unix_path(name: &str) -> String {
-    name.strip_prefix('@').map_or_else(|| name.to_owned(), |name| format!("\0{name}"))
-}
-
-pub(super) async fn connect(address: Address) -> Result<(Stream, Address), ConnectError> {
+pub(super) async fn connect(
+    address: Address,
+    options: TcpOptions,
+) -> Result<(Stream, Address), ConnectError> {
     let connected = match &address {
-        Address::Tcp { host, port } => connect_tcp(host, *port).await,
-        Address::Unix(name) => {
-            UnixStream::connect(unix_path(name)).await.map(|stream| (Stream::Unix(stream), address))
-        }
+        Address::Tcp { host, port } => connect_tcp(host, *port, options).await,
+        Address::Unix(name) => connect_unix(name).await,
     };
-    connected.map_err(|error| {
+    connected.map(|stream| (stream, address)).map_err(|error| {
         let errno = Errno::from_io_error(&error);
         // AGAIN is the full backlog of a Unix socket: the server is there, and busy.
         let is_local =
@@ -156,16 +160,23 @@ pub(super) async fn connect(address: Address) -> Result<(Stream, Address), Conne
     })
 }
 
-/// Tokio resolves a name on another thread, and tries each of its addresses in turn.
-async fn connect_tcp(host: &str, port: u16) -> io::Result<(Stream, Address)> {
-    let stream = TcpStream::connect((host, port)).await?;
-    set_tcp_options(SockRef::from(&stream))?;
-    let peer = stream.peer_addr()?;
-    let host = match peer {
-        std::net::SocketAddr::V6(peer) if peer.scope_id() != 0 => {
-            format!("{}%{}", peer.ip(), peer.scope_id())
-        }
-        _ => peer.ip().to_string(),
-    };
-    Ok((Stream::Tcp(stream), Address::Tcp { host, port }))
+async fn connect_unix(name: &str) -> io::Result<Stream> {
+    UnixStream::connect(system::unix_path(name)?).await.map(Stream::Unix)
+}
+
+async fn connect_tcp(host: &str, port: u16, options: TcpOptions) -> io::Result<Stream> {
+    let address = numeric_address(host, port)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    options.set_before_connect(&SockRef::from(&socket))?;
+    socket.connect(address).await.map(Stream::Tcp)
+}
+
+/// The core has looked names up. An IPv6 address may have a zone, by name or number.
+fn numeric_address(host: &str, port: u16) -> io::Result<SocketAddr> {
+    let (ip, zone) = host.split_once('%').unwrap_or((host, "0"));
+    let mut address = SocketAddr::new(ip.parse().map_err(io::Error::other)?, port);
+    if let SocketAddr::V6(address) = &mut address {
+        address.set_scope_id(zone.parse().or_else(|_| nix::net::if_::if_nametoindex(zone))?);
+    }
+    Ok(address)
 }

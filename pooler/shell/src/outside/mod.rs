@@ -6,10 +6,11 @@ mod pam;
 mod password;
 
 use std::cell::Cell;
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use nix::unistd::{Uid, User};
+pub(crate) use password::read_password_file;
 use pgshoal_core::Outside;
 use pgshoal_core::config::{AuthType, Config, Hba, LdapOptions, Method, PasswordSource};
 
@@ -36,14 +37,18 @@ impl Machine {
             pam: pam::Pam::new(&config.auth_pam_dir)?,
             passwords: password::Passwords::default(),
         };
+        machine.require(config).map(|()| machine)
+    }
+
+    /// Refuses a configuration with a method that this build or machine lacks.
+    pub(crate) fn require(&self, config: &Config) -> Result<(), String> {
         match config.auth_type {
             AuthType::Ldap => require_ldap(),
-            AuthType::Pam => machine.pam.require(),
+            AuthType::Pam => self.pam.require(),
             _ => Ok(()),
         }
         .map_err(|problem| format!("auth_type: {problem}"))?;
-        machine.require_methods(&config.hba)?;
-        Ok(machine)
+        self.require_methods(&config.hba)
     }
 
     /// Refuses rules with a method that this build or machine lacks.
@@ -89,8 +94,7 @@ impl Visit<'_> {
 
 impl Outside for Visit<'_> {
     fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, String> {
-        let found =
-            std::net::ToSocketAddrs::to_socket_addrs(&(host, 0)).map_err(|error| error.to_string())?;
+        let found = (host, 0).to_socket_addrs().map_err(|error| error.to_string())?;
         Ok(found.map(|address| address.ip()).collect())
     }
 

@@ -29,10 +29,7 @@ pub(super) struct Passwords {
 impl Passwords {
     pub(super) fn fetch(&self, source: &PasswordSource) -> Result<String, String> {
         match &source.origin {
-            PasswordOrigin::File(path) => read_file(path)
-                .map_err(|error| error.to_string())
-                .and_then(password_in)
-                .map_err(|problem| format!("{path:?}: {problem}")),
+            PasswordOrigin::File(path) => read_password_file(path),
             PasswordOrigin::Command(text) => {
                 self.run(command(text, source)).map_err(|error| error.to_string()).and_then(password_in)
             }
@@ -71,6 +68,11 @@ fn end_group(group: Pid) {
     let _ = kill_process_group(group, Signal::KILL);
 }
 
+pub(crate) fn read_password_file(path: &str) -> Result<String, String> {
+    let password = read_file(path).map_err(|error| error.to_string()).and_then(password_in);
+    password.map_err(|problem| format!("{path:?}: {problem}"))
+}
+
 /// Never waits for the writer of a pipe.
 fn read_file(path: &str) -> io::Result<Vec<u8>> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
@@ -107,6 +109,8 @@ fn command(text: &str, source: &PasswordSource) -> Command {
     };
     let mut command = Command::new("/bin/sh");
     command.args(["-c", text]).process_group(0);
+    // What it tells systemd would be taken for our state.
+    command.env_remove("NOTIFY_SOCKET");
     command.envs([
         ("PGHOST", host),
         ("PGPORT", &port),

@@ -20,6 +20,9 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
+/// Is shown the content of each file that is read.
+type Witness<'a> = &'a mut dyn FnMut(&[u8]);
+
 /// An empty path is one that is not set.
 pub(super) struct Files {
     /// The first word of the settings' names.
@@ -34,7 +37,7 @@ impl Files {
         [&self.cert, &self.key, &self.ca].into_iter().filter(|path| !path.is_empty()).map(PathBuf::from)
     }
 
-    pub(super) fn identity(&self) -> Result<Option<CertifiedKey>, String> {
+    pub(super) fn identity(&self, witness: Witness<'_>) -> Result<Option<CertifiedKey>, String> {
         let leg = self.leg;
         match (self.cert.is_empty(), self.key.is_empty()) {
             (true, true) => return Ok(None),
@@ -43,8 +46,8 @@ impl Files {
         }
         let in_cert = |reason| format!("{leg}_tls_cert_file {}: {reason}", self.cert);
         let in_key = |reason| format!("{leg}_tls_key_file {}: {reason}", self.key);
-        let chain = read(&self.cert).and_then(|bytes| certificates(&bytes)).map_err(in_cert)?;
-        let key = read(&self.key).and_then(private_key).map_err(in_key)?;
+        let chain = read(&self.cert, witness).and_then(|bytes| certificates(&bytes)).map_err(in_cert)?;
+        let key = read(&self.key, witness).and_then(private_key).map_err(in_key)?;
         let key = any_supported_type(&key).map_err(|_| {
             in_key(
                 "the key is not RSA of 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519".into(),
@@ -57,13 +60,19 @@ impl Files {
         Ok(Some(CertifiedKey::new(chain, key)))
     }
 
-    pub(super) fn authorities(&self, warnings: &mut Vec<String>) -> Result<Option<Authorities>, String> {
+    pub(super) fn authorities(
+        &self,
+        witness: Witness<'_>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Authorities>, String> {
         let in_file = |reason| format!("{}_tls_ca_file {}: {reason}", self.leg, self.ca);
         if self.ca.is_empty() {
             return Ok(None);
         }
         let mut remarks = Vec::new();
-        let authorities = read_authorities(&self.ca, &mut remarks).map_err(in_file)?;
+        let authorities = read(&self.ca, witness)
+            .and_then(|bytes| parse_authorities(&bytes, &mut remarks))
+            .map_err(in_file)?;
         warnings.extend(remarks.into_iter().map(in_file));
         Ok(Some(authorities))
     }
@@ -75,14 +84,13 @@ pub(super) fn system_authorities() -> Option<String> {
     named.or_else(|| SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).exists()).map(str::to_owned))
 }
 
-fn read_authorities(path: &str, warnings: &mut Vec<String>) -> Result<Authorities, String> {
-    let bytes = read(path)?;
-    if contains(&bytes, "BEGIN X509 CRL") {
+fn parse_authorities(bytes: &[u8], warnings: &mut Vec<String>) -> Result<Authorities, String> {
+    if contains(bytes, "BEGIN X509 CRL") {
         warnings.push("revocation lists are not checked".to_owned());
     }
     // One odd certificate must not make a whole bundle useless.
     let mut usable = Vec::new();
-    for (index, der) in certificates(&bytes)?.iter().enumerate() {
+    for (index, der) in certificates(bytes)?.iter().enumerate() {
         match Certificate::parse(der) {
             Ok(certificate) => usable.push(certificate),
             Err(reason) => warnings.push(format!("number {} is left out: {reason}", index + 1)),
@@ -91,9 +99,10 @@ fn read_authorities(path: &str, warnings: &mut Vec<String>) -> Result<Authoritie
     Authorities::new(usable)
 }
 
-fn read(path: &str) -> Result<Vec<u8>, String> {
+fn read(path: &str, witness: Witness<'_>) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let length = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    witness(&bytes);
     match length.map_err(|error| error.to_string())? as u64 {
         0..=MAX_FILE_BYTES => Ok(bytes),
         _ => Err(format!("it is larger than {} MB", MAX_FILE_BYTES >> 20)),

@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use aws_lc_rs::digest;
 #[cfg(feature = "ldap")]
 pub(crate) use other_servers::verifying_client;
 use pgshoal_core::config::Config;
@@ -39,36 +40,42 @@ const ALPN: &[u8] = b"postgresql";
 
 /// The settings and what their files held when they were last good. Clones share a reload.
 #[derive(Clone)]
-pub(crate) struct Tls(Arc<Shared>);
+pub(crate) struct Tls(Arc<Mutex<Loaded>>);
 
-struct Shared {
+struct Legs {
     clients: Option<ClientLeg>,
     servers: Option<ServerLeg>,
-    /// Locked once for each handshake.
-    loaded: Mutex<Loaded>,
 }
 
-#[derive(Default)]
+/// Locked briefly for each handshake.
+#[derive(Clone)]
 struct Loaded {
+    legs: Arc<Legs>,
     acceptor: Option<Arc<Acceptor>>,
     connector: Option<Arc<ClientConfig>>,
+    /// Of the bytes that `connector` was made from.
+    server_digest: Vec<u8>,
+}
+
+/// Whether connections to servers were made with files that have since changed.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum ServerFiles {
+    Same,
+    Changed,
 }
 
 impl Tls {
     /// Also returns warnings.
     pub(crate) fn load(config: &Config) -> Result<(Self, Vec<String>), String> {
         let mut warnings = Vec::new();
-        let tls = Self(Arc::new(Shared {
-            clients: ClientLeg::new(config, &mut warnings)?,
-            servers: ServerLeg::new(config, &mut warnings)?,
-            loaded: Mutex::default(),
-        }));
-        tls.read_files(&mut warnings)?;
-        Ok((tls, warnings))
+        let clients = ClientLeg::new(config, &mut warnings)?;
+        let legs = Arc::new(Legs { clients, servers: ServerLeg::new(config, &mut warnings)? });
+        Ok((Self::read_files(legs, &mut warnings)?, warnings))
     }
 
     pub(crate) fn files(&self) -> Vec<PathBuf> {
-        let Shared { clients, servers, .. } = &*self.0;
+        let legs = self.loaded().legs.clone();
+        let Legs { clients, servers } = &*legs;
         let files = clients.iter().map(|leg| &leg.files).chain(servers.iter().map(|leg| &leg.files));
         let mut paths: Vec<_> = files.flat_map(files::Files::paths).collect();
         paths.sort();
@@ -77,22 +84,33 @@ impl Tls {
     }
 
     /// Reads every file again. New handshakes use all of them, or after an error none.
-    pub(crate) fn reload(&self) -> Result<(), String> {
-        let mut warnings = Vec::new();
-        self.read_files(&mut warnings)?;
+    pub(crate) fn reload(&self) -> Result<ServerFiles, String> {
+        let (legs, mut warnings) = (self.loaded().legs.clone(), Vec::new());
+        let next = Self::read_files(legs, &mut warnings)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(())
+        Ok(self.adopt(&next))
     }
 
-    fn read_files(&self, warnings: &mut Vec<String>) -> Result<(), String> {
-        let acceptor = self.0.clients.as_ref().map(|leg| leg.read(warnings)).transpose()?.map(Arc::new);
-        let connector = self.0.servers.as_ref().map(|leg| leg.read(warnings)).transpose()?.map(Arc::new);
-        *self.loaded() = Loaded { acceptor, connector };
-        Ok(())
+    /// A leg that `next` turns off can still shake hands, since the workers hear of the change later.
+    pub(crate) fn adopt(&self, next: &Self) -> ServerFiles {
+        let next = next.loaded().clone();
+        let mut loaded = self.loaded();
+        let is_same = next.server_digest == loaded.server_digest;
+        let acceptor = next.acceptor.or(loaded.acceptor.take());
+        *loaded = Loaded { acceptor, connector: next.connector.or(loaded.connector.take()), ..next };
+        if is_same { ServerFiles::Same } else { ServerFiles::Changed }
+    }
+
+    fn read_files(legs: Arc<Legs>, warnings: &mut Vec<String>) -> Result<Self, String> {
+        let acceptor = legs.clients.as_ref().map(|leg| leg.read(warnings)).transpose()?.map(Arc::new);
+        let mut digest = digest::Context::new(&digest::SHA256);
+        let connector = legs.servers.as_ref().map(|leg| leg.read(&mut digest, warnings)).transpose()?;
+        let (connector, server_digest) = (connector.map(Arc::new), digest.finish().as_ref().to_vec());
+        Ok(Self(Arc::new(Mutex::new(Loaded { legs, acceptor, connector, server_digest }))))
     }
 
     fn loaded(&self) -> MutexGuard<'_, Loaded> {
-        self.0.loaded.lock().expect("a panic ends the process")
+        self.0.lock().expect("a panic ends the process")
     }
 
     /// Writes `unwritten` in clear, and then shakes hands.
@@ -129,7 +147,7 @@ impl Tls {
         let without_zone = host.split_once('%').map_or(host, |(address, _)| address);
         match ServerName::try_from(without_zone) {
             Ok(name) => Ok(name.to_owned()),
-            Err(_) if self.0.servers.as_ref().is_some_and(|leg| leg.checks_host) => {
+            Err(_) if self.loaded().legs.servers.as_ref().is_some_and(|leg| leg.checks_host) => {
                 Err(format!("no certificate can be for the host {host:?}"))
             }
             // An address is sent as no SNI at all.

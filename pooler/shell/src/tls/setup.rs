@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::digest;
 use pgshoal_core::config::{Config, SslMode};
 use rustls::client::Resumption;
 use rustls::server::NoServerSessionStorage;
@@ -62,11 +63,11 @@ impl ClientLeg {
     }
 
     pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<Acceptor, String> {
-        let identity = self.files.identity()?.ok_or(
+        let identity = self.files.identity(&mut |_| ())?.ok_or(
             "client_tls_sslmode allows TLS, so client_tls_cert_file and client_tls_key_file must be set",
         )?;
         let channel_binding = x509::end_point_hash(&identity.cert[0]);
-        let authorities = self.files.authorities(warnings)?;
+        let authorities = self.files.authorities(&mut |_| (), warnings)?;
         let builder = self.negotiable.begin(ServerConfig::builder_with_provider)?;
         let builder = match &authorities {
             Some(authorities) => builder.with_client_cert_verifier(Arc::new(AskClient::new(authorities))),
@@ -125,12 +126,19 @@ impl ServerLeg {
         }))
     }
 
-    pub(super) fn read(&self, warnings: &mut Vec<String>) -> Result<ClientConfig, String> {
-        let verifier =
-            CheckServer { authorities: self.files.authorities(warnings)?, checks_host: self.checks_host };
+    pub(super) fn read(
+        &self,
+        digest: &mut digest::Context,
+        warnings: &mut Vec<String>,
+    ) -> Result<ClientConfig, String> {
+        let witness = &mut |bytes: &[u8]| digest.update(bytes);
+        let verifier = CheckServer {
+            authorities: self.files.authorities(witness, warnings)?,
+            checks_host: self.checks_host,
+        };
         let builder = self.negotiable.begin(ClientConfig::builder_with_provider)?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match self.files.identity()? {
+        let mut config = match self.files.identity(witness)? {
             Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
             None => builder.with_no_client_auth(),
         };

@@ -6,6 +6,8 @@ use std::{fs, io};
 
 use crate::files::read_file;
 
+const PIPE: &str = "a pipe cannot be read again";
+
 /// Follows symlinks, so a swap anywhere on the path shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stamp {
@@ -45,12 +47,22 @@ impl Stamps {
         read_file(path)
     }
 
-    pub(super) fn read_again(&mut self, path: &str) -> io::Result<Vec<u8>> {
+    pub(crate) fn read_again(&mut self, path: &str) -> io::Result<Vec<u8>> {
         self.note(path);
         match self.0[path] {
-            Stamp::Pipe => Err(io::Error::other("a pipe cannot be read again")),
+            Stamp::Pipe => Err(io::Error::other(PIPE)),
             _ => read_file(path),
         }
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// Opening one again would wait for a writer.
+    pub(super) fn refuse_pipes(&self) -> Result<(), String> {
+        let pipe = self.0.iter().find(|(_, stamp)| **stamp == Stamp::Pipe);
+        pipe.map_or(Ok(()), |(path, _)| Err(format!("{path}: {PIPE}")))
     }
 
     pub(super) fn of<'a>(paths: impl IntoIterator<Item = &'a str>) -> Self {
@@ -63,7 +75,7 @@ impl Stamps {
 
     /// The same files as they are now.
     pub(super) fn retake(&self) -> Self {
-        Self::of(self.0.keys().map(String::as_str))
+        Self::of(self.paths())
     }
 
     /// The files that `earlier` lacks, or has otherwise.

@@ -78,14 +78,25 @@ fn a_file_is_loaded_once_it_has_stopped_changing() {
 }
 
 #[test]
-fn an_emptied_file_gets_longer_to_be_filled_unless_a_reload_is_ordered() {
+fn an_emptied_file_gets_longer_to_be_filled() {
     let mut watch = Watch::started();
     watch.write("main", "");
     assert_eq!(watch.looks(12), "..........L.");
     watch.write("main", "now");
-    assert_eq!(watch.reload(true), Some(Ok(vec![watch.files.path("main")])));
-    assert_eq!(watch.looks(2), "..");
+    assert_eq!(watch.looks(3), ".L.");
     assert_eq!(watch.applied(), ["", "now"]);
+}
+
+#[test]
+fn what_a_reload_has_read_is_not_loaded_again() {
+    let mut watch = Watch::started();
+    watch.write("main", "changed");
+    assert_eq!(watch.looks(1), ".");
+    watch.start_over(Stamps::of([watch.files.path("main").as_str()]));
+    assert_eq!(watch.looks(3), "...");
+    watch.write("main", "changed again");
+    assert_eq!(watch.looks(3), ".L.");
+    assert_eq!(watch.applied(), ["changed again"]);
 }
 
 #[test]

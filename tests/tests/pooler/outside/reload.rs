@@ -55,7 +55,7 @@ fn users_and_rules_load_by_themselves_and_broken_ones_do_not() {
     pooler.site().write("auth_hba_file", "host all all all nonsense\n");
     wait_until("the broken rules are reported", || pooler.log().matches(NOT_RELOADED).count() == 3);
     pooler.signal(Signal::HUP);
-    wait_until("SIGHUP checks again", || pooler.log().matches(NOT_RELOADED).count() == 4);
+    pooler.wait_for_log("the configuration stays as it was");
     assert!(admits(&pooler, "depot", "secret-4"));
     assert_eq!(established.value("select 1"), "1");
     assert_not_logged(&pooler, &["secret-"]);

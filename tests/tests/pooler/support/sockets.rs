@@ -8,6 +8,7 @@ use pgshoal_tests::{Client, wait_until};
 const ESTABLISHED: u32 = 0x01;
 const CLOSE_WAIT: u32 = 0x08;
 const LISTEN: u32 = 0x0A;
+const KEEPALIVE_TIMER: u32 = 2;
 
 pub(crate) struct TcpSocket {
     pub(crate) local_ip: IpAddr,
@@ -17,6 +18,8 @@ pub(crate) struct TcpSocket {
     unacknowledged: u32,
     /// Bytes, or for a listener the connections that it has not accepted.
     pub(crate) unread: u32,
+    /// Until the next keepalive probe.
+    keepalive_seconds: Option<u32>,
 }
 
 /// Waits until the other side has read all that `client` sent, or has closed.
@@ -53,6 +56,10 @@ pub(crate) fn listeners(port: u16) -> Vec<TcpSocket> {
     all.filter(|socket| socket.state == LISTEN && socket.local_port == port).collect()
 }
 
+pub(crate) fn keepalive_seconds(local_port: u16, remote_port: u16) -> Option<u32> {
+    find(local_port, remote_port)?.keepalive_seconds
+}
+
 fn find(local_port: u16, remote_port: u16) -> Option<TcpSocket> {
     table("tcp")
         .into_iter()
@@ -67,7 +74,7 @@ fn table(name: &str) -> Vec<TcpSocket> {
 }
 
 fn parse(line: &str) -> TcpSocket {
-    let fields: Vec<&str> = line.split([' ', ':']).filter(|field| !field.is_empty()).take(8).collect();
+    let fields: Vec<&str> = line.split([' ', ':']).filter(|field| !field.is_empty()).take(10).collect();
     let hex = |text: &str| u32::from_str_radix(text, 16).unwrap();
     let words = (0..fields[1].len()).step_by(8).map(|at| hex(&fields[1][at..at + 8]));
     let octets: Vec<u8> = words.flat_map(u32::to_ne_bytes).collect();
@@ -82,5 +89,6 @@ fn parse(line: &str) -> TcpSocket {
         state: hex(fields[5]),
         unacknowledged: hex(fields[6]),
         unread: hex(fields[7]),
+        keepalive_seconds: (hex(fields[8]) == KEEPALIVE_TIMER).then(|| hex(fields[9]) / 100),
     }
 }

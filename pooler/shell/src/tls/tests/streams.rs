@@ -19,7 +19,7 @@ use super::*;
 use crate::os::Stream;
 use crate::platform::Transport;
 use crate::tls::verifier::CheckServer;
-use crate::tls::{ALPN, Tls};
+use crate::tls::{ALPN, ServerFiles, Tls};
 
 const VERSIONS: [&str; 2] = ["tlsv1.2", "tlsv1.3"];
 
@@ -255,6 +255,9 @@ async fn a_reload_takes_all_files_or_none() {
     assert_fault(tls.reload(), "server_tls_key_file");
     assert!(shake(&tls, "old").await.1.is_ok());
     std::fs::write(client.key_file(), client_key).unwrap();
-    tls.clone().reload().unwrap();
+    assert_eq!(tls.clone().reload(), Ok(ServerFiles::Same));
     assert!(shake(&tls, "new").await.1.is_ok());
+    std::fs::copy(new.cert_file(), client.cert_file()).unwrap();
+    std::fs::copy(new.key_file(), client.key_file()).unwrap();
+    assert_eq!(tls.reload(), Ok(ServerFiles::Changed));
 }
