@@ -132,14 +132,27 @@ fn is_disruptive(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}' | '\u{2029}')
 }
 
+/// Workers pay for this, so ordinary text is copied in runs.
+fn write_escaped(
+    f: &mut fmt::Formatter<'_>,
+    text: &str,
+    is_special: fn(char) -> bool,
+    escape: fn(&mut fmt::Formatter<'_>, char) -> fmt::Result,
+) -> fmt::Result {
+    let mut written = 0;
+    for (at, character) in text.char_indices().filter(|&(_, character)| is_special(character)) {
+        f.write_str(&text[written..at])?;
+        escape(f, character)?;
+        written = at + character.len_utf8();
+    }
+    f.write_str(&text[written..])
+}
+
 struct OneLine<'a>(&'a str);
 
 impl fmt::Display for OneLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match is_disruptive(character) {
-            true => write!(f, "{}", character.escape_default()),
-            false => f.write_char(character),
-        })
+        write_escaped(f, self.0, is_disruptive, |f, character| write!(f, "{}", character.escape_default()))
     }
 }
 
@@ -148,10 +161,10 @@ struct JsonString<'a>(&'a str);
 impl fmt::Display for JsonString<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('"')?;
-        self.0.chars().try_for_each(|character| match character {
+        let is_special = |character| is_disruptive(character) || matches!(character, '"' | '\\');
+        write_escaped(f, self.0, is_special, |f, character| match character {
             '"' | '\\' => write!(f, "\\{character}"),
-            _ if is_disruptive(character) => write!(f, "\\u{:04x}", u32::from(character)),
-            _ => f.write_char(character),
+            _ => write!(f, "\\u{:04x}", u32::from(character)),
         })?;
         f.write_char('"')
     }

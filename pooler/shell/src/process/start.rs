@@ -38,7 +38,7 @@ impl Manner {
 
     /// Until it is ready, a daemon tells its starter what is wrong.
     fn stderr_level(self) -> Option<Level> {
-        (!self.is_quiet).then_some(if self.is_daemon { Level::WARN } else { Level::INFO })
+        (!self.is_quiet).then_some(if self.is_daemon { Level::WARN } else { Level::TRACE })
     }
 }
 

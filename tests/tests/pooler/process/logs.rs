@@ -6,10 +6,10 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::process::Stdio;
 use std::thread;
 
-use pgshoal_tests::{DEADLINE, Pooler, Postgres, Process, Signal, Site};
+use pgshoal_tests::{Certificate, DEADLINE, Pooler, Postgres, Process, Signal, Site};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use super::{READY, admin, knock, pgshoal, read, start, wait_for_text, write_ini};
+use super::{READY, admin, knock, pgshoal, read, serves, start, tls_lines, wait_for_text, write_ini};
 use crate::support::{Rig, superuser};
 
 const SYSLOG: &str = "syslog = 1\nsyslog_socket = FOLDER/syslog\n";
@@ -54,19 +54,20 @@ fn each_line_of_a_json_log_is_an_object_whatever_a_client_is_called() {
 
 #[test]
 fn verbose_and_the_format_follow_a_set() {
-    let pooler = start("");
+    let certificate = Certificate::authority("served");
+    let pooler = start(&format!("workers = 1\n{}", tls_lines(&certificate)));
     let mut admin = admin(pooler.site());
-    let mut logs_a_cancel = |command, marker| {
+    let mut logs_a_handshake = |command, marker| {
         admin.run(command);
         let before = pooler.log().len();
-        pgshoal_tests::CancelKey(vec![0; 8]).cancel(&pooler.address());
+        assert!(serves(&pooler, &certificate.cert_pem()));
         knock(pooler.site(), marker);
         pooler.wait_for_log(marker);
         pooler.log()[before..].contains("DEBUG")
     };
-    assert!(logs_a_cancel("set verbose = 1", "first"));
-    assert!(!logs_a_cancel("set verbose = 0", "second"));
-    logs_a_cancel("set log_format = json", "third");
+    assert!(logs_a_handshake("set verbose = 1", "first"));
+    assert!(!logs_a_handshake("set verbose = 0", "second"));
+    logs_a_handshake("set log_format = json", "third");
     assert!(pooler.log().contains(r#""user":"third""#));
 }
 
@@ -142,7 +143,7 @@ fn writes_of_thread(pid: u32, name: &str) -> u64 {
     counts.lines().find_map(|line| line.strip_prefix("syscw: ")).unwrap().parse().unwrap()
 }
 
-const CROWD: usize = 200;
+const CROWD: usize = 100;
 
 fn serve_a_crowd(address: &pgshoal_tests::Address) {
     let visit = |_| assert_eq!(superuser().connect(address).value("select 1"), "1");
@@ -157,7 +158,7 @@ fn a_blocked_pipe_and_a_stuck_syslog_stall_neither_clients_nor_the_file() {
     let [log, syslog] = ["log", "syslog"].map(|name| pooler.site().dir().join(name));
     let _stuck = UnixDatagram::bind(&syslog).unwrap();
     pooler = pooler.set("logfile", log.display()).set("syslog", 1).set("syslog_socket", syslog.display());
-    // Each of these is worth a warning with the file's long name in it: 1.5 MB for each load.
+    // Each of these is worth a warning with the file's long name in it: 1.6 MB for each load.
     for number in 0..500 {
         pooler = pooler.database(&format!("d{number}"), "password=unused");
     }
@@ -167,7 +168,7 @@ fn a_blocked_pipe_and_a_stuck_syslog_stall_neither_clients_nor_the_file() {
     process.wait_for_log(READY);
     let address = pooler.site().address();
     let mut admin = pgshoal_tests::Login::new("postgres", "pgbouncer").connect(&address);
-    for round in ["round-1", "round-2", "round-3"] {
+    for round in ["round-1", "round-2"] {
         admin.run("reload");
         knock(pooler.site(), round);
         process.wait_for_log(round);

@@ -8,15 +8,15 @@ mod systemd;
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use pgshoal_tests::{Client, Login, Pooler, Site, pgshoal_binary, wait_until};
+use pgshoal_tests::{Certificate, Client, Login, Pooler, Site, pgshoal_binary, wait_until};
 
 const READY: &str = "pgshoal is ready";
 
 /// A pgshoal with no server behind it, where `admin` has the console. Later lines replace earlier ones.
-fn write_ini(site: &Site, lines: &str) -> std::path::PathBuf {
+fn write_ini(site: &Site, lines: &str) -> PathBuf {
     let (port, folder) = (site.port(), site.dir().display());
     let users = site.write("users.txt", "\"admin\" \"\"\n");
     let common = format!(
@@ -54,6 +54,19 @@ fn admin(site: &Site) -> Client {
 #[track_caller]
 fn setting(admin: &mut Client, key: &str) -> String {
     admin.run("show config").rows().into_iter().find(|row| row[0] == key).expect(key)[1].clone()
+}
+
+fn tls_lines(certificate: &Certificate) -> String {
+    let (cert, key) = (certificate.cert_file(), certificate.key_file());
+    let (cert, key) = (cert.display(), key.display());
+    format!("client_tls_sslmode = allow\nclient_tls_cert_file = {cert}\nclient_tls_key_file = {key}\n")
+}
+
+fn serves(pooler: &Pooler, pem: &str) -> bool {
+    let address = format!("127.0.0.1:{}", pooler.port());
+    let arguments = ["s_client", "-starttls", "postgres", "-connect", &address];
+    let output = Command::new("openssl").args(arguments).stdin(Stdio::null()).output().unwrap();
+    String::from_utf8_lossy(&output.stdout).contains(pem)
 }
 
 /// Leaves a line with this name in the log.

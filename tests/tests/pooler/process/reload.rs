@@ -1,25 +1,12 @@
 //! Reloads and signals, as far as the shell has a part in them.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use pgshoal_tests::{Certificate, Client, Login, Pooler, Postgres, Signal, wait_for, wait_until};
 
-use super::{admin, knock, setting, start, write_ini};
+use super::{admin, knock, serves, setting, start, tls_lines, write_ini};
 use crate::support::{BACKEND_PID, Rig, enqueue, sockets};
-
-fn tls_lines(certificate: &Certificate) -> String {
-    let (cert, key) = (certificate.cert_file(), certificate.key_file());
-    let (cert, key) = (cert.display(), key.display());
-    format!("client_tls_sslmode = allow\nclient_tls_cert_file = {cert}\nclient_tls_key_file = {key}\n")
-}
-
-fn serves(pooler: &Pooler, pem: &str) -> bool {
-    let address = format!("127.0.0.1:{}", pooler.port());
-    let arguments = ["s_client", "-starttls", "postgres", "-connect", &address];
-    let output = Command::new("openssl").args(arguments).stdin(Stdio::null()).output().unwrap();
-    String::from_utf8_lossy(&output.stdout).contains(pem)
-}
 
 fn admits(pooler: &Pooler, user: &str) -> bool {
     Login::new(user, "pgbouncer").try_connect(&pooler.address()).is_ok()
