@@ -26,6 +26,8 @@ fn login(user: &str) -> Login {
 fn patient_pooler(postgres: &Postgres) -> PoolerBuilder {
     raise_descriptor_limit();
     let pooler = Pooler::builder(postgres).user("postgres", PASSWORD).set("pool_mode", "transaction");
+    // Or the kernel would keep silent clients to itself.
+    let pooler = pooler.set("tcp_defer_accept", 0);
     pooler.set("default_pool_size", 1).set("client_login_timeout", 0).set("listen_backlog", 4096)
 }
 
