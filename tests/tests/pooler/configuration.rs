@@ -68,6 +68,20 @@ fn both_formats_configure_the_same_pooler() {
 }
 
 #[test]
+fn toml_takes_passwords_from_a_file_and_from_the_environment() {
+    let (postgres, site) = (Postgres::start(), Site::reserve());
+    site.write("bob.secret", "from a file\n");
+    let users = "[users]\nbob.password.file = 'FOLDER/bob.secret'\ncarol.password.env = 'PGSHOAL_CAROL'";
+    let path = site.write("pgshoal.toml", &complete(&format!("{TOML}{users}"), &site, postgres.port()));
+    let mut command = Command::new(pgshoal_binary());
+    let pooler = Pooler::from_command(site, command.arg(path).env("PGSHOAL_CAROL", "from a variable"));
+    let login = |user, password| Login::new(user, "shop").password(password).try_connect(&pooler.address());
+    let mut clients = [login("bob", "from a file").unwrap(), login("carol", "from a variable").unwrap()];
+    assert_eq!(clients[0].value(BACKEND_PID), clients[1].value(BACKEND_PID));
+    assert!(!pooler.log().contains("from a "), "{}", pooler.log());
+}
+
+#[test]
 fn a_mistake_is_reported_with_its_file_line_key_and_what_was_expected() {
     let mistakes = [
         ("bad.ini", INI, "max_client_conn = 2", "max_client_conn = many", ["max_client_conn", "expected"]),
