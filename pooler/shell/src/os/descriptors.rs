@@ -21,10 +21,7 @@ pub(super) struct Reserve(u64);
 impl Reserve {
     pub(super) fn set_aside(config: &Config) -> Self {
         let limit = raise_descriptor_limit().unwrap_or(u64::MAX);
-        let pool_sizes =
-            config.databases.values().map(|entry| entry.pool_size.unwrap_or(config.default_pool_size));
-        // Each server may have a cancel on its way.
-        Self(limit - (2 * pool_sizes.map(u64::from).sum::<u64>()).max(limit / 64).min(limit / 4))
+        Self(limit - config.reserved_descriptors(limit))
     }
 
     pub(super) fn holds(self, socket: impl AsFd) -> bool {

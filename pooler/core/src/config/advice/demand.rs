@@ -81,7 +81,11 @@ impl Demand {
             by_user.entry(name).or_default().add(Load { largest, minimum: 0 });
         }
         let users = by_user.into_iter().filter_map(|(name, load)| {
-            let cap = user_cap(config, config.user_settings.get(name));
+            let user = config.user_settings.get(name);
+            // A cap on one user by name is there to hold that user below the size of the pools.
+            let is_throttled = user.is_some_and(|user| user.max_user_connections > 0);
+            let load = Load { largest: if is_throttled { 0 } else { load.largest }, ..load };
+            let cap = user_cap(config, user);
             capped(config, List::Users.subject(name), "max_user_connections", cap, load)
         });
         let server_caps = by_server.values().map(|(_, own)| own.or(cap(0, config.max_server_connections)));

@@ -65,16 +65,32 @@ impl Config {
 
     fn descriptor_shortage(&self, demand: &Demand, Facts { descriptors, workers }: Facts) -> Option<String> {
         let (limit, clients, servers) = (descriptors?, u64::from(self.max_client_conn), demand.total);
-        let own =
-            FIXED_DESCRIPTORS + u64::from(workers) * (WORKER_DESCRIPTORS + self.listen_addr.len() as u64);
+        let addresses: u64 = self.listen_addr.iter().map(|address| if address == "*" { 2 } else { 1 }).sum();
+        let own = FIXED_DESCRIPTORS + u64::from(workers) * (WORKER_DESCRIPTORS + 2 * addresses);
         let metrics = if self.metrics_addr.is_empty() { 0 } else { METRICS_DESCRIPTORS };
-        let needed = clients + servers + own + metrics;
+        let needed = self.limit_that_leaves(clients + servers + own + metrics);
         (needed > limit).then(|| {
             format!(
                 "the limit of {limit} descriptors is too low for max_client_conn = {clients} and {servers} servers; \
                  raise it to at least {needed} (ulimit -n, or LimitNOFILE under systemd)"
             )
         })
+    }
+
+    /// How many of the highest descriptors no client may take, so that servers and cancels always find one.
+    pub fn reserved_descriptors(&self, limit: u64) -> u64 {
+        self.descriptors_of_pools().max(limit / 64).min(limit / 4)
+    }
+
+    /// The inverse of [`Self::reserved_descriptors`].
+    fn limit_that_leaves(&self, room: u64) -> u64 {
+        (room + self.descriptors_of_pools()).max(room + (room - 1) / 63).min(room + (room - 1) / 3)
+    }
+
+    /// Each server may have a cancel on its way.
+    fn descriptors_of_pools(&self) -> u64 {
+        let sizes = self.databases.values().map(|entry| entry.pool_size.unwrap_or(self.default_pool_size));
+        2 * sizes.map(u64::from).sum::<u64>()
     }
 
     fn minimum_above_size(&self) -> Option<String> {

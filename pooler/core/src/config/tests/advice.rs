@@ -26,7 +26,7 @@ fn a_sane_configuration_gets_none() {
         "max_db_connections = 40\nstats_users = reader",
         "max_db_connections = 5\nmax_client_conn = 5",
         "max_db_connections = 5\ndefault_pool_size = 0\nmin_pool_size = 2",
-        "max_db_connections = 44\n[users]\nalice = max_user_connections=4 pool_size=4",
+        "max_db_connections = 44\n[users]\nalice = max_user_connections=4",
         "max_server_connections = 30\n[databases]\na = host=h,i",
         "pool_mode = transaction\nserver_reset_query =",
     ] {
@@ -41,13 +41,7 @@ fn pools_that_can_add_up_to_more_than_their_cap() {
     assert_advised("max_db_connections = 60\nreserve_pool_size = 1", &["up to 63"]);
     assert_advised("max_db_connections = 60\n[users]\nalice = pool_size=25", &["up to 65"]);
     assert_advised("max_db_connections = 9\n[databases]\na = user=u pool_size=10", &["up to 10"]);
-    assert_advised(
-        "max_db_connections = 43\n[users]\nalice = max_user_connections=4",
-        &[
-            "up to 44",
-            "user \"alice\": its pools can add up to 20 servers, more than max_user_connections = 4",
-        ],
-    );
+    assert_advised("max_db_connections = 43\n[users]\nalice = max_user_connections=4", &["up to 44"]);
     assert_advised(
         "max_user_connections = 39\n[databases]\nb = user=alice",
         &["\"alice\": its pools can add up to 40"],
@@ -75,10 +69,16 @@ fn minimum_sizes_that_cannot_be_reached() {
 
 #[test]
 fn too_few_descriptors() {
-    let config = ini("max_client_conn = 1000\n[databases]\na =");
-    let with = |descriptors| config.advice(Facts { descriptors, workers: 2 });
-    assert!(with(Some(1083))[0].contains("max_client_conn = 1000 and 60 servers; raise it to at least 1084"));
-    assert_eq!((with(Some(1084)), with(None)), (vec![], vec![]));
+    for (clients, size) in [(1000, 20), (100_000, 20), (1000, 300)] {
+        let config = ini(&format!("max_client_conn = {clients}\n[databases]\na = pool_size={size}"));
+        let with = |descriptors| config.advice(Facts { descriptors, workers: 2 });
+        let room = clients + 3 * size + 24;
+        let least = (room..).find(|&limit| limit - config.reserved_descriptors(limit) >= room).unwrap();
+        let line =
+            format!("max_client_conn = {clients} and {} servers; raise it to at least {least} ", 3 * size);
+        assert!(with(Some(least - 1))[0].contains(&line), "{line}: {:?}", with(Some(1)));
+        assert_eq!((with(Some(least)), with(None)), (vec![], vec![]));
+    }
 }
 
 #[test]
