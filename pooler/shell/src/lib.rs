@@ -16,6 +16,8 @@ mod jobs;
 #[cfg(feature = "program")]
 mod logging;
 #[cfg(feature = "program")]
+mod metrics;
+#[cfg(feature = "program")]
 mod os;
 #[cfg(feature = "program")]
 mod outside;

@@ -14,6 +14,7 @@ mod limits;
 mod listeners;
 mod load_balancer;
 mod login_matrix;
+mod metrics;
 mod modes;
 mod outside;
 mod parameters;

@@ -25,6 +25,7 @@ use tokio::sync::mpsc;
 use crate::event_loop::EventLoop;
 use crate::jobs::Jobs;
 use crate::logging::Log;
+use crate::metrics;
 use crate::os::{DetachedStream, Listeners, Os, Pidfile, Sockets, SystemClock, TcpOptions};
 use crate::outside::Machine;
 use crate::source::Source;
@@ -81,6 +82,7 @@ fn run(plan: Plan, log: Log, on_ready: impl FnOnce() -> io::Result<()>) -> Resul
         false => Listeners::inherit(inherited, tcp)?,
     };
     let sockets = Arc::new(Sockets::new(listeners, tcp, &config));
+    let metrics = metrics::Listener::bind(&config)?;
 
     let mut seed = [0; 32];
     getrandom::fill(&mut seed).map_err(|error| format!("cannot get random bytes: {error}"))?;
@@ -105,6 +107,7 @@ fn run(plan: Plan, log: Log, on_ready: impl FnOnce() -> io::Result<()>) -> Resul
             () = parts.switchboard.keep_time(&parts.clock) => {}
             () = parts.obey_node(requests, reloader, dealer) => {}
             () = parts.feed_watchdog() => {}
+            () = parts.serve_metrics(metrics) => {}
             () = signals.obey(&parts) => {}
             _ = running.recv() => {}
         }
@@ -170,6 +173,12 @@ impl Parts {
                 NodeRequest::Census(..) => unreachable!("the switchboard takes these"),
             }
         }
+    }
+
+    /// It never returns.
+    async fn serve_metrics(&self, listener: Option<metrics::Listener>) {
+        let Some(listener) = listener else { return std::future::pending().await };
+        listener.serve(self.switchboard.clone(), self.clock).await;
     }
 
     /// It never returns. A census takes the node's lock and an answer from every worker.
