@@ -1,11 +1,11 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo run stop test test-drivers lint sim soak soak-sim soak-postgres mutants fuzz bench
+.PHONY: help build deb demo run stop test test-drivers test-deb test-install lint sim soak soak-sim soak-postgres mutants fuzz bench
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
-	@echo 'PGSHOAL_BIN=path  pgshoal to run (default: built from this folder)'
+	@echo 'PGSHOAL_BIN=path  pgshoal to run or to package (default: built from this folder)'
 	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
 	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help, or the drivers to test'
 	@echo 'SOAK=time         How long to soak, such as 90s or 8h (default: 10m), with TIER=cores or turmoil'
@@ -14,6 +14,9 @@ help: ## List these commands
 
 build: ## Build target/release/pgshoal
 	cargo build --release --locked --package pgshoal
+
+deb: ## Build a Debian package in target/debian
+	@scripts/build-deb
 
 demo: ## Run pgbench and a cancel through pgshoal on a throwaway PostgreSQL, then clean up
 	@scripts/demo
@@ -30,12 +33,18 @@ test: ## Run every test that needs only Rust and PostgreSQL
 test-drivers: ## Install real drivers and run them through pgshoal (see tests/drivers/README.md)
 	@scripts/test-drivers $(ARGS)
 
+test-deb: ## Run pgbench through the Debian package, unpacked or with ARGS=--install installed
+	@scripts/test-deb $(ARGS)
+
+test-install: ## Run pgbench through what `cargo install` gives, from git and from the crates (quicker: ARGS=--debug)
+	@scripts/test-install $(ARGS)
+
 lint: ## Check formatting, clippy, the shell scripts and the drivers' scenarios
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --no-default-features -- -D warnings
-	shellcheck --external-sources .ci/run $$(find scripts -type f)
+	shellcheck --external-sources .ci/run $$(find scripts -type f) pooler/packaging/debian/post* pooler/packaging/debian/prerm
 	scripts/lint-drivers
 
 SIM = cargo run --quiet --release --locked --package pgshoal-sim --

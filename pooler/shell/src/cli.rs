@@ -1,10 +1,13 @@
 //! The command line.
 
+#[cfg(test)]
+mod manual;
+
 use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, ValueEnum};
+use clap::{ArgAction, Parser, ValueEnum, ValueHint};
 use pgshoal_core::config::{Overrides, ini_to_toml};
 
 use crate::files::read_file;
@@ -27,7 +30,7 @@ const VERBOSE_MAX: u8 = 3;
 )]
 pub(crate) struct Arguments {
     /// The configuration: a TOML file or a pgbouncer.ini
-    #[arg(conflicts_with_all = ["upstream", "auth"])]
+    #[arg(conflicts_with_all = ["upstream", "auth"], value_hint = ValueHint::FilePath)]
     file: Option<String>,
 
     /// Goes into the background once it is ready. It needs pidfile
@@ -39,7 +42,7 @@ pub(crate) struct Arguments {
     quiet: bool,
 
     /// Becomes this user after reading the configuration
-    #[arg(short, long, value_name = "USERNAME")]
+    #[arg(short, long, value_name = "USERNAME", value_hint = ValueHint::Username)]
     user: Option<String>,
 
     /// Logs more
