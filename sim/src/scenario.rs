@@ -282,6 +282,8 @@ fn adopt(own: &Config, rng: &mut Rng, users: &[String]) -> (Entrance, Config) {
         server_tls_negotiation: defaults.server_tls_negotiation,
         server_channel_binding: defaults.server_channel_binding,
         ignore_startup_parameters: Vec::new(),
+        admin_users: Vec::new(),
+        stats_users: Vec::new(),
         ..own.clone()
     };
     let mut logins = users.to_vec();

@@ -52,7 +52,7 @@ impl<'a> Startup<'a> {
         let is_tame = visit.is_some() || scenario.climate == Climate::Orderly;
         let oddity = if is_tame { u64::MAX } else { rng.below(100) };
         match oddity {
-            4 => database = "pgbouncer",
+            4 if !scenario.entrance.is_open_to_all() => database = "pgbouncer",
             5 => setting = Some(("TimeZone", "Mars/Olympus")),
             6 => setting = Some(CONNECT_ONLY),
             7 | 8 => replication = Some(*rng.pick(&[Replication::Physical, Replication::Logical])),

@@ -49,6 +49,7 @@ impl Judge {
             (_, "query_wait_timeout") => has_passed(config.query_wait_timeout),
             (_, "client_login_timeout") => has_passed(config.client_login_timeout) && !client.is_greeted,
             ("53300", _) => self.may_be_full(net, id),
+            ("28000", "not allowed") => client.pool.is_none(),
             ("28P01" | "28000", _) => self.may_be_refused(id),
             ("08006", _) => self.may_go_unchecked(id, has_passed(config.server_connect_timeout)),
             ("57014", _) => client.has_begun_block && client.cancels.any,
