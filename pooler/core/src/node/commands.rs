@@ -3,7 +3,7 @@
 //! A command is answered only once every worker has acted on it, so that what its caller does next finds it in
 //! force wherever that lands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::surveys::Asker;
 use super::{Change, Node, NodeRequest};
@@ -33,6 +33,8 @@ pub(super) struct Commands {
     /// With the error that each would fail with.
     open: BTreeMap<Ticket, (Caller, &'static str, &'static str)>,
     drains: Vec<Drain>,
+    /// The databases that are paused only because of a `KILL` without a name.
+    killed: BTreeSet<String>,
 }
 
 /// A `PAUSE` or a `WAIT_CLOSE` that waits for servers to be gone.
@@ -126,6 +128,13 @@ impl Node {
                 self.check_not_paused()?;
                 self.check_name("kill", database.as_deref(), self.broker.pauses().databases.len())?;
                 tracing::info!("dropping the connections of {}, and pausing", in_words(database.as_deref()));
+                match &database {
+                    Some(name) => {
+                        self.commands.killed.remove(name);
+                        self.broker.set_paused(Some(name), true);
+                    }
+                    None => self.pause_all_in_use(),
+                }
                 self.broker.kill(database.as_deref());
                 self.enforce(now);
             }
@@ -192,13 +201,29 @@ impl Node {
         self.check_name("pause", name, self.broker.pauses().databases.len())?;
         tracing::info!("pausing {}", in_words(name));
         let has_paused = !self.is_paused(name);
+        self.commands.killed.retain(|killed| Some(&**killed) != name);
         self.broker.set_paused(name, true);
         self.enforce(now);
         self.drain(now, Drain { caller, database, is_pause: true, has_paused, pools: Vec::new() });
         Ok(())
     }
 
+    /// Each by its name, as PgBouncer does, so that each can be resumed by it.
+    fn pause_all_in_use(&mut self) {
+        let in_use = self.broker.databases().chain(self.book.pools().map(|(database, _)| database));
+        let running = in_use.filter(|&name| !self.is_paused(Some(name)));
+        let names: BTreeSet<_> = running.map(str::to_owned).collect();
+        self.broker.set_each_paused(&names, true);
+        self.commands.killed.extend(names);
+    }
+
     fn resume(&mut self, now: Instant, database: Option<&str>) -> Result<(), ErrorResponse> {
+        if database.is_none() && !self.is_paused(None) && !self.commands.killed.is_empty() {
+            tracing::info!("resuming the databases that were killed");
+            self.broker.set_each_paused(&std::mem::take(&mut self.commands.killed), false);
+            self.enforce(now);
+            return Ok(());
+        }
         if !self.is_paused(database) {
             self.check_name("resume", database.filter(|&name| name != CONSOLE_DATABASE), 0)?;
             return Err(match database {
@@ -207,6 +232,7 @@ impl Node {
             });
         }
         tracing::info!("resuming {}", in_words(database));
+        self.commands.killed.retain(|killed| Some(&**killed) != database);
         self.broker.set_paused(database, false);
         self.enforce(now);
         let is_ended = |drain: &mut Drain| drain.is_pause && drain.database.as_deref() == database;

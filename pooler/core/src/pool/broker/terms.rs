@@ -133,6 +133,18 @@ impl Broker {
             Some(database) if is_paused => _ = self.pauses.databases.insert(database.into()),
             Some(database) => _ = self.pauses.databases.remove(database),
         }
+        self.apply_pauses(database);
+    }
+
+    pub(crate) fn set_each_paused(&mut self, databases: &BTreeSet<String>, is_paused: bool) {
+        match is_paused {
+            true => self.pauses.databases.extend(databases.iter().cloned()),
+            false => self.pauses.databases.retain(|name| !databases.contains(name)),
+        }
+        self.apply_pauses(None);
+    }
+
+    fn apply_pauses(&mut self, database: Option<&str>) {
         for id in self.pools_of(database) {
             let pool = &mut self.pools[id.index()];
             pool.roster.is_paused = pool.is_retired || self.pauses.covers(&pool.route.database);
@@ -140,8 +152,13 @@ impl Broker {
         }
     }
 
+    /// The database of each pool that takes clients.
+    pub(crate) fn databases(&self) -> impl Iterator<Item = &str> {
+        self.pools.iter().filter(|(_, pool)| !pool.is_retired).map(|(_, pool)| &*pool.route.database)
+    }
+
+    /// The caller has paused them.
     pub(crate) fn kill(&mut self, database: Option<&str>) {
-        self.set_paused(database, true);
         for id in self.pools_of(database) {
             let workers = self.pools[id.index()].roster.shares.keys();
             self.orders.extend(workers.map(|&worker| (worker, id, Order::Kill)));
