@@ -14,10 +14,9 @@ use crate::config::{Config, PoolMode, Route};
 use crate::ids::PoolId;
 use crate::time::Instant;
 
-/// The whole node. Each worker has answered for a moment of its own, shortly before `taken`.
+/// The whole node. Each worker has answered for a moment of its own.
 #[derive(Debug, Clone)]
 pub struct Census {
-    pub(crate) taken: Instant,
     pub(crate) config: Arc<Config>,
     /// By `PAUSE` without a database, or by its signal.
     pub(crate) is_paused: bool,
@@ -128,7 +127,8 @@ impl PoolCounts {
 pub(crate) struct Survey {
     pub(crate) worker: WorkerRow,
     pub(crate) pools: Vec<SurveyedPool>,
-    pub(crate) consoles: u32,
+    /// The user of each client of the console.
+    pub(crate) consoles: Vec<String>,
     pub(crate) errors: Errors,
     pub(crate) cancels: Cancels,
 }

@@ -9,7 +9,6 @@ use super::pools::POOLS_MAX;
 use super::{Exporter, LIMITS_MAX};
 use crate::census::{Census, DatabaseRow, LimitRow, PoolCounts, PoolRow, Stats};
 use crate::config::{Config, PoolMode};
-use crate::time::Instant;
 
 struct Scene {
     census: Census,
@@ -19,7 +18,6 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let census = Census {
-            taken: Instant::after_origin(Duration::ZERO),
             config: Arc::new(Config::default()),
             is_paused: false,
             is_shutting_down: false,

@@ -118,6 +118,7 @@ impl Node {
             return self.send(seat.worker, ToWorker::Refused(seat.conn, cause, error));
         }
         self.headcount.consoles += 1;
+        self.book.count_console_login();
         let key = self.directory.issue(seat, key_length, &mut self.entropy);
         self.send(seat.worker, ToWorker::AdmittedToConsole(seat.conn, key));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::census::{Cancels, DatabaseStats, Errors, Histogram, Reloads, Stats};
-use crate::config::{Config, Route};
+use crate::config::{CONSOLE_DATABASE, Config, Route};
 use crate::time::Instant;
 
 /// Clients choose names, so past this many pools only those in use are listed.
@@ -31,6 +31,13 @@ struct Page {
     users: BTreeMap<String, Use>,
 }
 
+impl Page {
+    fn new(now: Instant) -> Self {
+        let (stats, at_period_start, users) = Default::default();
+        Self { stats, at_period_start, last_used: now, users }
+    }
+}
+
 struct Use {
     last: Instant,
     /// A worker has named it in the present survey.
@@ -42,8 +49,7 @@ impl Book {
         stats.inspect(|stats| self.totals.add(stats));
         let has_room = is_live || self.pools.max(self.pages.len()) < MAX_POOLS;
         if has_room && !self.pages.contains_key(&route.database) {
-            let (stats, at_period_start, users) = Default::default();
-            self.pages.insert(route.database.clone(), Page { stats, at_period_start, last_used: now, users });
+            self.pages.insert(route.database.clone(), Page::new(now));
         }
         let Some(page) = self.pages.get_mut(&route.database) else { return };
         page.last_used = now;
@@ -56,6 +62,12 @@ impl Book {
             }
             None => {}
         }
+    }
+
+    pub(super) fn count_console_login(&mut self) {
+        let page = self.pages.entry(CONSOLE_DATABASE.into()).or_insert_with(|| Page::new(Instant::ORIGIN));
+        page.stats.total.logins += 1;
+        self.totals.logins += 1;
     }
 
     /// At the end of a survey, forgets what has not been used for too long.
@@ -71,7 +83,7 @@ impl Book {
             });
             let is_served =
                 config.entry(name).is_some() && is_recent(page.last_used, config.autodb_idle_timeout);
-            is_live || is_served || config.databases.contains_key(name)
+            is_live || is_served || config.databases.contains_key(name) || name == CONSOLE_DATABASE
         });
         self.pools = self.pages.values().map(|page| page.users.len()).sum();
     }

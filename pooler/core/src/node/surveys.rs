@@ -156,14 +156,13 @@ impl Node {
     }
 
     fn census(&self, now: Instant, answers: &[Survey]) -> Census {
-        let consoles = answers.iter().map(|survey| survey.consoles).sum();
+        let consoles = answers.iter().map(|survey| survey.consoles.len() as u32).sum();
         Census {
-            taken: now,
             config: self.config.clone(),
             is_paused: self.broker.pauses().all,
             is_shutting_down: self.shutdown.is_some(),
             databases: self.database_rows(consoles),
-            users: self.user_rows(),
+            users: self.user_rows(answers),
             pools: self.pool_rows(answers, consoles),
             workers: answers.iter().map(|survey| survey.worker.clone()).collect(),
             limits: self.broker.budget().rows(),
@@ -205,9 +204,12 @@ impl Node {
         names.collect::<std::collections::BTreeSet<_>>().into_iter().map(row).collect()
     }
 
-    fn user_rows(&self) -> Vec<UserRow> {
+    fn user_rows(&self, answers: &[Survey]) -> Vec<UserRow> {
         let mut counts: BTreeMap<_, _> =
             self.headcount.by_user.iter().map(|(name, &clients)| (name, (clients, 0))).collect();
+        for name in answers.iter().flat_map(|survey| &survey.consoles) {
+            counts.entry(name).or_default().0 += 1;
+        }
         for (scope, open) in self.broker.budget().usage().filter(|&(_, open)| open > 0) {
             if let Scope::User(name) = scope {
                 counts.entry(name).or_default().1 = open;

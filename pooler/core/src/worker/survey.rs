@@ -10,11 +10,11 @@ use crate::time::{Instant, earliest};
 impl Worker {
     pub(super) fn survey(&mut self, now: Instant) {
         let mut pools: Vec<_> = self.pools.iter().map(|_| (PoolCounts::default(), None)).collect();
-        let (mut consoles, mut logins) = (0, 0);
+        let (mut consoles, mut logins) = (Vec::new(), 0);
         for (_, conn) in self.conns.iter() {
             match &conn.role {
                 Role::Login(_) | Role::Admission(_) => logins += 1,
-                Role::Console(_) => consoles += 1,
+                Role::Console(console) => consoles.push(console.visitor.user.to_string()),
                 Role::Client(client) => {
                     let (counts, held_since) = &mut pools[client.pool.index()];
                     let waited = client.link.queued_since().map(|since| now - since);
@@ -67,7 +67,7 @@ impl Worker {
         }
         let at_rest = all.servers_idle + all.servers_used + all.servers_tested + all.servers_being_cancelled;
         let worker = WorkerRow {
-            clients: all.clients_active + all.clients_waiting + consoles,
+            clients: all.clients_active + all.clients_waiting + consoles.len() as u32,
             clients_waiting: all.clients_waiting,
             logins,
             servers: all.servers_active + at_rest + all.servers_login + all.servers_closing,

@@ -35,7 +35,6 @@ impl Desk {
 
     fn of(config: Config) -> Self {
         let census = Census {
-            taken: at(0),
             config: Arc::new(config),
             is_paused: false,
             is_shutting_down: false,
