@@ -79,7 +79,7 @@ impl Layout {
             out.extend((cells.len() as u16).to_be_bytes());
             for (cell, &((_, kind), is_binary)) in cells.iter().zip(&self.0) {
                 match cell {
-                    Cell::Null => out.extend((-1i32).to_be_bytes()),
+                    Cell::Null => out.extend(NULL),
                     Cell::Text(text) => encode_value(text.as_bytes(), out),
                     Cell::Number(number) => encode_number(*number, kind, is_binary, out),
                 }
@@ -88,22 +88,20 @@ impl Layout {
     }
 }
 
+const NULL: [u8; 4] = (-1i32).to_be_bytes();
+
 fn encode_value(value: &[u8], out: &mut Vec<u8>) {
     out.extend((value.len() as u32).to_be_bytes());
     out.extend_from_slice(value);
 }
 
-/// One that is too large for its type becomes the largest that is not, since a driver would fail on it.
+/// One that its type cannot hold is still whole as text. In binary it is NULL, since any other id would be another's.
 fn encode_number(number: u64, kind: Type, is_binary: bool, out: &mut Vec<u8>) {
-    let number = match kind {
-        Type::Int4 => number.min(i32::MAX as u64),
-        Type::Int8 => number.min(i64::MAX as u64),
-        Type::Text | Type::Numeric => number,
-    };
     match (kind, is_binary) {
         (Type::Text, _) | (_, false) => encode_value(number.to_string().as_bytes(), out),
-        (Type::Int4, true) => encode_value(&(number as u32).to_be_bytes(), out),
-        (Type::Int8, true) => encode_value(&number.to_be_bytes(), out),
+        (Type::Int4, true) if i32::try_from(number).is_ok() => encode_value(&number.to_be_bytes()[4..], out),
+        (Type::Int8, true) if i64::try_from(number).is_ok() => encode_value(&number.to_be_bytes(), out),
+        (Type::Int4 | Type::Int8, true) => out.extend(NULL),
         (Type::Numeric, true) => encode_value(&binary_numeric(number), out),
     }
 }

@@ -46,7 +46,11 @@ fn numbers_have_their_binary_forms() {
     desk.census.workers = vec![WorkerRow { clients: u32::MAX, transactions: 258, ..WorkerRow::default() }];
     let row = desk.say(|out| run(out, "SHOW WORKERS", &[1])).remove(2);
     let cells: Vec<_> = row.split('|').collect();
-    assert_eq!((cells[1], cells[6]), (r"\x7f\xff\xff\xff", r"\x00\x00\x00\x00\x00\x00\x01\x02"));
+    assert_eq!(
+        [cells[0], cells[1], cells[6]],
+        [r"\x00\x00\x00\x00", "~", r"\x00\x00\x00\x00\x00\x00\x01\x02"]
+    );
+    assert!(desk.say(|out| run(out, "SHOW WORKERS", &[]))[2].starts_with("D 0|4294967295|"));
 
     // From PostgreSQL's numeric_send.
     for (number, words) in [

@@ -64,7 +64,7 @@ const SOCKETS: &[Column<Listed>] = &[
 const BUFFER_COLUMNS: usize = 7;
 
 const CHECKOUTS: &[Column<Listed>] = &[
-    Column("id", Int4, |(row, _), _| row.id.into()),
+    Column("id", Int8, |(row, _), _| row.id.into()),
     DATABASE,
     USER,
     ADDRESS,
@@ -74,7 +74,7 @@ const CHECKOUTS: &[Column<Listed>] = &[
     STATE,
     Column("held_ms", Int8, |(row, _), _| row.checkout.map(|(_, held, _)| milliseconds(held)).into()),
     Column("xact_ms", Int8, |(row, _), _| row.checkout.and_then(|(.., open)| open).map(milliseconds).into()),
-    Column("server_id", Int4, |(row, _), _| row.link.into()),
+    Column("server_id", Int8, |(row, _), _| row.link.into()),
     Column("worker", Int4, |(row, _), _| row.worker.0.into()),
 ];
 
