@@ -6,7 +6,7 @@ use std::{env, fs, io};
 // Instrumented code calls into the fuzzer's runtime.
 use libfuzzer_sys as _;
 use pgshoal_fuzz::{
-    auth_file, client_login, client_messages, config, hba, node, proxy, scram, server_messages,
+    auth_file, client_login, client_messages, config, console, hba, node, proxy, scram, server_messages,
 };
 
 fn main() -> io::Result<()> {
@@ -16,6 +16,7 @@ fn main() -> io::Result<()> {
         ("client_login", client_login::seeds()),
         ("client_messages", client_messages::seeds()),
         ("config", config::seeds()),
+        ("console", console::seeds()),
         ("hba", hba::seeds()),
         ("node", node::seeds()),
         ("proxy", proxy::seeds()),

@@ -1,11 +1,12 @@
 //! One module for each fuzz target: `run` judges an input, and `seeds` makes the inputs to start from.
 //!
-//! Four targets read their input as a `script`, and play it on a `rig`. `proxy` and `scram` need only a `lobby`.
+//! Four targets read their input as a `script`, and play it on a `rig`. `console`, `proxy` and `scram` need only a `lobby`.
 
 pub mod auth_file;
 pub mod client_login;
 pub mod client_messages;
 pub mod config;
+pub mod console;
 mod dialogue;
 pub mod hba;
 mod lobby;

@@ -56,6 +56,17 @@ impl Lobby {
         self.worker.held_bytes(id)
     }
 
+    /// Lets time pass, for as long as the worker has something to do within a moment.
+    pub(crate) fn rest(&mut self) {
+        let is_soon = |deadline, now| deadline <= now + Duration::from_millis(100);
+        while let Some(deadline) = self.worker.next_deadline().filter(|&deadline| is_soon(deadline, self.now))
+        {
+            self.now = self.now.max(deadline);
+            self.worker.handle_timeout(self.now);
+            self.settle();
+        }
+    }
+
     fn settle(&mut self) {
         type Event = Box<dyn FnOnce(&mut Worker, Instant)>;
         let mut events = std::collections::VecDeque::<Event>::new();
@@ -64,6 +75,9 @@ impl Lobby {
                 match output {
                     Output::Send(id, bytes) => self.unheard.entry(id).or_default().extend(bytes),
                     Output::ToNode(mail) => self.node.handle_mail(self.now, mail),
+                    Output::ToWorker(_, mail) => {
+                        events.push_back(Box::new(|worker, now| worker.handle_mail(now, mail)));
+                    }
                     Output::Connect(id, address) if self.server.is_none() => {
                         self.server = Some(id);
                         events.push_back(Box::new(move |worker, now| {

@@ -23,6 +23,25 @@ unpack_debs() {
     rm -rf "$folder/apt"
 }
 
+# The same for one package of another Debian release, from the machine's mirror and without its dependencies.
+unpack_deb_of_release() {
+    have apt-get && have dpkg || return 1
+    local release=$1 package=$2 folder=$3 mirror
+    local state=$folder/apt keys=/usr/share/keyrings/debian-archive-keyring.gpg
+    local apt=(apt-get -qq -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state" -o Debug::NoLocking=1
+        -o "Dir::Etc::SourceList=$state/sources.list" -o "Dir::Etc::SourceParts=$state/none"
+        -o "APT::Sandbox::User=$(id -un)" -o Acquire::Languages=none)
+    # shellcheck disable=SC2016 # apt fills in the field.
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | sed -n '\|/debian/$|p') || return 1
+    [[ -n $mirror ]] || return 1
+    say "Unpacking $package of Debian $release into $folder."
+    rm -rf "$folder"
+    mkdir -p "$state/lists/partial" "$state/none" || return 1
+    echo "deb [signed-by=$keys] ${mirror%%$'\n'*} $release main" >"$state/sources.list"
+    (cd "$state" && "${apt[@]}" update && "${apt[@]}" download "$package/$release") || return 1
+    dpkg -x "$state"/*.deb "$folder/root" && rm -rf "$state"
+}
+
 # The unpacked programs cannot find the unpacked libraries, so each gets a wrapper in FOLDER/bin that says
 # where they are.
 wrap_programs() {

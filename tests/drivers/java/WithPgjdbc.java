@@ -55,6 +55,7 @@ final class WithPgjdbc {
         scenarios.put("cancel", WithPgjdbc::cancel);
         scenarios.put("startup_parameters", WithPgjdbc::startupParameters);
         scenarios.put("migration", WithPgjdbc::migration);
+        scenarios.put("console", connection -> console());
         if (arguments.length == 0) {
             // Read at run time: the compiler would copy the constant.
             System.out.println("pgjdbc " + DriverInfo.class.getField("DRIVER_VERSION").get(null));
@@ -208,9 +209,29 @@ final class WithPgjdbc {
         expectEverywhere(connection, "* from items", 1, "name", 7);
     }
 
+    /** Once it has named a statement, the driver asks for numbers in binary. */
+    private static void console() throws Exception {
+        try (Connection console = connect("pgbouncer", "");
+                PreparedStatement workers = console.prepareStatement("show workers");
+                PreparedStatement totals = console.prepareStatement("show totals")) {
+            for (int round = 0; round < WARM_UP; round++) {
+                expect(rows(workers).get(1).get(0), 1);
+                totals.setMaxRows(12);
+                List<List<Object>> rows = rows(totals);
+                expect(rows.size(), 12);
+                expect(((Number) rows.get(11).get(1)).intValue() >= 2, true);
+            }
+            expect(console.isValid(0), true);
+        }
+    }
+
     private static Connection connect(String options) throws SQLException {
+        return connect(System.getenv("PGDATABASE"), options);
+    }
+
+    private static Connection connect(String database, String options) throws SQLException {
         Map<String, String> env = System.getenv();
-        String place = env.get("PGHOST") + ":" + env.get("PGPORT") + "/" + env.get("PGDATABASE");
+        String place = env.get("PGHOST") + ":" + env.get("PGPORT") + "/" + database;
         return DriverManager.getConnection(
             "jdbc:postgresql://" + place + options, env.get("PGUSER"), env.get("PGPASSWORD"));
     }

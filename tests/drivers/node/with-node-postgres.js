@@ -130,6 +130,15 @@ const scenarios = {
     await assert.rejects(expectEverywhere(client, "s0", "* from items", []), { code: "0A000" });
     await expectEverywhere(client, "s1", "* from items", [1, "name", 7]);
   },
+
+  console: () =>
+    withClient({ database: "pgbouncer" }, async (admin) => {
+      for (const name of [undefined, "s0", "s0"]) {
+        const { rows } = await admin.query({ name, text: "show workers" });
+        const workers = rows.map((row) => row.worker);
+        assert.deepEqual(workers, [0, 1]);
+      }
+    }),
 };
 
 await main(`node-postgres ${versionOf("pg")}`, scenarios, withClient);

@@ -137,6 +137,20 @@ async def migration(connection):
     await expect_everywhere(connection, "* from items", [*ROWS[0], 7])
 
 
+@scenario
+async def console(_connection):
+    console = await asyncpg.connect(database="pgbouncer")
+    pools = {row["database"]: row for row in await console.fetch("show pools")}
+    expect(pools["pgbouncer"]["cl_active"], 1)
+    totals = dict(await console.fetch("show totals"))
+    expect(totals["total_client_login_count"] >= 2, True)
+    expect(tuple(await console.fetchrow("show state")), ("active", "yes"))
+    with fails_with("08P01"):
+        await console.fetch("pause")
+    expect(len(await console.fetch("show workers")), 2)
+    await console.close()
+
+
 async def run(play):
     connection = await asyncpg.connect()
     await play(connection)

@@ -149,6 +149,17 @@ def migration(connection):
     expect_everywhere(connection, "* from items", [*ROWS[0], 7])
 
 
+@scenario
+def console(_connection):
+    with psycopg.connect(dbname="pgbouncer", autocommit=True) as console:
+        for binary in [False, True] * WARM_UP:
+            expect([row[0] for row in console.execute("show workers", binary=binary)], [0, 1])
+            totals = dict(console.execute("show totals", binary=binary).fetchall())
+            expect(totals["total_client_login_count"] >= 2, True)
+        with fails_with("08P01"):
+            console.execute("pause")
+
+
 def run(play):
     with psycopg.connect() as connection:
         play(connection)

@@ -48,6 +48,7 @@ impl Driver {
             assert!(scenarios.contains(&only), "SCENARIO={only} is not one of {title}'s: {scenarios:?}");
             scenarios = vec![only];
         }
+        scenarios.retain(|scenario| scenario != "console" || Route::from_environment() != Route::Direct);
         let setting = stage.describe();
         scenarios.retain(|scenario| {
             let passed = catch_unwind(AssertUnwindSafe(|| self.play(&mut stage, scenario))).is_ok();

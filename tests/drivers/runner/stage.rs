@@ -97,6 +97,7 @@ impl Stage {
 
     fn start_pooler(&self, mode: &str, size: usize) -> Pooler {
         let pooler = Pooler::builder(&self.postgres).set("auth_type", "scram-sha-256").user(USER, PASSWORD);
+        let pooler = pooler.set("stats_users", USER);
         pooler.set("workers", 2).set("pool_mode", mode).set("default_pool_size", size).start()
     }
 }

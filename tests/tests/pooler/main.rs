@@ -5,6 +5,7 @@ mod authentication;
 mod back_pressure;
 mod cancel;
 mod configuration;
+mod console;
 mod copy;
 mod disconnect;
 mod driver_patterns;

@@ -1,4 +1,4 @@
-//! No secret reaches the log or a client, whatever comes of a login.
+//! No secret reaches the log, the console or a client, whatever comes of a login.
 
 use std::process::Command;
 
@@ -96,6 +96,28 @@ fn send_proofs(pooler: &Pooler) -> (Vec<String>, String) {
     outcomes.into_iter().unzip()
 }
 
+/// All that the console shows, and its answers to secrets that are set, mistyped, or broken in a file.
+fn read_console(pooler: &Pooler) -> String {
+    let mut console = Login::new("pgbouncer", "pgbouncer").connect(&pooler.unix_address());
+    let help = console.run("SHOW HELP").0[0].field('D');
+    let views =
+        help.lines().filter_map(|line| line.trim().strip_prefix("SHOW ")).flat_map(|line| line.split('|'));
+    let mut replies = vec![console.run("SET auth_ldap_options = 'ldapbindpasswd=hunter-set'")];
+    replies.extend(views.map(|view| console.run(&format!("SHOW {view}"))));
+    assert!(replies.len() > 20, "{help}");
+    pooler.site().write("users.txt", "\"alice\" \"hunter-unclosed");
+    for mistake in [
+        "SET auth_ldap_options = hunter two",
+        "SET auth_mock_secret = hunter",
+        "SET verbose = hunter",
+        "RELOAD",
+    ] {
+        replies.push(console.query(mistake));
+        assert!(replies.last().unwrap().error().is_some(), "{mistake}");
+    }
+    format!("{replies:#?}")
+}
+
 #[test]
 fn no_login_shows_a_secret_even_at_the_highest_verbosity() {
     let authority = Certificate::authority("authority");
@@ -141,6 +163,8 @@ fn no_login_shows_a_secret_even_at_the_highest_verbosity() {
         ["password", "md5", "scram", "passthrough", "cert", "pam", "file", "command"],
         "{heard}"
     );
+
+    heard += &read_console(&pooler);
 
     pooler.signal(Signal::QUIT);
     pooler.wait_for_exit();

@@ -22,7 +22,8 @@ scenarios!(
     copy,
     cancel,
     startup_parameters,
-    migration
+    migration,
+    console
 );
 
 async fn prepared(client: &mut Client) -> Outcome {
@@ -154,12 +155,24 @@ async fn migration(client: &mut Client) -> Outcome {
     Ok(())
 }
 
+async fn console(_: &mut Client) -> Outcome {
+    let console = connect_with(Config::new().dbname("pgbouncer")).await?;
+    let workers = console.query("show workers", &[]).await?;
+    assert_eq!(workers.iter().map(|row| row.get("worker")).collect::<Vec<i32>>(), [0, 1]);
+    assert!(workers[0].get::<_, i64>("total_xact_count") >= 0);
+    assert_eq!(code(console.execute("pause", &[]).await), "08P01");
+    Ok(())
+}
+
 async fn connect() -> Outcome<Client> {
     connect_with(&mut Config::new()).await
 }
 
 async fn connect_with(config: &mut Config) -> Outcome<Client> {
-    config.host(env::var("PGHOST")?).port(env::var("PGPORT")?.parse()?).dbname(env::var("PGDATABASE")?);
+    config.host(env::var("PGHOST")?).port(env::var("PGPORT")?.parse()?);
+    if config.get_dbname().is_none() {
+        config.dbname(env::var("PGDATABASE")?);
+    }
     config.user(env::var("PGUSER")?).password(env::var("PGPASSWORD")?);
     let (client, connection) = config.connect(NoTls).await?;
     tokio::spawn(connection);
