@@ -108,6 +108,7 @@ impl Run {
             query_wait_timeout: None,
             client_login_timeout: None,
             server_connect_timeout: None,
+            stats_period: None,
             ..rig::config(setup.pool_size)
         };
         Self { rig: Rig::new(config, setup.workers), setup, clients: Vec::new() }

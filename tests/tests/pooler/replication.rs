@@ -62,7 +62,9 @@ fn a_walsender_has_the_startup_parameters_of_its_client_and_ends_with_it() {
                 let mut client = login.connect(&address);
                 let system = client.run("IDENTIFY_SYSTEM").rows().remove(0);
                 let (work_mem, mistake) = (client.value("SHOW work_mem"), client.query("NONSENSE").error());
-                (client.parameters().clone(), system[0].clone(), system[3].clone(), work_mem, mistake)
+                let mut parameters = client.parameters().clone();
+                parameters.retain(|name, _| !name.starts_with("pgbouncer."));
+                (parameters, system[0].clone(), system[3].clone(), work_mem, mistake)
             });
             assert_eq!((direct.0["application_name"].as_str(), direct.3.as_str()), ("standby", "7MB"));
             assert_eq!(pooled, direct);

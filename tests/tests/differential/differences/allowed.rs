@@ -51,8 +51,11 @@ pub(crate) fn judge(direct: &Exchange, pooled: &Reply) -> Verdict {
     }
 }
 
+/// The pooler adds three parameters of its own.
 pub(crate) fn greetings_agree(direct: &Reply, pooled: &Reply) -> bool {
-    with_parameters_sorted(direct) == with_parameters_sorted(pooled)
+    let is_own = |message: &Message| message.tag == b'S' && message.body.starts_with(b"pgbouncer.");
+    let (own, rest): (Vec<_>, Vec<_>) = pooled.0.iter().cloned().partition(is_own);
+    matches!(own.len(), 0 | 3) && with_parameters_sorted(direct) == with_parameters_sorted(&Reply(rest))
 }
 
 fn parameter_order(direct: &Exchange, pooled: &Reply) -> bool {
