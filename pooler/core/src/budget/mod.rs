@@ -4,22 +4,30 @@
 //! closed earmarks the slot, or a busy pool would take it back at once. Permits are counted where there is no
 //! limit too, since a reload may set one.
 
+mod line;
 mod scope;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 
+use line::Line;
 pub(crate) use scope::Scope;
 use slab::Slab;
 
 use crate::census::LimitRow;
 use crate::ids::PoolId;
+use crate::time::Instant;
 
 #[derive(Default)]
 pub(crate) struct Budget {
-    limits: Slab<Limit>,
+    limits: Slab<Box<Limit>>,
     by_scope: BTreeMap<Scope, usize>,
+    /// Limits that may have room for a pool in their line, by a time before which no such pool began to wait.
+    eased: BTreeSet<(Instant, usize)>,
+    /// How often a limit has been asked for room. Tests hold it in proportion to the load.
+    checks: Cell<u64>,
 }
 
 struct Limit {
@@ -32,6 +40,9 @@ struct Limit {
     stakes: u32,
     /// How many permits each pool holds, and so could give up.
     holders: BTreeMap<PoolId, u32>,
+    /// The pools that wait for a permit, without and with an earmark here.
+    waiting: Line,
+    promised: Line,
 }
 
 /// One pool's standing with the budget.
@@ -40,6 +51,8 @@ pub(crate) struct Account {
     /// A permit needs room under all of these, and at one of the hosts.
     shared: Vec<Stake>,
     hosts: Vec<Stake>,
+    /// While it wants a server and is held back by a shared limit alone.
+    waiting_since: Option<Instant>,
 }
 
 struct Stake {
@@ -89,7 +102,7 @@ impl Budget {
         let mut stake = |(scope, max): Cap| {
             let index = *self.by_scope.entry(scope).or_insert_with_key(|scope| {
                 let (scope, holders) = (scope.clone(), BTreeMap::new());
-                self.limits.insert(Limit {
+                self.limits.insert(Box::new(Limit {
                     scope,
                     max: None,
                     open: 0,
@@ -97,17 +110,20 @@ impl Budget {
                     earmarked: 0,
                     stakes: 0,
                     holders,
-                })
+                    waiting: Line::new(),
+                    promised: Line::new(),
+                }))
             });
             self.limits[index].max = (max > 0).then_some(max);
             self.limits[index].stakes += 1;
             Stake { limit: index, earmarked: false }
         };
         let shared = shared.into_iter().map(&mut stake).collect();
-        Account { pool, shared, hosts: hosts.into_iter().map(stake).collect() }
+        Account { pool, shared, hosts: hosts.into_iter().map(stake).collect(), waiting_since: None }
     }
 
     pub(crate) fn close_account(&mut self, mut account: Account) {
+        self.set_waiting(&mut account, None);
         self.drop_earmarks(&mut account);
         for stake in account.stakes() {
             self.limits[stake.limit].stakes -= 1;
@@ -126,6 +142,7 @@ impl Budget {
     }
 
     fn fits(&self, stake: &Stake) -> bool {
+        self.checks.update(|checks| checks + 1);
         self.limits[stake.limit].has_room(stake)
     }
 
@@ -160,6 +177,7 @@ impl Budget {
 
     pub(crate) fn give_back(&mut self, claim: Claim) {
         for index in claim.limits {
+            self.ease(index);
             let limit = &mut self.limits[index];
             limit.open -= 1;
             limit.leaving -= u32::from(claim.is_leaving);
@@ -187,7 +205,7 @@ impl Budget {
     ) -> impl Iterator<Item = &'a Limit> + 'a {
         let hosts =
             if account.hosts.iter().all(|stake| is_in_the_way(&stake)) { &account.hosts[..] } else { &[] };
-        account.shared.iter().filter(is_in_the_way).chain(hosts).map(|stake| &self.limits[stake.limit])
+        account.shared.iter().filter(is_in_the_way).chain(hosts).map(|stake| &*self.limits[stake.limit])
     }
 
     /// Those that are full, with no slot on its way to this pool.
@@ -196,7 +214,7 @@ impl Budget {
     }
 
     /// Whether closing a server of `victim` would bring `claimant` closer to a permit.
-    pub(crate) fn eviction_helps(&self, claimant: &Account, victim: PoolId) -> bool {
+    fn eviction_helps(&self, claimant: &Account, victim: PoolId) -> bool {
         claimant.pool != victim
             && self.needing_eviction(claimant).any(|limit| limit.holders.contains_key(&victim))
     }
@@ -215,6 +233,8 @@ impl Budget {
 
     /// Keeps for `claimant` the slots that another pool's server is about to free.
     pub(crate) fn earmark(&mut self, claimant: &mut Account, victim: &Claim) {
+        let since = claimant.waiting_since;
+        self.set_waiting(claimant, None);
         let is_freed = |stake: &&mut Stake| victim.limits.contains(&stake.limit);
         for stake in
             claimant.shared.iter_mut().filter(is_freed).chain(claimant.hosts.iter_mut().find(is_freed))
@@ -222,13 +242,18 @@ impl Budget {
             self.limits[stake.limit].earmarked += u32::from(!stake.earmarked);
             stake.earmarked = true;
         }
+        self.set_waiting(claimant, since);
     }
 
     pub(crate) fn drop_earmarks(&mut self, account: &mut Account) {
-        for stake in account.shared.iter_mut().chain(&mut account.hosts) {
-            self.limits[stake.limit].earmarked -= u32::from(stake.earmarked);
+        let since = account.waiting_since;
+        self.set_waiting(account, None);
+        for stake in account.shared.iter_mut().chain(&mut account.hosts).filter(|stake| stake.earmarked) {
+            self.ease(stake.limit);
+            self.limits[stake.limit].earmarked -= 1;
             stake.earmarked = false;
         }
+        self.set_waiting(account, since);
     }
 
     /// Every scope that a pool is in, with the permits that count against it.
@@ -239,6 +264,10 @@ impl Budget {
     pub(crate) fn rows(&self) -> Vec<LimitRow> {
         let shared = self.by_scope.iter().filter(|(scope, _)| !matches!(scope, Scope::Pool(..)));
         shared.filter_map(|(_, &index)| self.limits[index].row()).collect()
+    }
+
+    pub(crate) fn checks(&self) -> u64 {
+        self.checks.get()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

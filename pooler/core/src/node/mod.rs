@@ -289,6 +289,10 @@ impl Node {
         self.broker.permits()
     }
 
+    pub fn limit_checks(&self) -> u64 {
+        self.broker.budget().checks()
+    }
+
     /// It remembers no client, pool or limit.
     pub fn is_empty(&self) -> bool {
         self.directory.len() == 0 && self.broker.is_empty() && self.inquiries.is_empty()

@@ -33,6 +33,7 @@ impl Worker {
     pub(super) fn enqueue(&mut self, id: ConnId, since: Instant) {
         let (pool, client) = self.pool_and_client(id);
         client.link = Link::Queued { since };
+        pool.has_logins |= client.ungreeted.is_some();
         pool.queue.push_waiter(id, since);
         let pool = pool.id;
         self.to_settle.push(pool);

@@ -127,10 +127,13 @@ impl Worker {
     pub(super) fn learn_greeting(&mut self, now: Instant, id: PoolId, greeting: Arc<Greeting>) {
         let pool = self.pool(id);
         (pool.greeting, pool.trouble) = (Some(greeting), None);
-        for client in
-            pool.queue.waiters().take_while(|_| pool.terms.route.is_for_clients()).collect::<Vec<_>>()
-        {
-            self.try_greet(now, client, false);
+        if !std::mem::take(&mut pool.has_logins) {
+            return;
+        }
+        for client in pool.queue.waiters().collect::<Vec<_>>() {
+            if self.conns.client(client).ungreeted.is_some() && !self.try_greet(now, client, false) {
+                self.pool(id).has_logins = true;
+            }
         }
     }
 

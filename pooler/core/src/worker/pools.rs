@@ -25,6 +25,8 @@ pub(super) struct Pool {
     pub(super) queue: Queue,
     pub(super) waits: Waits,
     pub(super) greeting: Option<Arc<Greeting>>,
+    /// A login may be among its waiters.
+    pub(super) has_logins: bool,
     /// Why the last connect failed, until one succeeds.
     pub(super) trouble: Option<ErrorResponse>,
     /// As a client spelled them and as the server did, without `application_name`.
@@ -84,6 +86,7 @@ impl Worker {
                 is_killed: false,
                 waits: Waits::new(),
                 greeting: None,
+                has_logins: false,
                 trouble: None,
                 checked: VecDeque::new(),
                 exhausted_until: None,

@@ -90,7 +90,7 @@ impl Broker {
         roster.resize(&route, self.config.reserve_pool_timeout);
         roster.is_paused = self.pauses.covers(&route.database);
         let account = self.enrol(id, &route);
-        self.pools.insert(Pool {
+        self.pools.insert(Box::new(Pool {
             id,
             clients: 0,
             roster,
@@ -104,12 +104,11 @@ impl Broker {
             greeting: None,
             learned: Learned::default(),
             version: ProtocolVersion::V3_2,
-            blocked_since: None,
             earmarked_until: None,
             protected_until: None,
             next_spare: Instant::ORIGIN,
             armed: None,
-        });
+        }));
         id
     }
 
@@ -160,7 +159,6 @@ impl Broker {
         if pool.clients > 0 || pool.roster.permits() > 0 || pool.is_resident {
             return;
         }
-        self.set_blocked(id, None);
         let mut pool = self.pools.remove(id.index());
         if !pool.route.is_private() && !pool.is_retired {
             self.by_name.remove(&Name::of(&pool.route));

@@ -28,14 +28,12 @@ use crate::time::{Instant, Timers, earliest};
 pub(crate) struct Broker {
     config: Arc<Config>,
     server_limits: BTreeMap<String, u32>,
-    pools: Slab<Pool>,
+    pools: Slab<Box<Pool>>,
     /// Without the private and the retired ones.
     by_name: BTreeMap<Name, PoolId>,
     /// By the host names that they have to look up.
     by_host: BTreeMap<String, BTreeSet<PoolId>>,
     budget: Budget,
-    /// Pools that want a server and are held back by a shared limit alone, longest waiter first.
-    blocked: BTreeSet<(Instant, PoolId)>,
     pauses: Pauses,
     /// Pools whose terms have changed, and that have not been reviewed since.
     revised: Vec<PoolId>,
@@ -63,8 +61,6 @@ struct Pool {
     learned: Learned,
     /// What the next server is asked for.
     version: ProtocolVersion,
-    /// Its key in `Broker::blocked`.
-    blocked_since: Option<Instant>,
     earmarked_until: Option<Instant>,
     protected_until: Option<Instant>,
     /// No server is opened for the minimum before this.
@@ -89,7 +85,6 @@ impl Broker {
             by_name: BTreeMap::new(),
             by_host: BTreeMap::new(),
             budget: Budget::default(),
-            blocked: BTreeSet::new(),
             pauses: Pauses::default(),
             revised: Vec::new(),
             is_winding_down: false,
@@ -143,7 +138,7 @@ impl Broker {
         if self.budget.is_limited(&pool.account)
             && let Need::Server { oldest, .. } = pool.roster.need(now)
         {
-            self.set_blocked(id, Some(oldest));
+            self.budget.set_waiting(&mut pool.account, Some(oldest));
         }
         self.review_blocked(now);
         self.review(now, id);
@@ -161,9 +156,7 @@ impl Broker {
 
     /// Gives free slots to the longest waiters. Nothing has changed for the pools that get none.
     fn review_blocked(&mut self, now: Instant) {
-        while let Some(&(_, id)) =
-            self.blocked.iter().find(|(_, id)| self.budget.has_room(&self.pools[id.index()].account))
-        {
+        while let Some(id) = self.budget.next_in_line(|id| &self.pools[id.index()].account) {
             self.provide(now, id);
         }
     }
@@ -192,7 +185,7 @@ impl Broker {
             }
             break;
         }
-        self.set_blocked(id, blocked_since);
+        self.budget.set_waiting(&mut self.pools[id.index()].account, blocked_since);
         if blocked_since.is_some() {
             let victims: Vec<_> = self.budget.possible_victims(&self.pools[id.index()].account).collect();
             victims.into_iter().for_each(|victim| self.send_horizons(now, victim));
@@ -201,13 +194,6 @@ impl Broker {
         pool.protected_until.take_if(|until| *until <= now);
         let wake = earliest(wake, earliest(pool.earmarked_until, pool.protected_until));
         self.timers.wake_by(id, &mut pool.armed, wake);
-    }
-
-    fn set_blocked(&mut self, id: PoolId, since: Option<Instant>) {
-        if let Some(before) = std::mem::replace(&mut self.pools[id.index()].blocked_since, since) {
-            self.blocked.remove(&(before, id));
-        }
-        self.blocked.extend(since.map(|since| (since, id)));
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {

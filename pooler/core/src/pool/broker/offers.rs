@@ -74,10 +74,10 @@ impl Broker {
             !is_protected || self.pools[other.index()].route.variant.purpose == Purpose::Lookups
         };
         let is_limited = self.budget.is_limited(&pool.account);
-        let evictor = (self.blocked.iter())
-            .take_while(|&&(_, other)| is_limited && may_evict(other))
-            .find(|(_, other)| self.budget.eviction_helps(&self.pools[other.index()].account, id))
-            .map(|&(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
+        let evictor = self
+            .budget
+            .first_evictor(&pool.account, |other| &self.pools[other.index()].account, may_evict)
+            .map(|(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
         let must_shed = pool.roster.is_oversized() || (is_limited && self.budget.is_overdrawn(&pool.account));
         let must_shed = must_shed && !planted!(KeepServersAboveLimit);
         let outsider = if must_shed { Some((Instant::ORIGIN, Taker::Nobody)) } else { evictor };

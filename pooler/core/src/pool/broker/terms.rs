@@ -60,6 +60,7 @@ impl Broker {
         revised.sort();
         revised.dedup();
         // The line for shared limits goes first, or a slot would go to whichever pool is reviewed first.
+        self.budget.ease_all();
         self.review_blocked(now);
         revised.iter().for_each(|&id| self.review(now, id));
         revised.iter().for_each(|&id| self.forget_if_unused(now, id));
@@ -87,7 +88,9 @@ impl Broker {
         self.strike_from_hosts(id, &old);
         let account = self.enrol(id, &route);
         let pool = &mut self.pools[id.index()];
+        let waiting_since = pool.account.waiting_since();
         self.budget.close_account(std::mem::replace(&mut pool.account, account));
+        self.budget.set_waiting(&mut pool.account, waiting_since);
         pool.earmarked_until = None;
         if !route.has_target_of(&old) && !planted!(KeepServersOfOldTarget) {
             pool.condemn(|_| true);
