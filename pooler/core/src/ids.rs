@@ -21,7 +21,7 @@ impl ConnId {
 }
 
 /// A socket as the rest of the node knows it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seat {
     pub(crate) worker: WorkerId,
     pub(crate) conn: ConnId,

@@ -15,6 +15,7 @@ mod census;
 pub mod config;
 mod console;
 mod entropy;
+mod fleet;
 mod ids;
 mod job;
 mod login;

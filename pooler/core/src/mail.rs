@@ -3,10 +3,11 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::cancel::{CancelKey, KeyId, KeyLength, Requester};
+use crate::cancel::{CancelKey, Forward, KeyId, KeyLength, Requester};
 use crate::census::{Cause, Listing, SocketRow, Stats, Survey};
-use crate::config::{Config, PasswordSource, Route};
+use crate::config::{Address, Config, PasswordSource, Route};
 use crate::console::{Command, Rank, Reply};
+use crate::fleet::{Attempt, LinkEvent, PeerId};
 use crate::ids::{ConnId, PoolId, Seat, WorkerId};
 use crate::job::Asker;
 use crate::login::{Answer, Authenticator, Inquiry, Lane, Learned};
@@ -53,7 +54,13 @@ pub(crate) enum ToNode {
     /// With the name that the client logged in under.
     Leave(KeyId, PoolId, Box<str>),
     Cancel(CancelKey, Requester),
+    /// With whether the peer has taken it.
+    Forwarded(PeerId, bool),
     Report(PoolId, Report),
+    /// For the fleet: the pools whose highest load has changed.
+    Pulse(Vec<(PoolId, u32)>),
+    Link(ConnId, LinkEvent),
+    DialFailed(Attempt, String),
 }
 
 /// A client that has proved who it is.
@@ -87,6 +94,11 @@ pub(crate) enum ToWorker {
     Cancel(ConnId, Requester),
     /// The cancel that came in on this connection is over.
     CancelDone(ConnId),
+    Forward(Forward, Address),
+    Dial(Attempt, Address),
+    SendOnLink(ConnId, Vec<u8>),
+    TrustLink(ConnId),
+    CloseLink(ConnId),
     Order(PoolId, Order),
     Inquire(Box<(Question, Inquiry)>, Membership),
     FetchPassword(Box<PasswordSource>),

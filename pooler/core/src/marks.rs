@@ -90,6 +90,14 @@ marks! {
     ParseAnsweredLocally,
     CancelDuringFetch,
     StartupValuesRestored,
+    CancelForwarded,
+    LoanGranted,
+    LoanRecalled,
+    LoanLapsed,
+    PeerLost,
+    PeerRestarted,
+    /// A reload changed the members or the limits of a fleet.
+    PlanChanged,
     ServerChecked,
     ConnectQueryRun,
     /// For a reload, `RECONNECT` or DNS.

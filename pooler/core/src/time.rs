@@ -16,6 +16,11 @@ impl Instant {
         Self(u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX))
     }
 
+    /// No earlier than the origin.
+    pub(crate) fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(Self::after_origin(span).0))
+    }
+
     pub fn since_origin(self) -> Duration {
         Duration::from_nanos(self.0)
     }

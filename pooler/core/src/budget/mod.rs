@@ -6,6 +6,7 @@
 
 mod line;
 mod scope;
+mod shares;
 #[cfg(test)]
 mod tests;
 
@@ -28,11 +29,15 @@ pub(crate) struct Budget {
     eased: BTreeSet<(Instant, usize)>,
     /// How often a limit has been asked for room. Tests hold it in proportion to the load.
     checks: Cell<u64>,
+    /// In a fleet: the limits that have not been given their share yet.
+    fresh: Option<Vec<usize>>,
 }
 
 struct Limit {
     scope: Scope,
     max: Option<u32>,
+    /// In a fleet: how much of it this node may use now.
+    share: Option<u32>,
     open: u32,
     /// Those of `open` that are being closed.
     leaving: u32,
@@ -53,6 +58,9 @@ pub(crate) struct Account {
     hosts: Vec<Stake>,
     /// While it wants a server and is held back by a shared limit alone.
     waiting_since: Option<Instant>,
+    /// It stands in for the pool's size, once a client has waited long enough.
+    reserve: Option<Stake>,
+    pub(crate) is_overdue: bool,
 }
 
 struct Stake {
@@ -73,14 +81,15 @@ pub(crate) type Cap = (Scope, u32);
 
 impl Account {
     fn stakes(&self) -> impl Iterator<Item = &Stake> {
-        self.shared.iter().chain(&self.hosts)
+        self.shared.iter().chain(&self.hosts).chain(&self.reserve)
     }
 }
 
 impl Limit {
     /// A pool that has its size to itself is held to it by its roster, and pays nothing for the budget.
     fn ceiling(&self) -> Option<u32> {
-        self.max.filter(|_| self.stakes > 1 || !matches!(self.scope, Scope::Pool(..)))
+        let max = self.max?;
+        self.share.or((self.stakes > 1 || !self.scope.is_of_one_pool()).then_some(max))
     }
 
     fn has_room(&self, stake: &Stake) -> bool {
@@ -101,10 +110,13 @@ impl Budget {
     pub(crate) fn open_account(&mut self, pool: PoolId, shared: Vec<Cap>, hosts: Vec<Cap>) -> Account {
         let mut stake = |(scope, max): Cap| {
             let index = *self.by_scope.entry(scope).or_insert_with_key(|scope| {
-                let (scope, holders) = (scope.clone(), BTreeMap::new());
+                let (scope, holders, share) =
+                    (scope.clone(), BTreeMap::new(), self.fresh.as_ref().map(|_| 0));
+                self.fresh.iter_mut().for_each(|fresh| fresh.push(self.limits.vacant_key()));
                 self.limits.insert(Box::new(Limit {
                     scope,
                     max: None,
+                    share,
                     open: 0,
                     leaving: 0,
                     earmarked: 0,
@@ -118,8 +130,19 @@ impl Budget {
             self.limits[index].stakes += 1;
             Stake { limit: index, earmarked: false }
         };
+        let (reserve, shared): (Vec<_>, Vec<_>) =
+            shared.into_iter().partition(|(scope, _)| matches!(scope, Scope::Reserve(..)));
+        let reserve = reserve.into_iter().find(|&(_, max)| max > 0).map(&mut stake);
         let shared = shared.into_iter().map(&mut stake).collect();
-        Account { pool, shared, hosts: hosts.into_iter().map(stake).collect(), waiting_since: None }
+
+        Account {
+            pool,
+            shared,
+            hosts: hosts.into_iter().map(stake).collect(),
+            reserve,
+            is_overdue: false,
+            waiting_since: None,
+        }
     }
 
     pub(crate) fn close_account(&mut self, mut account: Account) {
@@ -146,8 +169,23 @@ impl Budget {
         self.limits[stake.limit].has_room(stake)
     }
 
+    /// The limit that a permit would count against for this stake, if it has room.
+    fn room_for(&self, account: &Account, stake: &Stake) -> Option<usize> {
+        let limit = &self.limits[stake.limit];
+        let is_past_size = !self.fits(stake) || limit.max.is_some_and(|max| limit.open >= max);
+        let may_use = |reserve: &&Stake| {
+            matches!(limit.scope, Scope::Pool(..)) && is_past_size && account.is_overdue && self.fits(reserve)
+        };
+        account
+            .reserve
+            .as_ref()
+            .filter(may_use)
+            .or(self.fits(stake).then_some(stake))
+            .map(|stake| stake.limit)
+    }
+
     pub(crate) fn has_room(&self, account: &Account) -> bool {
-        account.shared.iter().all(|stake| self.fits(stake))
+        account.shared.iter().all(|stake| self.room_for(account, stake).is_some())
             && account.hosts.iter().any(|stake| self.fits(stake))
     }
 
@@ -156,17 +194,38 @@ impl Budget {
     }
 
     pub(crate) fn try_take(&mut self, account: &mut Account, host: usize) -> Option<Claim> {
-        let stakes = || account.shared.iter().chain([&account.hosts[host]]);
-        if !stakes().all(|stake| self.fits(stake)) {
-            return None;
-        }
-        let limits: Vec<_> = stakes().map(|stake| stake.limit).collect();
+        let stakes = account.shared.iter().chain([&account.hosts[host]]);
+        let limits: Vec<_> = stakes.map(|stake| self.room_for(account, stake)).collect::<Option<_>>()?;
         self.drop_earmarks(account);
         for &index in &limits {
             self.limits[index].open += 1;
             *self.limits[index].holders.entry(account.pool).or_default() += 1;
         }
         Some(Claim { pool: account.pool, limits, is_leaving: false })
+    }
+
+    /// Lets a permit that is about to be closed take over the place in the reserve that another of its pool has.
+    /// Returns whether it has.
+    pub(crate) fn trade_reserve(&self, leaving: &mut Claim, staying: &mut Claim) -> bool {
+        let place = |claim: &Claim, is_wanted: fn(&Scope) -> bool| {
+            claim
+                .limits
+                .iter()
+                .position(|&index| is_wanted(&self.limits[index].scope))
+                .filter(|_| !claim.is_leaving)
+        };
+        let ordinary = place(leaving, |scope| matches!(scope, Scope::Pool(..)));
+        let Some((ordinary, reserve)) =
+            ordinary.zip(place(staying, |scope| matches!(scope, Scope::Reserve(..))))
+        else {
+            return false;
+        };
+        let (given, taken) = (&mut leaving.limits[ordinary], &mut staying.limits[reserve]);
+        let is_same_pool = self.limits[*given].scope.parts() == self.limits[*taken].scope.parts();
+        if is_same_pool {
+            std::mem::swap(given, taken);
+        }
+        is_same_pool
     }
 
     pub(crate) fn begin_leaving(&mut self, claim: &mut Claim) {
@@ -262,7 +321,7 @@ impl Budget {
     }
 
     pub(crate) fn rows(&self) -> Vec<LimitRow> {
-        let shared = self.by_scope.iter().filter(|(scope, _)| !matches!(scope, Scope::Pool(..)));
+        let shared = self.by_scope.iter().filter(|(scope, _)| !scope.is_of_one_pool());
         shared.filter_map(|(_, &index)| self.limits[index].row()).collect()
     }
 

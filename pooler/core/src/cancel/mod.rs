@@ -1,5 +1,6 @@
 //! Cancel keys, and the node-wide directory that leads from a key to its client.
 
+mod forwarding;
 #[cfg(test)]
 mod tests;
 
@@ -7,6 +8,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt;
 
+pub(crate) use forwarding::{Forward, Forwarding};
 use sha2::{Digest, Sha256};
 
 use crate::entropy::Entropy;
@@ -74,6 +76,13 @@ impl CancelKey {
             KeyLength::Short => &self.bytes[..SHORT_BYTES],
             KeyLength::Long => &self.bytes,
         }
+    }
+
+    /// The peer that it names, and the key to pass on. `None` if it has no hop left.
+    pub(crate) fn hop(mut self) -> Option<(u16, Self)> {
+        let left = (self.bytes[7] & HOP_MASK).checked_sub(u8::from(!planted!(ForwardWithoutCounting)))?;
+        self.bytes[7] = self.bytes[7] & !HOP_MASK | left;
+        Some((u16::from_le_bytes([self.bytes[1], self.bytes[2]]), self))
     }
 
     pub(crate) fn id(self) -> KeyId {

@@ -1,11 +1,13 @@
 //! What a node and its workers can say of themselves, as plain data for the console and the metrics.
 
+mod fleet;
 mod sockets;
 mod stats;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use fleet::{PeerRow, PeerState, PeerStatus, ShareRow};
 pub use sockets::NearEnd;
 pub(crate) use sockets::{Activity, Listing, SocketRow, SocketState};
 pub(crate) use stats::{BUCKET_MICROS, CancelOutcome, Cancels, Cause, Errors, Histogram, Stats};
@@ -31,6 +33,10 @@ pub struct Census {
     /// The limits on servers that pools share, and that a pool in use is under.
     pub(crate) limits: Vec<LimitRow>,
     pub(crate) hosts: Vec<HostRow>,
+    /// Sorted by id.
+    pub(crate) peers: Vec<PeerRow>,
+    /// Only with `limit_scope = fleet`.
+    pub(crate) shares: Vec<ShareRow>,
     /// Since the start, with databases that have been forgotten.
     pub(crate) totals: Stats,
     pub(crate) errors: Errors,

@@ -162,6 +162,8 @@ counted! {
         /// The client had nothing running by then.
         Idle = "idle",
         UnknownKey = "unknown_key",
+        /// The peer whose key it is has taken it, and counts what came of it.
+        Forwarded = "forwarded",
         /// It timed out, or the server could not be reached.
         Failed = "failed",
     }

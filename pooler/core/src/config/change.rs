@@ -18,6 +18,15 @@ impl Config {
                 warnings.push(format!("{} keeps its old value until a restart", setting.key));
             }
         }
+        // Its peers know a member by its id, and a file for a single node may lack all that a member needs.
+        if self.is_fleet() && (config.peer_id != self.peer_id || config.check_peers().is_err()) {
+            warnings.push(
+                "peer_id, peer_secret, peer_loss_timeout and [peers] keep their old values until a restart"
+                    .into(),
+            );
+            (config.peer_id, config.peer_loss_timeout) = (self.peer_id, self.peer_loss_timeout);
+            (config.peer_secret, config.peers) = (self.peer_secret.clone(), self.peers.clone());
+        }
         // An entry without a host was checked against the `unix_socket_dir` that does not apply yet.
         warnings
             .extend(config.check_databases(&Location::file("until a restart")).err().map(|e| e.to_string()));
@@ -32,6 +41,7 @@ impl Config {
         let inert_row = INERT_GLOBAL.iter().find(|inert| inert.key == key).and_then(|inert| inert.row);
         if GLOBAL.setting(key).is_some_and(|setting| !setting.changeable)
             || matches!(inert_row, Some((_, false)))
+            || (key == "peer_id" && self.is_fleet())
         {
             return Err(at.error(format_args!("{key}: cannot be changed without a restart")));
         }

@@ -4,9 +4,9 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 
 use super::document::{Assignment, List};
 use super::error::{ConfigError, Location};
-use super::inert::PEER;
 use super::ini;
 use super::load::{Loaded, Text, is_one_of_a_fleet, read_text};
+use super::peers::PEER;
 use super::settings::{DATABASE, GLOBAL, USER};
 use super::table::{Table, last_of_each};
 use super::text::ReadFile;

@@ -2,7 +2,6 @@
 
 use super::document::Value;
 use super::kind::{Kind, Seconds};
-use super::table::Table;
 
 pub(super) struct InertKey {
     pub(super) key: &'static str,
@@ -43,14 +42,3 @@ pub(super) const INERT_GLOBAL: &[InertKey] = &[
         "every startup parameter, and every parameter that the server reports, follows its client",
     ),
 ];
-
-const NO_PEERS: &str = "no cancel is forwarded";
-
-pub(super) const PEER: Table<()> = Table {
-    settings: &[],
-    inert: &[
-        inert("host", None, NO_PEERS),
-        inert("pool_size", None, NO_PEERS),
-        inert("port", None, NO_PEERS),
-    ],
-};

@@ -3,9 +3,9 @@
 use super::access::Problem;
 use super::document::{Document, Entry, List};
 use super::error::{ConfigError, Location};
-use super::inert::PEER;
 use super::kind::{Kind, NAME};
 use super::overrides::Overrides;
+use super::peers::PEER;
 use super::route::Address;
 use super::secret::AuthType;
 use super::settings::{Config, DATABASE, Database, GLOBAL, USER};
@@ -64,7 +64,8 @@ impl Config {
         let explain = |(key, problem): Problem| location(key).error(format_args!("{key}: {problem}"));
         let warning = self.check_tls().map_err(explain)?;
         self.check_authentication().map_err(explain)?;
-        Ok(warning.into_iter().map(|warning| explain(warning).to_string()).collect())
+        let warnings = warning.into_iter().chain(self.check_peers().map_err(explain)?);
+        Ok(warnings.map(|warning| explain(warning).to_string()).collect())
     }
 
     fn check_listeners(&self, at: &Location) -> Result<(), ConfigError> {
@@ -165,9 +166,12 @@ impl Loaded {
                 self.config.user_settings.insert(name.clone(), settings);
             }
             List::Peers => {
-                // One warning for the peer says more than one for each of its keys.
-                PEER.build(&subject, assignments, &mut Vec::new())?;
-                self.warnings.push(at.remark(format_args!("{subject}has no effect: no cancel is forwarded")));
+                let peer = PEER.build(&subject, assignments, &mut self.warnings)?;
+                let id = peer.check(name).map_err(fail)?;
+                if let Address::Unix(path) = peer.address() {
+                    check_socket_path(&path).map_err(|problem| fail(format!("host: {problem}")))?;
+                }
+                self.config.peers.insert(id, peer);
             }
         }
         Ok(())
@@ -204,7 +208,7 @@ pub(super) fn read_text(path: &str, read: ReadFile<'_>) -> Result<Text, ConfigEr
 
 /// Such an ini was written for one of several PgBouncer processes, each with its share of the limits.
 pub(super) fn is_one_of_a_fleet(document: &Document, config: &Config) -> bool {
-    document.is_ini && config.so_reuseport && document.location("workers").is_none()
+    document.is_ini && config.so_reuseport && !config.is_fleet() && document.location("workers").is_none()
 }
 
 fn check_socket_path(path: &str) -> Result<(), String> {

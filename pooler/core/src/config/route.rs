@@ -152,7 +152,7 @@ impl Config {
             pool_size: overrides.pool_size.or(entry.pool_size).unwrap_or(self.default_pool_size),
             max_db_connections: own_limit(entry.max_db_connections, self.max_db_connections),
             max_user_connections: own_limit(overrides.max_user_connections, self.max_user_connections),
-            min_pool_size: entry.min_pool_size.unwrap_or(self.min_pool_size),
+            min_pool_size: entry.min_pool_size.unwrap_or(self.min_pool_size).div_ceil(self.sharers()),
             reserve_pool_size: (overrides.reserve_pool_size.or(entry.reserve_pool_size))
                 .or(Some(self.reserve_pool_size))
                 .filter(|_| self.reserve_pool_timeout.is_some())

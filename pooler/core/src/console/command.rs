@@ -15,6 +15,8 @@ pub enum Command {
     Kill(Option<String>),
     KillClient(u64),
     CancelClient(u64),
+    /// By its `peer_id`.
+    Reclaim(u16),
     Reload,
     Set {
         key: String,
@@ -37,6 +39,7 @@ impl Command {
             Self::Kill(_) => "KILL",
             Self::KillClient(_) => "KILL_CLIENT",
             Self::CancelClient(_) => "CANCEL_CLIENT",
+            Self::Reclaim(_) => "RECLAIM",
             Self::Reload => "RELOAD",
             Self::Set { .. } => "SET",
             Self::Shutdown(_) => "SHUTDOWN",

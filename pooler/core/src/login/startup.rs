@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use super::settings::{self, INVALID_PARAMETER_VALUE, PROTOCOL_OPTION_PREFIX, Settings};
 use super::{unsupported, violation};
 use crate::config::{ProtocolVersion, Replication};
+use crate::fleet::{LINK_REQUEST, MAX_OPENING_BYTES};
 use crate::wire::{ErrorResponse, MAX_NAME_BYTES, Reader, WireError, encode, sqlstate};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
@@ -22,6 +23,8 @@ pub(super) enum Packet<'a> {
     SslRequest,
     GssEncRequest,
     Cancel(&'a [u8]),
+    /// From another node of a fleet.
+    Link(&'a [u8]),
     Startup(Startup<'a>),
 }
 
@@ -38,6 +41,7 @@ impl<'a> Packet<'a> {
             SSL_REQUEST if body.is_empty() => Self::SslRequest,
             GSSENC_REQUEST if body.is_empty() => Self::GssEncRequest,
             CANCEL_REQUEST if CANCEL_KEY_BYTES.contains(&body.len()) => Self::Cancel(body),
+            LINK_REQUEST if length <= MAX_OPENING_BYTES => Self::Link(body),
             SSL_REQUEST | GSSENC_REQUEST => return Err(violation("invalid length of encryption request")),
             CANCEL_REQUEST => return Err(violation("invalid length of cancel request")),
             version if version >> 16 == 3 => Self::Startup(

@@ -26,6 +26,8 @@ impl Scene {
             pools: Vec::new(),
             workers: Vec::new(),
             limits: Vec::new(),
+            peers: Vec::new(),
+            shares: Vec::new(),
             hosts: Vec::new(),
             totals: Stats::default(),
             errors: Default::default(),

@@ -58,6 +58,7 @@ impl Node {
             return self.send(seat.worker, ToWorker::Refused(seat.conn, cause, error));
         }
         let Applicant { user, route, key_length, learned, .. } = applicant;
+        let key_length = if self.config.gives_long_keys() { key_length } else { KeyLength::Short };
         let has_minimum = route.min_pool_size > 0;
         self.headcount.count(&route.database, &user, 1);
         let key = self.directory.issue(seat, key_length, &mut self.entropy);
@@ -67,6 +68,7 @@ impl Node {
         let pool = membership.pool;
         self.send(seat.worker, ToWorker::Admitted(seat.conn, key, user, membership));
         if has_minimum {
+            self.tend_fleet(now);
             self.broker.review(now, pool);
         }
     }
@@ -118,6 +120,7 @@ impl Node {
             return self.send(seat.worker, ToWorker::Refused(seat.conn, cause, error));
         }
         self.headcount.consoles += 1;
+        let key_length = if self.config.gives_long_keys() { key_length } else { KeyLength::Short };
         self.book.count_console_login();
         let key = self.directory.issue(seat, key_length, &mut self.entropy);
         self.send(seat.worker, ToWorker::AdmittedToConsole(seat.conn, key));

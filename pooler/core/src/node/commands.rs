@@ -140,6 +140,15 @@ impl Node {
             }
             Command::KillClient(id) => return self.discipline(caller, id, Sanction::Kill),
             Command::CancelClient(id) => return self.discipline(caller, id, Sanction::Cancel),
+            Command::Reclaim(peer) => {
+                let fleet = self
+                    .fleet
+                    .as_mut()
+                    .ok_or_else(|| refusal("nothing is lent unless limit_scope is fleet"))?;
+                fleet.reclaim(now, peer).map_err(refusal)?;
+                tracing::warn!(peer, "what this peer held is taken back, as the console asks");
+                self.enforce(now);
+            }
             Command::Reload => return self.request_change(caller, Change::Reload),
             Command::Set { key, value } => return self.request_change(caller, Change::Set { key, value }),
             Command::Shutdown(mode) => {

@@ -7,6 +7,7 @@ mod commands;
 mod inquiries;
 mod names;
 mod passwords;
+mod peering;
 mod reload;
 mod surveys;
 #[cfg(test)]
@@ -26,14 +27,15 @@ use passwords::{Passwords, Response};
 pub use reload::{Change, Prepared, Preparer};
 use surveys::{Asker, Surveys};
 
-use crate::cancel::Directory;
-use crate::census::{CancelOutcome, Census};
+use crate::cancel::{Directory, Forwarding};
+use crate::census::Census;
 use crate::config::Config;
 use crate::entropy::Entropy;
+use crate::fleet::Fleet;
 use crate::ids::{Seat, WorkerId};
 use crate::login::{Answer, Authenticator, Learned, Subject};
 use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
-use crate::marks::{Mark, Marks};
+use crate::marks::Marks;
 use crate::pool::Broker;
 use crate::relay::Allowance;
 use crate::time::{Instant, earliest};
@@ -46,6 +48,8 @@ pub struct Node {
     workers: u16,
     broker: Broker,
     directory: Directory,
+    forwarding: Forwarding,
+    fleet: Option<Box<Fleet>>,
     headcount: Headcount,
     authenticator: Arc<Authenticator>,
     allowance: Arc<Allowance>,
@@ -92,6 +96,8 @@ impl Node {
             workers,
             broker: Broker::new(config.clone(), fork()),
             directory: Directory::new(config.peer_id),
+            forwarding: Forwarding::default(),
+            fleet: config.is_fleet().then(|| Box::new(Fleet::new(Instant::ORIGIN, config.clone(), fork()))),
             headcount: Headcount::default(),
             authenticator,
             allowance,
@@ -114,6 +120,7 @@ impl Node {
     }
 
     pub fn handle_mail(&mut self, now: Instant, NodeMail { from, message }: NodeMail) {
+        self.mind_loans(now);
         let seat = |conn| Seat { worker: from, conn };
         match message {
             ToNode::Admit(conn, applicant) => self.admit(now, seat(conn), *applicant),
@@ -122,14 +129,11 @@ impl Node {
                 self.admit_to_console(seat(conn), rank, key_length)
             }
             ToNode::LeaveConsole(conn, key) => self.see_off_console(seat(conn), key),
-            ToNode::Cancel(key, requester) => match self.directory.owner(key) {
-                Some(owner) => self.send(owner.worker, ToWorker::Cancel(owner.conn, requester)),
-                None => {
-                    self.marks.hit(Mark::CancelWithUnknownKey);
-                    self.book.cancels.count(CancelOutcome::UnknownKey);
-                    requester.seat.inspect(|seat| self.send(seat.worker, ToWorker::CancelDone(seat.conn)));
-                }
-            },
+            ToNode::Cancel(key, requester) => self.route_cancel(now, key, requester),
+            ToNode::Forwarded(peer, was_taken) => self.finish_forwarding(now, peer, was_taken),
+            ToNode::Pulse(peaks) => self.note_peaks(now, from, peaks),
+            ToNode::Link(conn, event) => self.hear_link(now, seat(conn), event),
+            ToNode::DialFailed(attempt, reason) => self.fail_to_dial(now, attempt, &reason),
             ToNode::Report(pool, report) => {
                 self.broker.handle_report(now, from, pool, report);
                 self.check_drains(now);
@@ -166,6 +170,7 @@ impl Node {
             ToNode::Surveyed(survey) => self.hear_survey(now, from, *survey),
             ToNode::Spent(route, stats) => self.book.enter(now, &route, Some(&stats), false),
         }
+        self.tend_fleet(now);
     }
 
     fn answer_all(&mut self, waiting: Vec<Seat>, answer: &Answer) {
@@ -224,7 +229,9 @@ impl Node {
     fn enforce(&mut self, now: Instant) {
         let authenticator = self.authenticator.clone();
         self.broadcast(|| ToWorker::Enforce(authenticator.clone()));
+        self.balance(now);
         self.broker.review_revised(now);
+        self.tend_fleet(now);
     }
 
     fn shut_down(&mut self, now: Instant, mode: Shutdown) {
@@ -233,8 +240,10 @@ impl Node {
         }
         self.broadcast(|| ToWorker::Shutdown(mode));
         self.broker.wind_down();
+        self.balance(now);
         self.broker.review_revised(now);
         self.stop_if_drained();
+        self.tend_fleet(now);
     }
 
     fn stop_if_drained(&mut self) {
@@ -244,6 +253,11 @@ impl Node {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        if self.fleet.as_ref().and_then(|fleet| fleet.next_deadline()).is_some_and(|deadline| deadline <= now)
+        {
+            self.balance(now);
+            self.broker.review_revised(now);
+        }
         if !std::mem::replace(&mut self.has_started, true) {
             self.broker.reconfigure(self.config.clone(), self.workers);
             self.enforce(now);
@@ -251,6 +265,7 @@ impl Node {
         self.broker.handle_timeout(now);
         self.refresh_names(now);
         self.time_surveys(now);
+        self.tend_fleet(now);
     }
 
     pub fn poll_request(&mut self) -> Option<NodeRequest> {
@@ -272,9 +287,14 @@ impl Node {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let start = (!self.has_started).then_some(Instant::ORIGIN);
-        [self.broker.next_deadline(), self.names.next_deadline(), self.surveys.next_deadline(&self.config)]
-            .into_iter()
-            .fold(start, earliest)
+        [
+            self.fleet.as_ref().and_then(|fleet| fleet.next_deadline()),
+            self.broker.next_deadline(),
+            self.names.next_deadline(),
+            self.surveys.next_deadline(&self.config),
+        ]
+        .into_iter()
+        .fold(start, earliest)
     }
 
     pub fn marks(&self) -> &Marks {

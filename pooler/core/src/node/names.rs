@@ -53,6 +53,13 @@ impl Names {
         self.next_refresh = self.next_refresh.map(|_| now);
     }
 
+    /// The next to ask has it looked up anew.
+    pub(super) fn forget(&mut self, name: &str) {
+        if self.entries.get(name).is_some_and(|entry| entry.waiting.is_none()) {
+            self.entries.remove(name);
+        }
+    }
+
     pub(super) fn rows(&self, now: Instant) -> Vec<HostRow> {
         let row = |(name, entry): (&String, &Entry)| HostRow {
             name: name.clone(),

@@ -48,6 +48,7 @@ impl Node {
             self.inquiries.reconfigure(config.auth_passthrough_ttl);
         }
         self.names.expire_all(now);
+        self.fleet.iter_mut().for_each(|fleet| fleet.reconfigure(now, config.clone()));
         self.broker.reconfigure(config.clone(), self.workers);
         if server_security(&old) != server_security(config) {
             self.broker.recycle(None, true);

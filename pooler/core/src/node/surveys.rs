@@ -167,6 +167,11 @@ impl Node {
             workers: answers.iter().map(|survey| survey.worker.clone()).collect(),
             limits: self.broker.budget().rows(),
             hosts: self.names.rows(now),
+            peers: self.peer_rows(now),
+            shares: self
+                .fleet
+                .as_ref()
+                .map_or(Vec::new(), |fleet| fleet.rows(self.broker.budget().limited())),
             totals: self.book.totals.clone(),
             errors: self.book.errors.clone(),
             cancels: self.book.cancels.clone(),

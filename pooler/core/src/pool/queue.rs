@@ -47,6 +47,9 @@ pub(crate) struct Queue {
     offered: Option<ConnId>,
     reported: Option<Demand>,
     waits_since_report: u32,
+    /// The highest load since the last pulse, and what that pulse said.
+    peak: u32,
+    told_peak: u32,
     pool_size: u32,
     round_robin: bool,
     checkouts_are_long: bool,
@@ -62,6 +65,8 @@ impl Queue {
             offered: None,
             reported: None,
             waits_since_report: 0,
+            peak: 0,
+            told_peak: 0,
             pool_size: 0,
             round_robin,
             checkouts_are_long: false,
@@ -78,7 +83,20 @@ impl Queue {
     /// A server for a client that need not queue at all.
     #[inline]
     pub(crate) fn try_checkout(&mut self, now: Instant) -> Option<ConnId> {
+        self.peak = self.peak.max(self.load() + 1);
         if self.waiters.is_empty() && self.may_serve(now) { self.take_idle() } else { None }
+    }
+
+    /// Servers in use, and waiters.
+    #[inline]
+    fn load(&self) -> u32 {
+        self.servers - self.idle.len() as u32 + self.waiters.len() as u32
+    }
+
+    /// The highest load since the last call, if that call gave another.
+    pub(crate) fn pulse(&mut self) -> Option<u32> {
+        let peak = std::mem::take(&mut self.peak).max(self.load());
+        (std::mem::replace(&mut self.told_peak, peak) != peak).then_some(peak)
     }
 
     #[inline]

@@ -39,6 +39,8 @@ pub(super) enum Stage {
 #[derive(Debug, Default)]
 pub(super) struct Share {
     pub(super) demand: Option<Demand>,
+    /// Only in a fleet: the most clients that it has had with a server or waiting, lately.
+    pub(super) peak: u32,
     horizon: Option<Instant>,
     /// Horizons that the worker has not answered, and when it was last heard or first asked.
     unanswered: Option<(u32, Instant)>,
@@ -232,6 +234,14 @@ impl Roster {
 
     pub(super) fn has_server(&self) -> bool {
         self.shares.values().any(|share| share.ready + share.incoming > 0)
+    }
+
+    pub(super) fn peak(&self) -> u32 {
+        self.shares.values().map(|share| share.peak).sum()
+    }
+
+    pub(super) fn waiters(&self) -> u32 {
+        self.shares.values().filter_map(|share| share.demand).map(|demand| demand.count).sum()
     }
 
     pub(super) fn opening(&self) -> u32 {

@@ -90,6 +90,7 @@ impl Worker {
     fn act_on_login(&mut self, now: Instant, id: ConnId, outcome: ClientOutcome) {
         match outcome {
             ClientOutcome::Cancel(key) => self.receive_cancel(now, id, &key),
+            ClientOutcome::Link(hello) => self.accept_link(now, id, hello),
             ClientOutcome::Authenticated(identity) => self.request_admission(now, id, identity),
             ClientOutcome::StartTls(start) => self.outbox.push(Output::StartTls(id, start)),
             ClientOutcome::Inquire(inquiry) => {

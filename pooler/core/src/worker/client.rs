@@ -313,7 +313,7 @@ impl Worker {
                     && conn.unread.len() >= MAX_HELD_BYTES + relay.collecting())
                     || relay.is_full()
             }
-            Role::Admission(_) => conn.unread.len() >= MAX_HELD_BYTES,
+            Role::Admission(_) | Role::Stranger { .. } => conn.unread.len() >= MAX_HELD_BYTES,
             Role::Console(console) => {
                 conn.unread.len() >= MAX_HELD_BYTES && (conn.blocked || console.is_busy())
             }

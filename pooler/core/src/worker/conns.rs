@@ -3,6 +3,7 @@
 use slab::Slab;
 
 use super::admission::{Admission, Login};
+use super::calls::Call;
 use super::cancels::Courier;
 use super::client::Client;
 use super::closing::Closing;
@@ -57,12 +58,27 @@ pub(super) enum Role {
     /// Takes a cancel to PostgreSQL.
     Courier(Box<Courier>),
     Inquirer(Box<Inquirer>),
+    /// To a peer: with a cancel, or to become a link.
+    Call(Box<Call>),
+    /// It says that it is a peer. After one frame it waits for the node to believe that.
+    Stranger {
+        has_spoken: bool,
+    },
+    /// Carries the fleet's messages.
+    Link,
 }
 
 impl Role {
     /// An accepted socket that `max_client_conn` does not count.
     fn is_guest(&self) -> bool {
-        matches!(self, Self::Login(_) | Self::Admission(_) | Self::Requester | Self::Lingering { .. })
+        matches!(
+            self,
+            Self::Login(_)
+                | Self::Admission(_)
+                | Self::Requester
+                | Self::Lingering { .. }
+                | Self::Stranger { .. }
+        )
     }
 }
 
@@ -139,6 +155,7 @@ impl Conns {
 
     role_accessor!(login, Login, Login);
     role_accessor!(admission, Admission, Admission);
+    role_accessor!(call, Call, Call);
     role_accessor!(client, Client, Client);
     role_accessor!(console, Console, Console);
     role_accessor!(connecting, Connecting, Connecting);

@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 
 use super::connecting::{ConnectError, Connecting, Stage};
-use super::{Output, Role, Worker};
+use super::{Output, Worker};
 use crate::config::{Address, Negotiation, Secret, SslMode};
 use crate::ids::ConnId;
 use crate::login::{Answer, TlsFacts, TlsStart, encode_ssl_request};
@@ -186,18 +186,23 @@ impl Worker {
         self.reconnect(id, false);
     }
 
-    fn reconnect(&mut self, old: ConnId, is_refetching: bool) {
-        let deadline = self.conns.live(old).armed;
-        let birth = self.conns.live(old).birth;
-        let role @ Role::Connecting(_) = self.close(old) else { unreachable!() };
+    /// Gives a connection a new socket, under the same deadline.
+    pub(super) fn renew(&mut self, old: ConnId) -> ConnId {
+        let (deadline, birth) = (self.conns.live(old).armed, self.conns.live(old).birth);
+        let role = self.close(old);
         let id = self.conns.readmit(birth, role);
         self.arm(id, deadline);
+        id
+    }
+
+    fn reconnect(&mut self, old: ConnId, is_refetching: bool) {
+        let id = self.renew(old);
         self.begin_attempt(id, is_refetching);
     }
 }
 
 /// The first to try comes last. Only those of the preferred family take turns: the others often do not work.
-fn in_order_of_trying(addresses: Vec<IpAddr>, turn: usize) -> Vec<IpAddr> {
+pub(super) fn in_order_of_trying(addresses: Vec<IpAddr>, turn: usize) -> Vec<IpAddr> {
     let is_v4 = addresses.first().is_some_and(IpAddr::is_ipv4);
     let (mut preferred, others): (Vec<_>, Vec<_>) =
         addresses.into_iter().partition(|ip| ip.is_ipv4() == is_v4);

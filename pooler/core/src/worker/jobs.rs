@@ -43,6 +43,7 @@ impl Worker {
     pub(super) fn hear_answer(&mut self, now: Instant, id: ConnId, answer: Answer) {
         match self.conns.role(id) {
             Some(Role::Login(_)) => self.resume_login(now, id, answer),
+            Some(Role::Call(_)) => self.resume_call(id, answer),
             Some(Role::Connecting(_)) => self.resume_connect(now, id, answer),
             _ => self.marks.hit(Mark::AnswerForDepartedLogin),
         }

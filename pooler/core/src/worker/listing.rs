@@ -29,7 +29,11 @@ impl Listing {
                 matches!(self, Self::Servers | Self::Sockets)
             }
             Role::Login(_) | Role::Admission(_) => self == Self::Sockets,
-            Role::Lingering { .. } | Role::Inquirer(_) => false,
+            Role::Lingering { .. }
+            | Role::Inquirer(_)
+            | Role::Call(_)
+            | Role::Stranger { .. }
+            | Role::Link => false,
         }
     }
 }
@@ -196,7 +200,11 @@ impl Worker {
                 self.pool_of_server(courier.server)
                     .inspect(|&pool| row.set_route(&self.pool_at(pool).terms.route));
             }
-            Role::Lingering { .. } | Role::Inquirer(_) => unreachable!("no listing covers it"),
+            Role::Lingering { .. }
+            | Role::Inquirer(_)
+            | Role::Call(_)
+            | Role::Stranger { .. }
+            | Role::Link => unreachable!("no listing covers it"),
         }
         row
     }

@@ -4,6 +4,7 @@
 //! which pool has changed, and `run` works that off before the `handle_*` call returns.
 
 mod admission;
+mod calls;
 mod cancels;
 mod checkout;
 mod client;
@@ -16,6 +17,7 @@ mod enforcing;
 mod greeting;
 mod inquiring;
 mod jobs;
+mod links;
 mod listing;
 mod orders;
 mod outbox;
@@ -55,6 +57,7 @@ const MAX_SPARE_BUFFER_BYTES: usize = 4096;
 enum Timer {
     Conn(ConnId),
     Pool(PoolId),
+    Pulse,
 }
 
 /// After any `handle_*` call, call [`Worker::poll_output`] until it returns `None`. Only `handle_blocked` may
@@ -70,6 +73,7 @@ pub struct Worker {
     /// By the index of their `PoolId`.
     pools: Vec<Option<Box<Pool>>>,
     timers: Timers<Timer>,
+    next_pulse: Option<Instant>,
     outbox: Outbox,
     to_reread: VecDeque<ConnId>,
     to_settle: Vec<PoolId>,
@@ -101,6 +105,7 @@ impl Worker {
             conns: Conns::new(id, workers),
             pools: Vec::new(),
             timers: Timers::new(),
+            next_pulse: None,
             outbox: Outbox::default(),
             to_reread: VecDeque::new(),
             to_settle: Vec::new(),
@@ -147,6 +152,10 @@ impl Worker {
             Role::Console(_) => self.drop_console(id),
             Role::Connecting(_) | Role::Server(_) | Role::Closing(_) => self.hang_up_server(now, id),
             Role::Courier(_) => self.finish_courier(now, id, !is_reset),
+            Role::Call(_) => {
+                self.end_call(id, if is_reset { Err("it reset the connection") } else { Ok(()) })
+            }
+            Role::Stranger { .. } | Role::Link => self.lose_link(id),
             Role::Inquirer(_) => unreachable!("it has no socket"),
         }
         self.run(now);
@@ -178,6 +187,7 @@ impl Worker {
         match self.conns.role(id) {
             Some(Role::Connecting(_)) => self.reach_server(id, address),
             Some(Role::Courier(_)) => self.reach_with_cancel(now, id),
+            Some(Role::Call(_)) => self.reach_peer(now, id),
             _ => {}
         }
         self.run(now);
@@ -187,6 +197,7 @@ impl Worker {
         match self.conns.role(id) {
             Some(Role::Connecting(_)) => self.fail_to_dial(now, id, &error),
             Some(Role::Courier(_)) => self.finish_courier(now, id, false),
+            Some(Role::Call(_)) => self.fail_to_call(id, &error.reason),
             _ => {}
         }
         self.run(now);
@@ -235,6 +246,7 @@ impl Worker {
             match timer {
                 Timer::Pool(pool) => self.sweep_pool(now, pool),
                 Timer::Conn(id) => self.time_out(now, id),
+                Timer::Pulse => self.pulse(now),
             }
             self.run(now);
         }
@@ -256,6 +268,8 @@ impl Worker {
             Role::Closing(_) => self.press_closing(now, id),
             Role::Courier(_) => self.finish_courier(now, id, false),
             Role::Inquirer(_) => self.time_out_inquiry(now, id),
+            Role::Call(_) => self.end_call(id, Err("it did not answer in time")),
+            Role::Stranger { .. } | Role::Link => self.lose_link(id),
         }
     }
 
@@ -318,7 +332,14 @@ impl Worker {
                 Some(Role::Console(_)) => self.read_console(now, id, rest.bytes),
                 Some(Role::Connecting(_)) => self.read_server_login(now, id, rest.bytes),
                 Some(Role::Courier(_)) => self.read_courier(now, id, rest.bytes),
-                Some(Role::Requester | Role::Lingering { .. } | Role::Closing(_) | Role::Inquirer(_))
+                Some(Role::Stranger { .. } | Role::Link) => self.read_link(now, id, rest.bytes),
+                Some(
+                    Role::Call(_)
+                    | Role::Requester
+                    | Role::Lingering { .. }
+                    | Role::Closing(_)
+                    | Role::Inquirer(_),
+                )
                 | None => rest.bytes.len(),
             };
             if step == 0 {

@@ -34,6 +34,11 @@ impl Worker {
             ToWorker::Resolve(name) => self.start_job(Task::Resolve(name.clone()), Asker::Name(name)),
             ToWorker::Cancel(id, requester) => self.cancel_client(now, id, requester),
             ToWorker::CancelDone(id) => self.close_requester(id),
+            ToWorker::Forward(forward, address) => self.forward_cancel(now, forward, address),
+            ToWorker::Dial(attempt, address) => self.dial_link(now, attempt, address),
+            ToWorker::SendOnLink(id, bytes) => self.send_on_link(id, &bytes),
+            ToWorker::TrustLink(id) => self.trust_link(now, id),
+            ToWorker::CloseLink(id) => self.close_link(now, id),
             ToWorker::Order(pool, order) => self.obey(now, pool, order),
             ToWorker::Inquire(inquiry, membership) => self.inquire(now, inquiry.0, inquiry.1, membership),
             ToWorker::FetchPassword(source) => {
@@ -55,6 +60,7 @@ impl Worker {
             }
             ToWorker::Stop => self.stop(now),
         }
+        self.keep_pulse(now);
     }
 
     fn obey(&mut self, now: Instant, pool: PoolId, order: Order) {
@@ -169,6 +175,11 @@ impl Worker {
                 Some(Role::Connecting(_)) => self.give_up_connect(now, id),
                 Some(Role::Inquirer(_)) => self.give_up_inquiry(id, "the pooler is shutting down"),
                 Some(Role::Console(_)) => self.dismiss_console(now, id, &Farewell::Shutdown.error()),
+                Some(Role::Call(_)) => self.end_call(id, Err("the pooler is shutting down")),
+                // The node says farewell on them once its servers are closed.
+                Some(Role::Stranger { .. } | Role::Link) => {
+                    self.arm(id, now + self.config.server_close_timeout)
+                }
                 Some(Role::Login(_) | Role::Requester) => drop(self.close(id)),
                 _ => {}
             }

@@ -48,7 +48,12 @@ impl Worker {
                     counts.couriers += 1;
                     *if is_sent { &mut counts.cancels_sent } else { &mut counts.cancels_waiting } += cancels;
                 }
-                Role::Requester | Role::Lingering { .. } | Role::Inquirer(_) => {}
+                Role::Requester
+                | Role::Lingering { .. }
+                | Role::Inquirer(_)
+                | Role::Call(_)
+                | Role::Stranger { .. }
+                | Role::Link => {}
             }
         }
         let (mut all, mut surveyed) = (PoolCounts::default(), Vec::new());

@@ -17,6 +17,7 @@ use super::kind::{
     COUNT, Cidr, ENDPOINT_OR_NONE, FileMode, Hidden, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME,
     NAME_OR_NONE, PORT, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
 };
+use super::peers::{CANCEL_KEY_LENGTH, CancelKeyLength, LIMIT_SCOPE, LimitScope, PeerEntry};
 use super::secret::{AuthType, Confidential, Users};
 use super::show::Spelling;
 use super::table::{Setting, Table, section};
@@ -49,6 +50,7 @@ section! {
         pub databases: BTreeMap<String, Database>,
         /// The `[users]` section.
         pub user_settings: BTreeMap<String, UserSettings>,
+        pub peers: BTreeMap<u16, PeerEntry>,
         /// The content of `auth_file`.
         pub users: Users,
         /// The content of `auth_hba_file` and `auth_ident_file`.
@@ -77,8 +79,19 @@ section! {
         pidfile: String = String::new(), TEXT, restart;
         /// Lets other processes listen on the same port. Workers do not need it.
         so_reuseport: bool = false, Switch, restart;
-        /// This process's number in the cancel keys that it hands out. 0: none.
+        /// This process's number in `[peers]`, and in the cancel keys that it hands out. 0: none.
         peer_id: u16 = 0, Integer(0, 16_383);
+        /// With `fleet`, the limits on server connections hold for all of `[peers]` together: see
+        /// [Fleet](fleet.md). Not in PgBouncer.
+        limit_scope: LimitScope = LimitScope::Node, LIMIT_SCOPE, restart;
+        /// What the nodes of a fleet know each other by: the same random text of at least 16 bytes on each. Not in
+        /// PgBouncer.
+        peer_secret: Confidential = Confidential::default(), Hidden;
+        /// How long a peer may be silent before what it has borrowed is taken back. Not in PgBouncer.
+        peer_loss_timeout: Option<Duration> = Some(seconds(30)), Timeout;
+        /// The cancel keys of clients that speak protocol 3.2. PgBouncer forwards only `short` ones, so `auto` gives
+        /// those if there are `[peers]` and `limit_scope` is `node`. Not in PgBouncer.
+        cancel_key_length: CancelKeyLength = CancelKeyLength::Auto, CANCEL_KEY_LENGTH;
         /// Threads that serve connections. 0: one for each core that the process may use. Not in PgBouncer.
         workers: u16 = 0, Integer(0, 1024), restart;
         /// `host:port` for `/metrics`, `/healthz` and `/readyz` over HTTP. Empty: off. Not in PgBouncer.

@@ -43,6 +43,8 @@ impl Desk {
             pools: vec![],
             workers: vec![],
             limits: vec![],
+            peers: Vec::new(),
+            shares: Vec::new(),
             hosts: vec![],
             totals: Default::default(),
             errors: Default::default(),

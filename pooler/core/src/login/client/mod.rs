@@ -33,6 +33,8 @@ pub(crate) struct ClientLogin {
 pub(crate) enum ClientOutcome {
     /// The process id and secret of a CancelRequest.
     Cancel(Vec<u8>),
+    /// The hello of another node of the fleet.
+    Link(Vec<u8>),
     /// AuthenticationOk is left to the caller, to send with the greeting.
     Authenticated(Identity),
     /// It goes on with [`ClientLogin::handle_tls`].
@@ -91,7 +93,7 @@ impl ClientLogin {
         let context = &mut Context { auth, entropy, out };
         // A step that does not put a state back ends the login, so no error leaves it open.
         drive(input, |input| match mem::replace(&mut self.state, State::Over) {
-            State::ProxyHeader => self.read_proxy_header(input),
+            State::ProxyHeader => self.read_proxy_header(input, context),
             State::Opening(declined) => self.open(declined, input, context),
             State::Response(attempt, challenge) => self.read_response(attempt, challenge, input, context),
             waiting @ (State::Handshake(_) | State::Answer(..)) => {

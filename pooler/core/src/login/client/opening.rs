@@ -20,7 +20,20 @@ pub(super) struct Declined {
 
 impl ClientLogin {
     /// A proxy must send one: if it were optional, the proxy's own address could stand for a client's.
-    pub(super) fn read_proxy_header(&mut self, input: &[u8]) -> Step {
+    /// A peer may be in a proxy's network, and what it sends does not depend on its address.
+    pub(super) fn read_proxy_header(&mut self, input: &[u8], context: &mut Context<'_>) -> Step {
+        if input.first() == Some(&0) && !context.auth.config.peers.is_empty() {
+            match Packet::parse(input)? {
+                Some((Packet::Cancel(_) | Packet::Link(_), _)) => {
+                    return self.open(Declined::default(), input, context);
+                }
+                Some(_) => {}
+                None => {
+                    self.state = State::ProxyHeader;
+                    return Ok(Progress::INCOMPLETE);
+                }
+            }
+        }
         let Some(header) = proxy::parse(input)? else {
             self.state = State::ProxyHeader;
             return Ok(Progress::INCOMPLETE);
@@ -43,7 +56,7 @@ impl ClientLogin {
         }
         if proxy::looks_like_header(input) {
             if planted!(TrustAnyProxy) {
-                return self.read_proxy_header(input);
+                return self.read_proxy_header(input, context);
             }
             return Err(violation("received a PROXY header from an address outside proxy_protocol_networks"));
         }
@@ -57,6 +70,12 @@ impl ClientLogin {
             Packet::GssEncRequest => ("GSSAPI encryption", &mut declined.gss),
             Packet::Cancel(key) => {
                 return Ok(Progress { consumed, outcome: Some(ClientOutcome::Cancel(key.to_vec())) });
+            }
+            Packet::Link(hello) if context.auth.config.is_fleet() => {
+                return Ok(Progress { consumed, outcome: Some(ClientOutcome::Link(hello.to_vec())) });
+            }
+            Packet::Link(_) => {
+                return Err(unsupported("a peer asks to share limits, but limit_scope is node here"));
             }
             Packet::Startup(startup) => {
                 return Ok(Progress { consumed, outcome: self.start(&startup, context)? });

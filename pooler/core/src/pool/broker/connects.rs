@@ -94,6 +94,7 @@ impl Broker {
         pool.roster.end_backoff();
         pool.next_spare = pool.next_spare.min(now + SPARE_PACE);
         pool.greeting = Some(greeting);
+        pool.note_fed(now);
         // A look-up's idle server must not keep its slot from the very client that it has found.
         let has_tenure = self.budget.is_limited(&pool.account) && pool.route.is_for_clients();
         pool.protected_until = has_tenure.then(|| now + TENURE);

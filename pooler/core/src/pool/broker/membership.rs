@@ -107,6 +107,7 @@ impl Broker {
             earmarked_until: None,
             protected_until: None,
             next_spare: Instant::ORIGIN,
+            hunger: None,
             armed: None,
         }));
         id
@@ -122,7 +123,11 @@ impl Broker {
             (Scope::User(route.user.clone()), route.max_user_connections),
         ];
         if route.is_for_clients() && !planted!(GiveVariantsTheirOwnSize) {
-            shared.push((Scope::Pool(route.database.clone(), route.user.clone()), route.largest_size()));
+            shared.push((Scope::Pool(route.database.clone(), route.user.clone()), route.pool_size));
+            shared.push((
+                Scope::Reserve(route.database.clone(), route.user.clone()),
+                route.largest_size() - route.pool_size,
+            ));
         }
         let hosts = route.addresses.iter().map(|address| address.server_name()).map(|name| {
             let max = self.server_limits.get(&name).copied().unwrap_or(self.config.max_server_connections);

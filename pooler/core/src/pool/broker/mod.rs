@@ -3,6 +3,7 @@
 mod connects;
 mod membership;
 mod offers;
+mod sharing;
 mod terms;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -34,6 +35,8 @@ pub(crate) struct Broker {
     /// By the host names that they have to look up.
     by_host: BTreeMap<String, BTreeSet<PoolId>>,
     budget: Budget,
+    /// A pool has been held back whose demand the fleet does not know of yet.
+    has_new_demand: bool,
     pauses: Pauses,
     /// Pools whose terms have changed, and that have not been reviewed since.
     revised: Vec<PoolId>,
@@ -65,6 +68,7 @@ struct Pool {
     protected_until: Option<Instant>,
     /// No server is opened for the minimum before this.
     next_spare: Instant,
+    hunger: Option<sharing::Hunger>,
     armed: Option<Instant>,
 }
 
@@ -78,13 +82,17 @@ struct Lease {
 
 impl Broker {
     pub(crate) fn new(config: Arc<Config>, entropy: Entropy) -> Self {
+        let budget = if config.is_fleet() { Budget::for_fleet() } else { Budget::default() };
         Self {
             server_limits: config.server_limits(),
             config,
             pools: Slab::new(),
             by_name: BTreeMap::new(),
             by_host: BTreeMap::new(),
-            budget: Budget::default(),
+
+            budget,
+            has_new_demand: false,
+
             pauses: Pauses::default(),
             revised: Vec::new(),
             is_winding_down: false,
@@ -123,7 +131,15 @@ impl Broker {
     /// Returns the stage that the permit was in.
     fn begin_closing(&mut self, now: Instant, worker: WorkerId, id: PoolId, permit: Permit) -> Stage {
         let pool = &mut self.pools[id.index()];
-        self.budget.begin_leaving(&mut pool.leases.get_mut(&permit).expect("a live permit").claim);
+        let mut lease = pool.leases.remove(&permit).expect("a live permit");
+        // The reserve shrinks first, whichever server goes.
+        if pool.route.reserve_pool_size > 0 {
+            pool.leases
+                .values_mut()
+                .any(|other| self.budget.trade_reserve(&mut lease.claim, &mut other.claim));
+        }
+        self.budget.begin_leaving(&mut lease.claim);
+        pool.leases.insert(permit, lease);
         pool.roster.place(now, permit, Some((worker, Stage::Closing))).expect("a live permit")
     }
 
@@ -164,13 +180,24 @@ impl Broker {
     /// Opens what the pool needs and may have, and asks for the rest.
     fn provide(&mut self, now: Instant, id: PoolId) {
         self.send_horizons(now, id);
-        let (mut blocked_since, mut wake) = (None, None);
+        let mut blocked_since = None;
+        let wake;
         loop {
             let pool = &mut self.pools[id.index()];
             let need = pool.roster.need(now);
             if pool.earmarked_until.take_if(|until| *until <= now || need == Need::Nothing).is_some() {
                 self.budget.drop_earmarks(&mut pool.account);
             }
+            let overdue_at = match need {
+                Need::Server { oldest, .. }
+                    if pool.route.reserve_pool_size > 0 && !planted!(UseReserveAtOnce) =>
+                {
+                    self.config.reserve_pool_timeout.map(|timeout| oldest + timeout)
+                }
+                Need::Server { .. } => Some(now),
+                _ => None,
+            };
+            pool.account.is_overdue = overdue_at.is_some_and(|time| time <= now);
             match need {
                 Need::Nothing => wake = self.warm(now, id),
                 Need::NotBefore(time) => wake = Some(time).filter(|_| !planted!(NeverRetryConnect)),
@@ -181,7 +208,10 @@ impl Broker {
                     }
                     continue;
                 }
-                Need::Server { oldest, .. } => blocked_since = Some(oldest),
+                Need::Server { oldest, .. } => {
+                    (blocked_since, wake) = (Some(oldest), overdue_at.filter(|&time| time > now));
+                    self.has_new_demand |= pool.note_blocked(oldest);
+                }
             }
             break;
         }

@@ -37,7 +37,11 @@ impl Broker {
         let verdict = match rival.filter(|&(horizon, _)| own_oldest.is_none_or(|oldest| oldest > horizon)) {
             None if is_spare => Verdict::Close("server_idle_timeout"),
             None => Verdict::Keep,
-            Some((_, Taker::Nobody)) => Verdict::Close("a limit has been lowered"),
+            Some((_, Taker::Nobody)) => Verdict::Close(if self.config.is_fleet() {
+                "another node needs its slot"
+            } else {
+                "a limit has been lowered"
+            }),
             Some((_, Taker::Worker(taker))) => {
                 self.pools[id.index()].roster.place(now, permit, Some((taker, Stage::Moving)));
                 // The taker must know its horizon before the server arrives.
@@ -113,6 +117,10 @@ impl Broker {
         let Some(pool) = self.pools.get(id.index()).filter(|pool| pool.id == id) else { return };
         let (limit, holders) = match self.budget.bottleneck(&pool.account) {
             _ if pool.roster.is_full() => (pool.route.size_in_words(), vec![id]),
+            Some((row, holders)) if self.config.is_fleet() => (
+                format!("This node's part of the fleet's {} ({}) of {:?}", row.setting, row.max, row.name),
+                holders,
+            ),
             Some((row, holders)) => (format!("{} ({}) of {:?}", row.setting, row.max, row.name), holders),
             None => return,
         };

@@ -1,0 +1,136 @@
+//! The members of a fleet and its limits, and each member's home share of them.
+
+use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
+
+use super::PeerId;
+use super::codec::{Decode, Encode};
+use crate::budget::Scope;
+use crate::config::{Config, Database, FALLBACK_DATABASE};
+use crate::mutant::planted;
+use crate::wire::{Reader, WireError};
+
+/// Nodes with equal plans compute equal shares. It leaves out every entry that changes no limit, so that adding
+/// an ordinary database changes nothing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Plan {
+    /// Sorted, and never empty.
+    pub(super) members: Vec<PeerId>,
+    any_database: DatabaseLimits,
+    any_user: u32,
+    any_server: u32,
+    databases: BTreeMap<String, DatabaseLimits>,
+    users: BTreeMap<String, UserLimits>,
+    servers: BTreeMap<String, u32>,
+}
+
+/// Size, reserve and connections.
+type DatabaseLimits = (u32, (u32, u32));
+type UserLimits = (Option<u32>, (Option<u32>, u32));
+
+impl Plan {
+    pub(crate) fn of(config: &Config) -> Self {
+        let has_reserve = config.reserve_pool_timeout.is_some();
+        let or_global = |own, global| if own == 0 { global } else { own };
+        let limits_of = |entry: &Database| {
+            let reserve =
+                entry.reserve_pool_size.unwrap_or(config.reserve_pool_size) * u32::from(has_reserve);
+            let connections = or_global(entry.max_db_connections, config.max_db_connections);
+            (entry.pool_size.unwrap_or(config.default_pool_size), (reserve, connections))
+        };
+        let any_database = limits_of(config.databases.get(FALLBACK_DATABASE).unwrap_or(&Database::default()));
+        let databases = config.databases.iter().map(|(name, entry)| (name.clone(), limits_of(entry)));
+        let users = config.user_settings.iter().map(|(name, user)| {
+            let connections = or_global(user.max_user_connections, config.max_user_connections);
+            (name.clone(), (user.pool_size, (user.reserve_pool_size.filter(|_| has_reserve), connections)))
+        });
+        Self {
+            members: config.members(),
+            any_database,
+            any_user: config.max_user_connections,
+            any_server: config.max_server_connections,
+            databases: databases.filter(|(_, limits)| *limits != any_database).collect(),
+            users: users
+                .filter(|(_, limits)| *limits != (None, (None, config.max_user_connections)))
+                .collect(),
+            servers: config.server_limits(),
+        }
+    }
+
+    /// `None` if there is no limit.
+    pub(super) fn total(&self, scope: &Scope) -> Option<u32> {
+        let database = |name| self.databases.get(name).unwrap_or(&self.any_database);
+        let user = |name| self.users.get(name).copied().unwrap_or((None, (None, self.any_user)));
+        Some(match scope {
+            Scope::Database(name) => database(name).1.1,
+            Scope::User(name) => user(name).1.1,
+            Scope::Pool(name, of) => user(of).0.unwrap_or(database(name).0),
+            Scope::Reserve(name, of) => user(of).1.0.unwrap_or(database(name).1.0),
+            Scope::Server(name) => self.servers.get(name).copied().unwrap_or(self.any_server),
+        })
+        .filter(|&total| total > 0)
+    }
+
+    /// The shares of one limit.
+    pub(super) fn shares(&self, scope: &Scope) -> Option<Shares<'_>> {
+        // The remainder of each limit begins at another member, so that no node gets that of all.
+        let mut hash = 0x811c_9dc5_u32;
+        for byte in scope.parts().into_iter().flat_map(str::bytes) {
+            hash = (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        }
+        Some(Shares { members: &self.members, total: self.total(scope)?, offset: (hash >> 8) as usize })
+    }
+
+    /// For people to compare.
+    pub(super) fn digest(&self) -> String {
+        let mut bytes = Vec::new();
+        self.encode(&mut bytes);
+        Sha256::digest(bytes)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    pub(super) fn difference_from(&self, ours: &Self) -> String {
+        match self.members == ours.members {
+            true => format!("its limits differ from ours (digest {}, ours {})", self.digest(), ours.digest()),
+            false => format!("its members are {:?}, and ours {:?}", self.members, ours.members),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Shares<'a> {
+    members: &'a [PeerId],
+    pub(super) total: u32,
+    offset: usize,
+}
+
+impl Shares<'_> {
+    /// They add up to the total, and none falls when the total rises.
+    pub(super) fn of(self, member: PeerId) -> u32 {
+        let Ok(place) = self.members.binary_search(&member) else { return 0 };
+        let (count, rank) = (self.members.len() as u32, ((place + self.offset) % self.members.len()) as u32);
+        self.total / count + u32::from(rank < self.total % count || planted!(RoundSharesUp))
+    }
+}
+
+impl Encode for Plan {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.members.encode(out);
+        (self.any_database, (self.any_user, self.any_server)).encode(out);
+        self.databases.encode(out);
+        self.users.encode(out);
+        self.servers.encode(out);
+    }
+}
+
+impl Decode for Plan {
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, WireError> {
+        let members = Vec::<PeerId>::decode(reader)?;
+        if members.is_empty() || !members.is_sorted_by(|a, b| a < b) {
+            return Err(WireError::Format);
+        }
+        let (any_database, (any_user, any_server)) = Decode::decode(reader)?;
+        let (databases, (users, servers)) = Decode::decode(reader)?;
+        Ok(Self { members, any_database, any_user, any_server, databases, users, servers })
+    }
+}
