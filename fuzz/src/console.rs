@@ -21,18 +21,18 @@ pub fn run(input: &[u8]) {
         converse(&mut lobby, admin, bytes, usize::MAX);
 
         let [whole, split] = [usize::MAX, 1 + input.len() % 7].map(|piece| as_watcher(bytes, piece));
-        assert!(whole == split, "splitting changes {} into {}", whole.escape_ascii(), split.escape_ascii());
+        assert_eq!(whole, split, "splitting changes the answers");
     }
 }
 
-fn as_watcher(bytes: &[u8], piece: usize) -> Vec<u8> {
+fn as_watcher(bytes: &[u8], piece: usize) -> Vec<String> {
     let mut lobby = lobby();
     let (watcher, witness) = (log_in(&mut lobby, "watcher"), log_in(&mut lobby, "admin"));
-    let tags = converse(&mut lobby, watcher, bytes, piece);
-    // These succeed only if nothing is paused or shutting down, and the witness is alive.
-    let checks = encode(&[query(b"PAUSE"), query(b"RESUME")]);
-    assert_eq!(converse(&mut lobby, witness, &checks, usize::MAX), b"CZCZ");
-    tags
+    let answers = converse(&mut lobby, watcher, bytes, piece);
+    assert!(answers.iter().all(|tag| tag.len() == 1 || tag == "SHOW" || tag == "SET"), "{answers:?}");
+    let checks = encode(&[query(b"RESUME"), query(b"RESUME shop"), query(b"RECONNECT")]);
+    assert_eq!(converse(&mut lobby, witness, &checks, usize::MAX), ["E", "Z", "E", "Z", "RECONNECT", "Z"]);
+    answers
 }
 
 fn lobby() -> Lobby {
@@ -56,12 +56,12 @@ fn log_in(lobby: &mut Lobby, user: &str) -> ConnId {
     let id = lobby.accept(IpAddr::V4(Ipv4Addr::LOCALHOST));
     let fields = format!("user\0{user}\0database\0pgbouncer\0\0");
     let startup = encode(&[message(UNTAGGED, [PROTOCOL_3_0, fields.as_bytes()].concat())]);
-    assert!(converse(lobby, id, &startup, usize::MAX).ends_with(b"KZ"));
+    assert!(converse(lobby, id, &startup, usize::MAX).concat().ends_with("KZ"));
     id
 }
 
-/// The tags of the answers, but for rows: `SHOW ACTIVE_SOCKETS` tells how the bytes were split.
-fn converse(lobby: &mut Lobby, id: ConnId, bytes: &[u8], piece: usize) -> Vec<u8> {
+/// The type or the command tag of each answer, but for rows: `SHOW ACTIVE_SOCKETS` tells how the bytes were split.
+fn converse(lobby: &mut Lobby, id: ConnId, bytes: &[u8], piece: usize) -> Vec<String> {
     bytes.chunks(piece).for_each(|piece| lobby.say(id, piece));
     lobby.rest();
     let heard = lobby.hear(id);
@@ -69,7 +69,11 @@ fn converse(lobby: &mut Lobby, id: ConnId, bytes: &[u8], piece: usize) -> Vec<u8
     let (mut rest, mut tags) = (&heard[..], Vec::new());
     while !rest.is_empty() {
         let (answer, length) = decode(rest, true).expect("a good length").expect("a whole message");
-        tags.extend(Some(answer.tag).filter(|&tag| tag != b'D'));
+        match answer.tag {
+            b'D' => {}
+            b'C' => tags.push(String::from_utf8_lossy(&answer.body).trim_end_matches('\0').into()),
+            tag => tags.push(char::from(tag).into()),
+        }
         rest = &rest[length..];
     }
     tags
