@@ -143,7 +143,8 @@ impl Authenticator {
                     is_tls: channel.tls.is_some(),
                     database: &identity.database,
                     user: &identity.user,
-                    replication: identity.replication,
+                    // Or a line for `replication` would open the console, whatever the lines for it say.
+                    replication: identity.replication.filter(|_| !is_for_console),
                 };
                 let missing = || (by_hba("no pg_hba.conf entry", channel, identity), "auth_hba_file".into());
                 self.config.hba.find(&attempt).ok_or_else(missing)?.clone()

@@ -1,7 +1,7 @@
 //! Logins to the console's database. Who may stay there is decided afterwards.
 
 use super::*;
-use crate::config::{Process, Purpose};
+use crate::config::{Idents, Process, Purpose, parse_hba};
 
 const OWNER: Peer = Peer::Unix { uid: Some(70) };
 
@@ -73,4 +73,17 @@ fn passthrough_asks_auth_file_and_then_the_server_of_auth_dbname() {
     }
     assert_refused(attempt("", "bob", b"pencil"), "28P01", "failed");
     assert_eq!(inquiry(attempt("people", "bob", b"pencil")), ("people".into(), Purpose::Proof));
+}
+
+#[test]
+fn a_line_for_replication_does_not_open_the_console() {
+    let lines = b"host replication all all trust\nhost pgbouncer all all reject\n";
+    let hba = parse_hba("hba", &mut |_| Ok(lines.to_vec()), &Idents::default()).unwrap();
+    let config = Config { hba, ..config(AuthType::Hba) };
+    let replicate = |database| {
+        let packet = startup(&[("user", USER), ("database", database), ("replication", "true")]);
+        Door::of(config.clone()).feed(&packet)
+    };
+    assert_eq!(identity(replicate("shop").unwrap().unwrap()).user, USER);
+    assert_refused(replicate("pgbouncer"), "28000", "rejects connection");
 }
