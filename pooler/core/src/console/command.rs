@@ -1,5 +1,8 @@
 //! What the console, or a signal, asks the node to do.
 
+use std::fmt;
+
+use super::syntax::is_in_word;
 use crate::config::Confidential;
 use crate::mail::Shutdown;
 
@@ -43,6 +46,30 @@ impl Command {
             Self::Reload => "RELOAD",
             Self::Set { .. } => "SET",
             Self::Shutdown(_) => "SHUTDOWN",
+        }
+    }
+}
+
+/// As it is typed, but without the value of a `SET`, which may be a secret.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.verb())?;
+        let name = match self {
+            Self::Pause(name)
+            | Self::Resume(name)
+            | Self::Reconnect(name)
+            | Self::WaitClose(name)
+            | Self::Kill(name) => name.as_deref(),
+            Self::Disable(name) | Self::Enable(name) | Self::Set { key: name, .. } => Some(name.as_str()),
+            Self::KillClient(id) | Self::CancelClient(id) => return write!(f, " {id}"),
+            Self::Shutdown(Some(Shutdown::WaitForClients)) => Some("WAIT_FOR_CLIENTS"),
+            Self::Shutdown(Some(Shutdown::WaitForServers)) => Some("WAIT_FOR_SERVERS"),
+            Self::Shutdown(None) | Self::Reload => None,
+        };
+        match name {
+            None => Ok(()),
+            Some(name) if !name.is_empty() && name.chars().all(is_in_word) => write!(f, " {name}"),
+            Some(name) => write!(f, " \"{}\"", name.replace('"', "\"\"")),
         }
     }
 }

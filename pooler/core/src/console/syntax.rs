@@ -50,6 +50,11 @@ fn invalid(text: &str) -> ErrorResponse {
     refusal(format_args!("invalid command '{shown}', use SHOW HELP;"))
 }
 
+/// A name with any other character needs quotes.
+pub(super) fn is_in_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
 /// What is left of the text. A step that finds nothing moves past blanks and comments at most.
 struct Cursor<'a>(&'a str);
 
@@ -112,7 +117,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn word(&mut self) -> Option<&'a str> {
-        self.take(|next| next.is_ascii_alphanumeric() || next == '_')
+        self.take(is_in_word)
     }
 
     fn keyword(&mut self, wanted: &str) -> bool {

@@ -186,7 +186,7 @@ impl Worker {
     }
 }
 
-/// Who did what. A value that is set does not print.
+/// Who did what.
 fn log_command(visitor: &Visitor, command: &Command) {
-    tracing::info!(client = %visitor.peer, user = &*visitor.user, "console command: {command:?}");
+    tracing::info!(client = %visitor.peer, user = &*visitor.user, "console command: {command}");
 }

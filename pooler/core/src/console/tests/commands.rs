@@ -42,6 +42,17 @@ fn each_command_reaches_the_node_and_gets_its_tag() {
 }
 
 #[test]
+fn a_command_prints_as_it_is_typed_but_for_the_value_that_it_sets() {
+    assert_eq!(set("auth_ldap_options", "secret").to_string(), "SET auth_ldap_options");
+    assert_eq!(Command::Pause(Some("shop".into())).to_string(), "PAUSE shop");
+    for (_, command, _) in every_command().into_iter().filter(|(.., tag)| !tag.starts_with("SET")) {
+        let mut desk = Desk::new();
+        desk.query(&command.to_string());
+        assert_eq!(desk.commands, [command]);
+    }
+}
+
+#[test]
 fn a_value_may_be_quoted_or_bare() {
     for (text, value) in
         [("'it''s; -- a'", "it's; -- a"), ("\"a b\"", "a b"), ("1.5;", "1.5"), ("a,b", "a,b")]
