@@ -46,6 +46,10 @@ struct Use {
 
 impl Book {
     pub(super) fn enter(&mut self, now: Instant, route: &Route, stats: Option<&Stats>, is_live: bool) {
+        // Strangers choose the names in look-ups and proofs, and could fill the book with them.
+        if !route.is_for_clients() {
+            return;
+        }
         stats.inspect(|stats| self.totals.add(stats));
         let has_room = is_live || self.pools.max(self.pages.len()) < MAX_POOLS;
         if has_room && !self.pages.contains_key(&route.database) {

@@ -1,5 +1,6 @@
 //! What the node keeps for logins, with the time and the answers supplied by hand.
 
+mod book;
 mod inquiries;
 mod passwords;
 
