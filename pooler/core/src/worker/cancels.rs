@@ -95,6 +95,8 @@ impl Worker {
     /// The request has reached no server, so we answer it ourselves.
     fn cancel_unsent(&mut self, now: Instant, id: ConnId) {
         self.unlink(now, id);
+        // Not afterwards: a request behind this one may be running by then.
+        self.note_idle(now, id);
         let mut unread = std::mem::take(&mut self.conns.live(id).unread);
         let consumed = self.read_free_client(now, id, Input { bytes: &unread, lent_at: None }, true);
         if consumed < unread.len() {
@@ -103,7 +105,6 @@ impl Worker {
         }
         self.update_flow(now, id);
         if let Some(Role::Client(_)) = self.conns.role(id) {
-            self.note_idle(now, id);
             self.dismiss_if_draining(now, id);
         }
     }
