@@ -41,7 +41,7 @@ pub(super) struct Admission {
     pub(super) database: String,
     pub(super) startup: Settings,
     deadline: Option<Instant>,
-    has_hung_up: bool,
+    pub(super) has_hung_up: bool,
 }
 
 impl Worker {

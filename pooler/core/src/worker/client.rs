@@ -14,7 +14,7 @@ use super::{Input, Output, Role, Timer, Worker};
 use crate::cancel::KeyId;
 use crate::census::Cause;
 use crate::ids::{ConnId, PoolId};
-use crate::mail::ToNode;
+use crate::mail::{Shutdown, ToNode};
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::relay::{Backlog, Pipe, Relay, RequestStop};
@@ -205,9 +205,10 @@ impl Worker {
 
     /// Whether a client that pipelines must let go of its server at the next chance.
     fn is_wanted_back(&mut self, id: ConnId, server: ConnId) -> bool {
-        let is_stale = self.conns.server(server).backend.is_stale;
+        let is_closing =
+            self.conns.server(server).backend.is_stale || self.shutdown == Some(Shutdown::WaitForServers);
         let (pool, client) = self.pool_and_client(id);
-        !client.relay.is_for_session() && (pool.queue.is_contended() || pool.terms.is_paused || is_stale)
+        !client.relay.is_for_session() && (pool.queue.is_contended() || pool.terms.is_paused || is_closing)
     }
 
     /// Returns the length of the input, all of which is void now.

@@ -53,7 +53,7 @@ impl Console {
 
 impl Worker {
     pub(super) fn open_console(&mut self, now: Instant, id: ConnId, key: CancelKey) {
-        let Some(Admission { visitor, startup, .. }) = self.take_admission(id) else {
+        let Some(Admission { visitor, startup, has_hung_up, .. }) = self.take_admission(id) else {
             return self.tell_node(ToNode::LeaveConsole(id, key.id()));
         };
         if self.config.log_connections {
@@ -80,6 +80,12 @@ impl Worker {
         self.to_reread.push_back(id);
         if self.stopping {
             self.dismiss_console(now, id, &Farewell::Shutdown.error());
+        } else if has_hung_up {
+            // Its EOF is not reported again.
+            self.reread(now, id);
+            if let Some(Role::Console(_)) = self.conns.role(id) {
+                self.drop_console(id);
+            }
         }
     }
 
