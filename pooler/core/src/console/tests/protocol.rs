@@ -48,7 +48,7 @@ fn numbers_have_their_binary_forms() {
     let cells: Vec<_> = row.split('|').collect();
     assert_eq!(
         [cells[0], cells[1], cells[6]],
-        [r"\x00\x00\x00\x00", "~", r"\x00\x00\x00\x00\x00\x00\x01\x02"]
+        [r"D \x00\x00\x00\x00", "~", r"\x00\x00\x00\x00\x00\x00\x01\x02"]
     );
     assert!(desk.say(|out| run(out, "SHOW WORKERS", &[]))[2].starts_with("D 0|4294967295|"));
 
