@@ -62,6 +62,7 @@ impl fmt::Display for Command {
             | Self::Kill(name) => name.as_deref(),
             Self::Disable(name) | Self::Enable(name) | Self::Set { key: name, .. } => Some(name.as_str()),
             Self::KillClient(id) | Self::CancelClient(id) => return write!(f, " {id}"),
+            Self::Reclaim(peer) => return write!(f, " {peer}"),
             Self::Shutdown(Some(Shutdown::WaitForClients)) => Some("WAIT_FOR_CLIENTS"),
             Self::Shutdown(Some(Shutdown::WaitForServers)) => Some("WAIT_FOR_SERVERS"),
             Self::Shutdown(None) | Self::Reload => None,
