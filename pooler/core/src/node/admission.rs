@@ -44,8 +44,7 @@ impl Headcount {
     }
 }
 
-fn too_many(setting: &str) -> (Cause, ErrorResponse) {
-    let message = format_args!("no more connections allowed ({setting})");
+fn too_many(message: &str) -> (Cause, ErrorResponse) {
     (Cause::ClientLimit, ErrorResponse::new(sqlstate::TOO_MANY_CONNECTIONS, message))
 }
 
@@ -96,11 +95,11 @@ impl Node {
         } else if headcount.clients
             >= self.config.max_client_conn as usize + usize::from(planted!(AdmitOneTooMany))
         {
-            Err(too_many("max_client_conn"))
+            Err(too_many("no more connections allowed (max_client_conn)"))
         } else if is_full(&headcount.by_database, database, self.config.max_clients_of_database(database)) {
-            Err(too_many("max_db_client_connections"))
+            Err(too_many("client connections exceeded (max_db_client_connections)"))
         } else if is_full(&headcount.by_user, user, self.config.max_clients_of_user(user)) {
-            Err(too_many("max_user_client_connections"))
+            Err(too_many("client connections exceeded (max_user_client_connections)"))
         } else {
             Ok(())
         }
@@ -116,7 +115,7 @@ impl Node {
     pub(super) fn admit_to_console(&mut self, seat: Seat, rank: Rank, key_length: KeyLength) {
         let max = if rank == Rank::Admin { MAX_CONSOLES } else { MAX_CONSOLES_FOR_STATS };
         if self.headcount.consoles >= max {
-            let (cause, error) = too_many("the console is full");
+            let (cause, error) = too_many("no more connections allowed (the console is full)");
             return self.send(seat.worker, ToWorker::Refused(seat.conn, cause, error));
         }
         self.headcount.consoles += 1;

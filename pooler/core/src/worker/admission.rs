@@ -229,8 +229,7 @@ impl Worker {
             is_deaf: false,
             farewell: None,
             pace: Pace::new(now),
-            // A replication stream is one request that never ends.
-            timeouts: Timeouts::of(&self.config, &user).filter(|_| !route.is_private()),
+            timeouts: Timeouts::of(&self.config, &route, &user),
             visitor,
         };
         self.conns.replace_role(id, Role::Client(client));

@@ -104,7 +104,11 @@ impl Worker {
         let stop = self.conns.client(id).relay.skim_requests(&mut pipe, &self.allowance, cancelling);
         let consumed = pipe.finish();
         match stop {
-            Ok(RequestStop::NeedsInput | RequestStop::NeedsReplies) => consumed,
+            Ok(RequestStop::NeedsInput | RequestStop::NeedsReplies) => {
+                // Some drivers keep a connection alive with a bare Sync.
+                self.note_idle(now, id);
+                consumed
+            }
             Ok(RequestStop::NeedsServer) if self.request_server(now, id) => {
                 consumed + self.relay_requests(now, id, input.after(consumed))
             }

@@ -286,6 +286,13 @@ impl Worker {
 
     pub(super) fn time_out_connect(&mut self, now: Instant, id: ConnId) {
         self.marks.hit(Mark::ConnectTimedOut);
+        // As in libpq, each address gets the whole time. Where IPv6 is dropped silently, IPv4 would never be tried.
+        let connecting = self.conns.connecting(id);
+        if matches!(connecting.stage, Stage::Socket) && connecting.candidates.len() > 1 {
+            self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
+            let silence = ConnectError { reason: "server_connect_timeout".into(), is_local: false };
+            return self.fail_to_dial(now, id, &silence);
+        }
         // The next attempt asks for the other version, but nobody is made to wait twice as long for it.
         let (error, suspect) =
             (self.unreachable(id, "server_connect_timeout"), self.conns.connecting(id).suspect());

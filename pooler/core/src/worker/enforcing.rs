@@ -96,11 +96,12 @@ impl Worker {
             return self.kill(now, id);
         }
         client.relay.configure(&self.config);
-        client.timeouts =
-            Timeouts::of(&self.config, &client.visitor.user).filter(|_| !pool.terms.route.is_private());
+        client.timeouts = Timeouts::of(&self.config, &pool.terms.route, &client.visitor.user);
+        // A login only borrows its server.
+        let is_in_session = client.relay.is_for_session() && client.ungreeted.is_none();
         if pool.terms.is_retired {
             client.farewell = Some(Farewell::Retired);
-        } else if has_stale_server && self.config.server_fast_close && client.relay.is_for_session() {
+        } else if has_stale_server && self.config.server_fast_close && is_in_session {
             client.farewell = Some(Farewell::FastClose);
         }
         self.watch_clock(id);

@@ -113,9 +113,9 @@ fn encode_pooler_parameters(config: &Config, mode: PoolMode, out: &mut Vec<u8>) 
 
 /// What ends every greeting.
 pub(super) fn encode_ending(config: &Config, key: &CancelKey, out: &mut Vec<u8>) {
+    encode::backend_key_data(out, key.as_bytes());
     if !config.login_notify_message.is_empty() {
         ErrorResponse::new(sqlstate::SUCCESS, &config.login_notify_message).encode_notice(out);
     }
-    encode::backend_key_data(out, key.as_bytes());
     encode::ready_and_idle(out);
 }

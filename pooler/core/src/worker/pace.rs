@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::Worker;
 use super::client::{Client, Link};
 use crate::census::{Activity, Cause, Stats};
-use crate::config::Config;
+use crate::config::{Config, Route};
 use crate::ids::ConnId;
 use crate::marks::Mark;
 use crate::mutant::planted;
@@ -74,16 +74,20 @@ pub(super) struct Timeouts {
 }
 
 impl Timeouts {
-    /// `None` if the user has none.
-    pub(super) fn of(config: &Config, user: &str) -> Option<Arc<Self>> {
-        let own = config.user_settings.get(user);
+    /// `None` if the client has none. As in PgBouncer, those of work on a server are the server user's.
+    pub(super) fn of(config: &Config, route: &Route, login_user: &str) -> Option<Arc<Self>> {
+        // A replication stream is one request that never ends.
+        if route.is_private() {
+            return None;
+        }
+        let (own, at_login) = (config.user_settings.get(&route.user), config.user_settings.get(login_user));
         let timeouts = Self {
             query: own.and_then(|own| own.query_timeout).or(config.query_timeout),
             transaction: own.and_then(|own| own.transaction_timeout).or(config.transaction_timeout),
             idle_transaction: own
                 .and_then(|own| own.idle_transaction_timeout)
                 .or(config.idle_transaction_timeout),
-            idle: own.and_then(|own| own.client_idle_timeout).or(config.client_idle_timeout),
+            idle: at_login.and_then(|own| own.client_idle_timeout).or(config.client_idle_timeout),
             long_checkout: config.log_long_checkout,
         };
         let Self { query, transaction, idle_transaction, idle, long_checkout } = timeouts;
