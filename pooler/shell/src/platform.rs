@@ -62,6 +62,8 @@ pub trait Platform: Clock {
     ) -> Handshake<Self::Stream>;
     /// Runs it away from the event loop, and posts its mail.
     fn start_job(&mut self, job: Job);
+    /// Hands the allocator's free pages back.
+    fn return_memory(&mut self) {}
 
     /// With `poll_mail`, the one way by which workers and the node reach each other.
     fn post(&mut self, letter: Letter<Detached<Self>>);

@@ -80,6 +80,10 @@ impl Queue {
         self.checkouts_are_long = route.pool_mode == PoolMode::Session;
     }
 
+    pub(crate) fn shrink(&mut self) {
+        self.waiters.shrink_to_fit();
+    }
+
     /// A server for a client that need not queue at all.
     #[inline]
     pub(crate) fn try_checkout(&mut self, now: Instant) -> Option<ConnId> {

@@ -85,7 +85,8 @@ impl Role {
 pub(super) struct Conns {
     serial: u64,
     workers: u16,
-    slab: Slab<Conn>,
+    /// Boxed, since one connection that outlasts a crowd keeps the table long.
+    slab: Slab<Box<Conn>>,
     generation: u32,
     guests: usize,
 }
@@ -119,12 +120,12 @@ impl Conns {
         let generation = self.generation;
         let conn =
             Conn { generation, birth, role, unread: Vec::new(), armed: None, blocked: false, paused: false };
-        ConnId { index: self.slab.insert(conn) as u32, generation }
+        ConnId { index: self.slab.insert(Box::new(conn)) as u32, generation }
     }
 
     pub(super) fn remove(&mut self, id: ConnId) -> Conn {
         self.guests -= usize::from(self.live(id).role.is_guest());
-        self.slab.remove(id.index())
+        *self.slab.remove(id.index())
     }
 
     pub(super) fn replace_role(&mut self, id: ConnId, role: Role) -> Role {
@@ -139,6 +140,7 @@ impl Conns {
     pub(super) fn get(&mut self, id: ConnId) -> Option<&mut Conn> {
         self.slab
             .get_mut(id.index())
+            .map(Box::as_mut)
             .filter(|conn| conn.generation == id.generation || planted!(IgnoreGeneration))
     }
 
@@ -167,7 +169,7 @@ impl Conns {
     #[inline]
     #[track_caller]
     pub(super) fn pair(&mut self, client: ConnId, server: ConnId) -> (&mut Client, &mut Server) {
-        match self.slab.get2_mut(client.index(), server.index()) {
+        match self.slab.get2_mut(client.index(), server.index()).map(|(a, b)| (&mut **a, &mut **b)) {
             Some((
                 Conn { generation: a, role: Role::Client(client_state), .. },
                 Conn { generation: b, role: Role::Server(server_state), .. },
@@ -179,7 +181,7 @@ impl Conns {
     pub(super) fn iter(&self) -> impl Iterator<Item = (ConnId, &Conn)> {
         self.slab
             .iter()
-            .map(|(index, conn)| (ConnId { index: index as u32, generation: conn.generation }, conn))
+            .map(|(index, conn)| (ConnId { index: index as u32, generation: conn.generation }, &**conn))
     }
 
     pub(super) fn ids(&self) -> Vec<ConnId> {
@@ -192,7 +194,11 @@ impl Conns {
 
     /// By the index of its id.
     pub(super) fn at(&self, index: usize) -> Option<&Conn> {
-        self.slab.get(index)
+        self.slab.get(index).map(Box::as_ref)
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.slab.shrink_to_fit();
     }
 
     pub(super) fn capacity(&self) -> usize {

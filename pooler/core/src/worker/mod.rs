@@ -296,6 +296,16 @@ impl Worker {
         self.conns.len()
     }
 
+    /// Lets go of the room that a crowd has needed. It causes no output.
+    pub fn shrink(&mut self) {
+        self.conns.shrink();
+        self.outbox.shrink();
+        self.pools.iter_mut().flatten().for_each(|pool| pool.queue.shrink());
+        self.to_reread.shrink_to_fit();
+        self.to_settle.shrink_to_fit();
+        self.spare_buffers.clear();
+    }
+
     /// How much of what it read from a connection the worker is holding back.
     pub fn held_bytes(&self, id: ConnId) -> usize {
         self.conns.unread_bytes(id)

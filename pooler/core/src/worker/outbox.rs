@@ -87,6 +87,11 @@ impl Outbox {
         }
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.actions.shrink_to_fit();
+        self.staging.shrink_to_fit();
+    }
+
     #[inline]
     pub(super) fn towards<'a>(&'a mut self, to: ConnId, input: Input<'a>) -> Towards<'a> {
         Towards { outbox: self, to, input }

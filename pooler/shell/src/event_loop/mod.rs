@@ -1,5 +1,6 @@
 //! Drives one worker core. It is one future, with no task, buffer or timer for each connection.
 
+mod ebb;
 mod ready;
 mod slots;
 mod socket;
@@ -10,6 +11,7 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use ebb::Ebb;
 use pgshoal_core::{ConnId, Instant, Output, Peer, Worker};
 use ready::ReadyList;
 use slots::{Io, Slots, Source};
@@ -41,6 +43,7 @@ pub struct EventLoop<P: Platform> {
     ready: ReadyList<Token>,
     batch: Vec<Token>,
     slots: Slots<P::Stream>,
+    ebb: Ebb,
     scratch: Box<[u8]>,
     listeners: Source,
     accept_again: Option<Instant>,
@@ -64,6 +67,7 @@ impl<P: Platform> EventLoop<P> {
             ready,
             batch: Vec::new(),
             slots: Slots(Vec::new()),
+            ebb: Ebb::default(),
             scratch: vec![0; READ_BYTES].into(),
             listeners,
             accept_again: None,
@@ -92,6 +96,7 @@ impl<P: Platform> EventLoop<P> {
         });
         // Our own limits per turn take the place of tokio's budget, which would cut a turn off anywhere.
         tokio::task::unconstrained(serve_batch).await;
+        self.ebb.observe(self.core.connections(), || self.platform.now());
         self.arm_timer();
         if !self.ready.is_empty() {
             // Lets the runtime look for other sockets before a busy one goes on.
@@ -109,7 +114,7 @@ impl<P: Platform> EventLoop<P> {
             Io::Open(socket) => socket.unwritten.len() + self.core.held_bytes(*id),
             Io::Connecting(_) | Io::Securing(_) => 0,
         };
-        self.slots.0.iter().filter_map(|slot| slot.tenant.as_ref()).map(buffered).max().unwrap_or(0)
+        self.slots.0.iter().flatten().filter_map(|slot| slot.tenant.as_ref()).map(buffered).max().unwrap_or(0)
     }
 
     #[inline]
@@ -124,7 +129,7 @@ impl<P: Platform> EventLoop<P> {
 
     #[inline]
     fn serve_slot(&mut self, index: usize) {
-        let slot = &mut self.slots.0[index];
+        let Some(slot) = self.slots.at(index) else { return };
         slot.source.bell.answer();
         let Some((id, io)) = &mut slot.tenant else { return };
         let (id, now) = (*id, self.platform.now());
@@ -183,7 +188,7 @@ impl<P: Platform> EventLoop<P> {
             }
             self.carry_out(now);
         }
-        self.slots.0[id.index()].source.bell.ring();
+        self.slots.at(id.index()).into_iter().for_each(|slot| slot.source.bell.ring());
     }
 
     #[inline]
@@ -330,12 +335,18 @@ impl<P: Platform> EventLoop<P> {
         }
         self.core.handle_timeout(now);
         self.carry_out(now);
+        if self.ebb.take_due(now, self.core.connections()) {
+            self.core.shrink();
+            self.slots.drop_vacant();
+            self.platform.return_memory();
+        }
     }
 
     /// The timer is touched only when the deadline comes closer. Waking early is harmless.
     #[inline]
     fn arm_timer(&mut self) {
-        let deadline = self.core.next_deadline().into_iter().chain(self.accept_again).min();
+        let deadline =
+            self.core.next_deadline().into_iter().chain(self.accept_again).chain(self.ebb.due()).min();
         let Some(deadline) = deadline.filter(|&next| self.armed.is_none_or(|armed| next < armed)) else {
             return;
         };

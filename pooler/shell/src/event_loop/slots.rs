@@ -33,27 +33,39 @@ impl Source {
     }
 }
 
-/// A slot keeps its waker from one tenant to the next. A wake-up meant for the last one does no harm.
+/// A slot keeps its waker from one tenant to the next. A wake-up meant for the last one does no harm, even if the
+/// slot has been dropped since.
 pub(super) struct Slot<S> {
     pub(super) source: Source,
     pub(super) tenant: Option<(ConnId, Io<S>)>,
 }
 
-pub(super) struct Slots<S>(pub(super) Vec<Slot<S>>);
+pub(super) struct Slots<S>(pub(super) Vec<Option<Box<Slot<S>>>>);
 
 impl<S> Slots<S> {
     /// The new tenant is looked at in the next turn.
     pub(super) fn insert(&mut self, ready: &ReadyList<Token>, id: ConnId, io: Io<S>) {
-        for index in self.0.len()..=id.index() {
-            self.0.push(Slot { source: Source::new(ready, Token::Socket(index as u32)), tenant: None });
-        }
-        let slot = &mut self.0[id.index()];
+        self.0.resize_with(self.0.len().max(id.index() + 1), || None);
+        let slot = self.0[id.index()].get_or_insert_with(|| {
+            Box::new(Slot { source: Source::new(ready, Token::Socket(id.index() as u32)), tenant: None })
+        });
         assert!(slot.tenant.replace((id, io)).is_none(), "a slot is closed before it is reused");
         slot.source.bell.ring();
     }
 
+    #[inline]
+    pub(super) fn at(&mut self, index: usize) -> Option<&mut Slot<S>> {
+        self.0.get_mut(index)?.as_deref_mut()
+    }
+
+    pub(super) fn drop_vacant(&mut self) {
+        self.0.iter_mut().for_each(|place| _ = place.take_if(|slot| slot.tenant.is_none()));
+        while self.0.pop_if(|place| place.is_none()).is_some() {}
+        self.0.shrink_to_fit();
+    }
+
     pub(super) fn remove(&mut self, id: ConnId) -> Option<Io<S>> {
-        self.0.get_mut(id.index())?.tenant.take_if(|(tenant, _)| *tenant == id).map(|(_, io)| io)
+        self.at(id.index())?.tenant.take_if(|(tenant, _)| *tenant == id).map(|(_, io)| io)
     }
 
     pub(super) fn remove_socket(&mut self, id: ConnId) -> Option<Socket<S>> {
@@ -65,7 +77,7 @@ impl<S> Slots<S> {
 
     #[inline]
     pub(super) fn socket(&mut self, id: ConnId) -> Option<(&mut Socket<S>, &Source)> {
-        match self.0.get_mut(id.index())? {
+        match self.at(id.index())? {
             Slot { source, tenant: Some((tenant, Io::Open(socket))) } if *tenant == id => {
                 Some((socket, source))
             }

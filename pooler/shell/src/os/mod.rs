@@ -143,6 +143,10 @@ impl Platform for Os {
         self.jobs.start(job);
     }
 
+    fn return_memory(&mut self) {
+        system::return_memory();
+    }
+
     fn post(&mut self, letter: Letter<DetachedStream>) {
         self.switchboard.deliver(&self.clock, letter);
     }
