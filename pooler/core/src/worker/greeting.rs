@@ -29,7 +29,13 @@ pub(super) struct Ungreeted {
 
 impl Worker {
     pub(super) fn await_greeting(&mut self, now: Instant, id: ConnId) {
-        let deadline = self.conns.client(id).ungreeted.as_ref().and_then(|ungreeted| ungreeted.deadline);
+        let client = self.conns.client(id);
+        let (pool, deadline) =
+            (client.pool, client.ungreeted.as_ref().and_then(|ungreeted| ungreeted.deadline));
+        // In time for its error, however its looks fall.
+        if deadline.is_some_and(|deadline| deadline - now <= 2 * CHECK_PATIENCE) {
+            self.ask_holdup(now, pool);
+        }
         self.arm(id, earliest(deadline, Some(now + CHECK_PATIENCE)));
     }
 

@@ -92,10 +92,17 @@ impl Worker {
         let pool = pool_in(&mut self.pools, id);
         self.timers.wake_by(Timer::Pool(id), &mut pool.armed, pool.queue.next_expiry());
         if pool.inquiry_time().is_some_and(|time| time <= now) {
-            pool.waits.next_inquiry = now + HOLDUP_LEAD;
-            self.tell_node(ToNode::AskHoldup(id));
+            self.ask_holdup(now, id);
         }
         self.to_settle.push(id);
+    }
+
+    pub(super) fn ask_holdup(&mut self, now: Instant, id: PoolId) {
+        let waits = &mut self.pool(id).waits;
+        if waits.next_inquiry <= now {
+            waits.next_inquiry = now + HOLDUP_LEAD;
+            self.tell_node(ToNode::AskHoldup(id));
+        }
     }
 
     fn expire_servers(&mut self, now: Instant, id: PoolId) {
