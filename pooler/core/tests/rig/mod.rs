@@ -2,14 +2,17 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of it")]
 
+pub(crate) mod network;
 pub(crate) mod wire;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use network::{Fault, Network};
 use pgshoal_core::config::{Address, AuthType, Config, Database, PoolMode, parse_auth_file};
 use pgshoal_core::{
-    ConnId, Instant, Marks, MovingServer, Node, NodeMail, Output, Peer, Worker, WorkerId, WorkerMail,
+    ConnId, ConnectError, Instant, Marks, MovingServer, Node, NodeMail, Output, Peer, Worker, WorkerId,
+    WorkerMail,
 };
 use proptest::test_runner::{Config as RunnerConfig, RngSeed, TestRunner};
 use wire::Backend;
@@ -48,7 +51,10 @@ pub(crate) struct Socket {
 pub(crate) struct Server {
     pub(crate) database: String,
     pub(crate) user: String,
-    backend: Backend,
+    pub(crate) host: String,
+    /// It neither answers nor closes.
+    pub(crate) is_stuck: bool,
+    pub(crate) backend: Backend,
 }
 
 enum Letter {
@@ -64,10 +70,15 @@ pub(crate) struct Rig {
     pub(crate) node: Node,
     pub(crate) workers: Vec<Worker>,
     pub(crate) sockets: Vec<Socket>,
+    pub(crate) network: Network,
     pub(crate) now: Instant,
     /// Made by the workers, and not by the node or the rig.
     pub(crate) allocations: u64,
+    /// By the workers and the node.
+    pub(crate) allocated_bytes: u64,
     pub(crate) letters_delivered: u64,
+    by_owner: BTreeMap<(usize, ConnId), SocketId>,
+    servers: BTreeSet<SocketId>,
     /// No lane is empty.
     lanes: BTreeMap<Lane, VecDeque<Letter>>,
 }
@@ -75,8 +86,19 @@ pub(crate) struct Rig {
 impl Rig {
     pub(crate) fn new(config: Config, workers: u16) -> Self {
         let (node, workers) = Node::new(config, workers, [1; 32]);
-        let (now, lanes) = (Instant::after_origin(Duration::ZERO), BTreeMap::new());
-        Self { node, workers, sockets: Vec::new(), now, allocations: 0, letters_delivered: 0, lanes }
+        Self {
+            node,
+            workers,
+            sockets: Vec::new(),
+            network: Network::default(),
+            now: Instant::after_origin(Duration::ZERO),
+            allocations: 0,
+            allocated_bytes: 0,
+            letters_delivered: 0,
+            by_owner: BTreeMap::new(),
+            servers: BTreeSet::new(),
+            lanes: BTreeMap::new(),
+        }
     }
 
     /// Sends a client's startup packet.
@@ -110,15 +132,15 @@ impl Rig {
     }
 
     pub(crate) fn open_servers(&self) -> impl Iterator<Item = (SocketId, &Server)> {
-        let open = self.sockets.iter().enumerate().filter(|(_, socket)| !socket.is_closed);
-        open.filter_map(|(id, socket)| Some((id, socket.server.as_ref()?)))
+        self.servers.iter().filter_map(|&id| Some((id, self.sockets[id].server.as_ref()?)))
     }
 
     /// The servers that have something to do.
     pub(crate) fn busy_servers(&self) -> Vec<SocketId> {
         let is_busy =
             |socket: &Socket| socket.owner.is_some() && (socket.is_finished || !socket.received.is_empty());
-        self.open_servers().map(|(id, _)| id).filter(|&id| is_busy(&self.sockets[id])).collect()
+        let running = self.open_servers().filter(|(_, server)| !server.is_stuck);
+        running.map(|(id, _)| id).filter(|&id| is_busy(&self.sockets[id])).collect()
     }
 
     pub(crate) fn run_server(&mut self, server: SocketId) {
@@ -142,16 +164,14 @@ impl Rig {
         self.lanes.retain(|_, letters| !letters.is_empty());
         self.letters_delivered += 1;
         match (letter, lane.1) {
-            (Letter::ToNode(mail), None) => {
-                self.node.handle_mail(self.now, mail);
-                self.collect_node_mail();
-            }
+            (Letter::ToNode(mail), None) => self.drive_node(|node, now| node.handle_mail(now, mail)),
             (Letter::ToWorker(mail), Some(worker)) => {
                 self.drive(worker, &[], |core, now| core.handle_mail(now, mail));
             }
             (Letter::Server(socket, state), Some(worker)) => {
                 let conn = self.workers[worker].handle_arrival(self.now, state);
                 self.sockets[socket].owner = Some((worker, conn));
+                self.by_owner.insert((worker, conn), socket);
                 self.drive(worker, &[], |_, _| {});
             }
             _ => unreachable!("a letter is in its recipient's lane"),
@@ -192,8 +212,7 @@ impl Rig {
             }
         }
         if is_due(self.node.next_deadline()) {
-            self.node.handle_timeout(now);
-            self.collect_node_mail();
+            self.drive_node(Node::handle_timeout);
         }
     }
 
@@ -207,7 +226,8 @@ impl Rig {
         marks
     }
 
-    fn collect_node_mail(&mut self) {
+    pub(crate) fn drive_node(&mut self, input: impl FnOnce(&mut Node, Instant)) {
+        self.allocated_bytes += allocation_counter::measure(|| input(&mut self.node, self.now)).bytes_total;
         while let Some((WorkerId(to), mail)) = self.node.poll_mail() {
             self.post((None, Some(to.into())), Letter::ToWorker(mail));
         }
@@ -219,6 +239,7 @@ impl Rig {
 
     fn add_socket(&mut self, worker: usize, conn: ConnId) -> SocketId {
         let owner = Some((worker, conn));
+        self.by_owner.insert((worker, conn), self.sockets.len());
         self.sockets.push(Socket {
             owner,
             received: Vec::new(),
@@ -239,22 +260,31 @@ impl Rig {
             }
         });
         self.allocations += counted.count_total;
+        self.allocated_bytes += counted.bytes_total;
         self.workers = cores;
         connects.into_iter().for_each(|(conn, address)| self.open_server(worker, conn, address));
     }
 
     /// A connect succeeds at once, as only the startup packet tells whose it is. The login can be late.
     fn open_server(&mut self, worker: usize, conn: ConnId, address: Address) {
-        let socket = self.add_socket(worker, conn);
+        let (socket, (host, fault)) = (self.add_socket(worker, conn), self.network.dial(&address));
+        match fault {
+            Some(Fault::Silent) => return,
+            Some(Fault::Refusing) => {
+                let error = ConnectError { reason: "refused".into(), is_local: false };
+                return self.drive(worker, &[], |core, now| core.handle_connect_failed(now, conn, error));
+            }
+            None => self.servers.insert(socket),
+        };
         self.drive(worker, &[], |core, now| core.handle_connected(now, conn, address));
         let (database, user) = wire::names_in(&self.sockets[socket].received);
-        self.sockets[socket].server = Some(Server { database, user, backend: Backend::default() });
+        self.sockets[socket].server =
+            Some(Server { database, user, host, is_stuck: false, backend: Backend::default() });
     }
 
     /// Returns the connection to open, if that is what the output asks.
     fn carry_out(&mut self, worker: usize, lent: &[u8], output: Output<'_>) -> Option<(ConnId, Address)> {
-        let find =
-            |conn| self.sockets.iter().position(|socket| socket.owner == Some((worker, conn))).unwrap();
+        let find = |conn| self.by_owner[&(worker, conn)];
         match output {
             Output::Connect(conn, address) => return Some((conn, address)),
             Output::Send(conn, bytes) => self.receive(find(conn), bytes),
@@ -265,8 +295,12 @@ impl Rig {
                 let socket = find(conn);
                 self.sockets[socket].is_finished = true;
             }
+            // A connect that has no address yet has no socket.
+            Output::Close(conn) if !self.by_owner.contains_key(&(worker, conn)) => {}
             Output::Close(conn) => {
                 let socket = find(conn);
+                self.by_owner.remove(&(worker, conn));
+                self.servers.remove(&socket);
                 let socket = &mut self.sockets[socket];
                 (socket.owner, socket.is_finished, socket.is_closed) = (None, true, true);
             }
@@ -274,9 +308,15 @@ impl Rig {
             Output::ToWorker(WorkerId(to), mail) => {
                 self.post((Some(worker), Some(to.into())), Letter::ToWorker(mail))
             }
-            Output::StartTls(..) | Output::Run(_) => unreachable!("the rig has neither TLS nor passwords"),
+            Output::StartTls(..) => unreachable!("the rig has no TLS"),
+            Output::Run(_) if self.network.is_dns_stuck => {}
+            Output::Run(job) => {
+                let (WorkerId(to), mail) = job.run(&self.network);
+                self.post((Some(worker), Some(to.into())), Letter::ToWorker(mail));
+            }
             Output::Move(conn, WorkerId(to), state) => {
                 let socket = find(conn);
+                self.by_owner.remove(&(worker, conn));
                 self.sockets[socket].owner = None;
                 self.post((Some(worker), Some(to.into())), Letter::Server(socket, state));
             }

@@ -30,11 +30,12 @@ pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     })
 }
 
-/// A server that knows BEGIN, COMMIT and ROLLBACK, and answers anything else with one row.
+/// A server that knows BEGIN, COMMIT, ROLLBACK and FAIL, and answers anything else with one row.
 #[derive(Default)]
 pub(crate) struct Backend {
     logged_in: bool,
     in_transaction: bool,
+    pub(crate) queries: Vec<String>,
 }
 
 impl Backend {
@@ -43,12 +44,15 @@ impl Backend {
             // With no BackendKeyData, every connection that a worker opens is a server.
             return [message(b'R', &[0; 4]), message(b'S', b"TimeZone\0UTC\0"), self.ready()].concat();
         }
+        let queries = messages(requests).filter(|&(tag, _)| tag == b'Q');
+        self.queries.extend(queries.map(|(_, sql)| String::from_utf8_lossy(&sql[..sql.len() - 1]).into()));
         let row = || [message(b'D', b"\0\0"), message(b'C', b"SELECT 1\0")].concat();
         let answers = messages(requests).map(|request| match request {
             (b'Q', command @ (b"BEGIN\0" | b"COMMIT\0" | b"ROLLBACK\0")) => {
                 self.in_transaction = command == b"BEGIN\0";
                 [message(b'C', command), self.ready()].concat()
             }
+            (b'Q', b"FAIL\0") => [message(b'E', b"SERROR\0C42601\0Mfailed\0\0"), self.ready()].concat(),
             (b'Q', _) => [message(b'T', b"\0\0"), row(), self.ready()].concat(),
             (b'P', _) => message(b'1', b""),
             (b'B', _) => message(b'2', b""),

@@ -1,0 +1,11 @@
+//! What each pool setting does, on two workers and to the millisecond.
+
+mod hosts;
+mod reloads;
+#[path = "../rig/mod.rs"]
+mod rig;
+mod scale;
+mod sizes;
+mod stage;
+mod timeouts;
+mod upkeep;
