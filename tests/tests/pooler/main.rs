@@ -22,6 +22,7 @@ mod parameters;
 mod passthrough;
 mod pgbench;
 mod pool_passwd;
+mod pools;
 mod process;
 mod queries;
 mod recommended;
