@@ -99,3 +99,31 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is still paused"
           description: Clients queue until RESUME. SHOW STATE and SHOW DATABASES say what is paused.
+
+      # The last three are for limit_scope = fleet.
+      - alert: PgshoalPeerUnreachable
+        expr: sum by (instance) (pgshoal_peers{state=~"silent|one_way|lost"}) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot borrow from {{ $value }} of its peers"
+          description: SHOW BUDGET names them and says why. Their home shares are out of its reach.
+
+      - alert: PgshoalPeersDisagree
+        expr: sum by (instance) (pgshoal_peers{state=~"disagrees|changing"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} and {{ $value }} of its peers have not settled on members and limits"
+          description: The smaller shares hold until every node has the same configuration and is within its share.
+
+      - alert: PgshoalDuplicatePeerId
+        expr: pgshoal_peers{state="duplicate"} > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} sees two nodes with one peer_id"
+          description: Both use the same share, so the fleet can pass its limits. SHOW BUDGET names the id.

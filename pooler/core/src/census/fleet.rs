@@ -2,15 +2,10 @@
 
 use std::time::Duration;
 
-use crate::config::Address;
-
-/// An entry of `[peers]`, or a peer that a reload has removed and that may still hold permits.
+/// An entry of `[peers]`. In a fleet also the node itself, or a peer that a reload has removed and that may still hold permits.
 #[derive(Debug, Clone)]
 pub(crate) struct PeerRow {
     pub(crate) id: u16,
-    pub(crate) address: Address,
-    /// How many cancels may be on their way to it at once. 0 means no limit.
-    pub(crate) pool_size: u32,
     pub(crate) cancels_active: u32,
     pub(crate) cancels_waiting: u32,
     /// Only with `limit_scope = fleet`.
@@ -44,6 +39,35 @@ pub(crate) enum PeerState {
     Lost,
     /// It has shut down in good order.
     Left,
+}
+
+impl PeerState {
+    pub(crate) const ALL: [Self; 9] = [
+        Self::Itself,
+        Self::Up,
+        Self::Changing,
+        Self::Disagrees,
+        Self::Duplicate,
+        Self::OneWay,
+        Self::Silent,
+        Self::Lost,
+        Self::Left,
+    ];
+
+    /// In the console and the metrics.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Itself => "self",
+            Self::Up => "up",
+            Self::Changing => "changing",
+            Self::Disagrees => "disagrees",
+            Self::Duplicate => "duplicate",
+            Self::OneWay => "one_way",
+            Self::Silent => "silent",
+            Self::Lost => "lost",
+            Self::Left => "left",
+        }
+    }
 }
 
 /// This node's part in one limit of the fleet.

@@ -88,6 +88,11 @@ impl Config {
         }
     }
 
+    /// How many cancels may be on their way to a peer. 0 means no limit.
+    pub(crate) fn cancels_at_once(&self, peer: u16) -> u32 {
+        self.peers.get(&peer).and_then(|entry| entry.pool_size).unwrap_or(self.default_pool_size)
+    }
+
     pub(crate) fn gives_long_keys(&self) -> bool {
         match self.cancel_key_length {
             CancelKeyLength::Auto => self.peers.is_empty() || self.is_fleet(),

@@ -74,6 +74,7 @@ impl<'a> Cursor<'a> {
             "enable" => self.name().map(Command::Enable).ok_or(no_database),
             "kill_client" => self.id().map(Command::KillClient).ok_or(no_client),
             "cancel_client" => self.id().map(Command::CancelClient).ok_or(no_client),
+            "reclaim" => self.id().map(Command::Reclaim).ok_or("a peer_id is required"),
             "reload" => Ok(Command::Reload),
             "shutdown" => {
                 Ok(Command::Shutdown(match self.name().map(|how| how.to_ascii_lowercase()).as_deref() {
@@ -108,7 +109,7 @@ impl<'a> Cursor<'a> {
         Some(Statement::Command(Ok(Command::Set { key, value: value.into() })))
     }
 
-    fn id(&mut self) -> Option<u64> {
+    fn id<T: std::str::FromStr>(&mut self) -> Option<T> {
         self.name()?.parse().ok()
     }
 

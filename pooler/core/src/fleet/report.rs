@@ -75,9 +75,9 @@ impl Fleet {
         })
     }
 
-    /// With those that a reload has removed, and that may still hold something.
-    pub(crate) fn peers(&self) -> impl Iterator<Item = (super::PeerId, &crate::config::Address)> {
-        self.peers.iter().map(|(&id, peer)| (id, &peer.address))
+    /// With the node itself, and those that a reload has removed and that may still hold something.
+    pub(crate) fn members(&self) -> impl Iterator<Item = super::PeerId> {
+        self.peers.keys().copied().chain([self.id])
     }
 
     /// `local` has the limits that the node is under, with what is open. Those that it only lends are added.

@@ -1,6 +1,7 @@
 //! A census in Prometheus's text format. Users rely on every name and label: `docs/monitoring.md` lists them.
 
 mod databases;
+mod fleet;
 mod page;
 mod pools;
 #[cfg(test)]
@@ -33,7 +34,7 @@ impl Exporter {
         write_node(&mut page, census);
         write_events(&mut page, census);
         write_workers(&mut page, &census.workers);
-        let limits = write_limits(&mut page, census);
+        let limits = write_limits(&mut page, census) + fleet::write(&mut page, census);
         let databases = self.databases.write(&mut page, census);
         let pools = self.pools.write(&mut page, census, &self.databases);
 

@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use super::databases::DATABASES_MAX;
 use super::pools::POOLS_MAX;
 use super::{Exporter, LIMITS_MAX};
-use crate::census::{Census, DatabaseRow, LimitRow, PoolCounts, PoolRow, Stats};
-use crate::config::{Config, PoolMode};
+use crate::census::{Census, DatabaseRow, LimitRow, PoolCounts, PoolRow, ShareRow, Stats};
+use crate::config::{Config, LimitScope, PoolMode};
 
 struct Scene {
     census: Census,
@@ -178,6 +178,33 @@ fn of_too_many_limits_the_fullest_are_written() {
         samples.get(&format!("pgshoal_limit_connections{{setting=\"max_user_connections\",name=\"{name}\"}}"))
     };
     assert_eq!((of("z"), of("a")), (Some(&2.), None));
+    assert_eq!(samples["pgshoal_unlabelled{kind=\"limit\"}"], 2.);
+}
+
+#[test]
+fn of_too_many_shares_the_busiest_are_written_and_each_once() {
+    let mut scene = Scene::new();
+    assert!(scene.scrape().keys().all(|series| !series.contains("peer")));
+    Arc::make_mut(&mut scene.census.config).limit_scope = LimitScope::Fleet;
+    let share = |name, demand| ShareRow {
+        setting: "pool_size",
+        name,
+        total: 9,
+        home: 3,
+        lent: 0,
+        borrowed: 2,
+        ceiling: 5,
+        in_use: 0,
+        demand,
+    };
+    scene.census.shares.extend((0..LIMITS_MAX).map(|index| share(format!("a/{index}"), 1)));
+    scene.census.shares.extend([share("z/z/z".into(), 7), share("z/z/z".into(), 7)]);
+    let samples = scene.scrape();
+    let of = |what| samples[&format!("pgshoal_budget_{what}{{setting=\"pool_size\",name=\"z/z/z\"}}")];
+    assert_eq!(
+        ["limit", "home", "lent", "borrowed", "ceiling", "in_use", "demand"].map(of),
+        [9., 3., 0., 2., 5., 0., 7.]
+    );
     assert_eq!(samples["pgshoal_unlabelled{kind=\"limit\"}"], 2.);
 }
 

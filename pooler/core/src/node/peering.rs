@@ -1,6 +1,6 @@
 //! The node's dealings with its peers: cancels that are theirs, and the fleet's budget.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Node;
@@ -38,16 +38,8 @@ impl Node {
         requester.seat.inspect(|seat| self.send(seat.worker, ToWorker::CancelDone(seat.conn)));
     }
 
-    fn cancels_at_once(&self, peer: PeerId) -> u32 {
-        self.config
-            .peers
-            .get(&peer)
-            .and_then(|entry| entry.pool_size)
-            .unwrap_or(self.config.default_pool_size)
-    }
-
     fn forward_cancels(&mut self, now: Instant, peer: PeerId) {
-        while let Some(next) = self.forwarding.poll(now, peer, self.cancels_at_once(peer)) {
+        while let Some(next) = self.forwarding.poll(now, peer, self.config.cancels_at_once(peer)) {
             match (next, self.config.peers.get(&peer)) {
                 (Ok(forward), Some(entry)) => {
                     self.marks.hit(Mark::CancelForwarded);
@@ -132,22 +124,13 @@ impl Node {
     }
 
     pub(super) fn peer_rows(&self, now: Instant) -> Vec<PeerRow> {
-        let removed =
-            self.fleet.iter().flat_map(|fleet| fleet.peers()).map(|(id, address)| (id, address.clone()));
-        let addresses: BTreeMap<_, _> =
-            removed.chain(self.config.peers.iter().map(|(&id, entry)| (id, entry.address()))).collect();
-        let row = |(id, address)| {
+        let members = self.fleet.iter().flat_map(|fleet| fleet.members());
+        let ids: BTreeSet<_> = members.chain(self.config.peers.keys().copied()).collect();
+        let row = |id| {
             let (cancels_active, cancels_waiting) = self.forwarding.load(id);
             let status = self.fleet.as_ref().and_then(|fleet| fleet.status_of(now, id));
-            PeerRow {
-                id,
-                address,
-                pool_size: self.cancels_at_once(id),
-                cancels_active,
-                cancels_waiting,
-                status,
-            }
+            PeerRow { id, cancels_active, cancels_waiting, status }
         };
-        addresses.into_iter().map(row).collect()
+        ids.into_iter().map(row).collect()
     }
 }

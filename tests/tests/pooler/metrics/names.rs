@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use pgshoal_tests::Site;
 use regex_lite::Regex;
 use serde_json::Value;
 
@@ -101,7 +102,15 @@ fn check_manual(scrape: &Scrape) {
 #[test]
 fn the_dashboard_the_alerts_and_the_manual_match_the_output() {
     let limits = ["max_db_connections", "max_db_client_connections", "max_user_client_connections"];
-    let (rig, endpoint) = start(|pooler| limits.iter().fold(pooler, |pooler, limit| pooler.set(limit, 5)));
+    let absent = Site::reserve();
+    let (rig, endpoint) = start(|pooler| {
+        (limits.iter().fold(pooler, |pooler, limit| pooler.set(limit, 8)))
+            .set("default_pool_size", 8)
+            .set("limit_scope", "fleet")
+            .set("peer_id", 1)
+            .set("peer_secret", "sixteen bytes or more")
+            .entry("peers", "2", &format!("host={}", absent.dir().display()))
+    });
     let _client = rig.connect_in_transaction();
     let scrape = endpoint.scrape();
     check_alerts(&scrape);

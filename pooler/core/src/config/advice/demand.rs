@@ -12,7 +12,7 @@ pub(super) struct Demand {
     pub(super) databases: Vec<Capped>,
     pub(super) users: Vec<Capped>,
     pub(super) servers: Vec<Capped>,
-    /// The servers of all pools together.
+    /// The servers of all pools together. A member of a fleet can borrow nearly all of a limit.
     pub(super) total: u64,
 }
 
@@ -94,7 +94,8 @@ impl Demand {
             let cap = own.or(cap(0, config.max_server_connections));
             capped(config, format!("server {:?}: ", address.to_string()), "max_server_connections", cap, load)
         });
-        let total = total.largest.min(u64::from(config.max_client_conn) + total.minimum).min(all_caps);
+        let minimum = total.minimum.div_ceil(config.sharers().into());
+        let total = total.largest.min(u64::from(config.max_client_conn) + minimum).min(all_caps);
         Self { databases, users: users.collect(), servers: servers.collect(), total }
     }
 }
@@ -168,6 +169,7 @@ fn capped(
     load: Load,
 ) -> Option<Capped> {
     // Fewer clients than the cap can never fill it.
-    let largest = if u64::from(config.max_client_conn) > cap? { load.largest } else { 0 };
+    let clients = u64::from(config.max_client_conn) * u64::from(config.sharers());
+    let largest = if clients > cap? { load.largest } else { 0 };
     Some(Capped { subject, key, cap: cap?, largest, minimum: load.minimum })
 }

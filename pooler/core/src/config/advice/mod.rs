@@ -1,6 +1,7 @@
 //! What is valid in a configuration and will hurt all the same.
 
 mod demand;
+mod fleet;
 
 use std::net::IpAddr;
 
@@ -34,6 +35,8 @@ impl Config {
         advice.extend(caps.iter().filter_map(|caps| first_of(caps.iter().filter_map(overcommitment))));
         advice.extend(caps.iter().filter_map(|caps| first_of(caps.iter().filter_map(unreachable_minimum))));
         advice.extend(self.minimum_above_size());
+        advice.extend(self.limits_below_members());
+        advice.extend(self.shared_peer_addresses());
         advice.extend(self.leaking_sessions());
         if self.databases.is_empty() {
             advice.push("there is no entry in [databases], so clients can reach only the console".into());
@@ -68,7 +71,8 @@ impl Config {
         let addresses: u64 = self.listen_addr.iter().map(|address| if address == "*" { 2 } else { 1 }).sum();
         let own = FIXED_DESCRIPTORS + u64::from(workers) * (WORKER_DESCRIPTORS + 2 * addresses);
         let metrics = if self.metrics_addr.is_empty() { 0 } else { METRICS_DESCRIPTORS };
-        let needed = self.limit_that_leaves(clients + servers + own + metrics);
+        let links = 2 * u64::from(self.sharers() - 1);
+        let needed = self.limit_that_leaves(clients + servers + own + metrics + links);
         (needed > limit).then(|| {
             format!(
                 "the limit of {limit} descriptors is too low for max_client_conn = {clients} and {servers} servers; \

@@ -1,3 +1,4 @@
+use super::peers::fleet;
 use super::{ini, load_files};
 use crate::config::Facts;
 
@@ -113,4 +114,60 @@ fn the_largest_numbers_do_not_overflow() {
     let keys = ["max_client_conn", "default_pool_size", "reserve_pool_size", "min_pool_size"];
     let text = keys.map(|key| format!("{key} = {}\n", i32::MAX)).concat();
     assert_advised(&format!("{text}[databases]\nb = pool_size=0\nc = pool_size=0 user=u"), &["descriptors"]);
+}
+
+#[test]
+fn a_limit_smaller_than_the_fleet() {
+    assert_advised(&fleet("default_pool_size = 3"), &[]);
+    assert_advised(&fleet("default_pool_size = 2\nlimit_scope = node"), &[]);
+    assert_advised(&fleet("default_pool_size = 2"), &["default_pool_size = 2 is less than the 3 nodes"]);
+    assert_advised(&fleet("[databases]\na = pool_size=1"), &["database \"a\": pool_size = 1 is less"]);
+    assert_advised(
+        &fleet("[users]\nalice = max_user_connections=2"),
+        &["\"alice\": max_user_connections = 2"],
+    );
+    assert_advised(
+        &fleet("default_pool_size = 0\nmax_server_connections = 2"),
+        &["max_server_connections = 2"],
+    );
+}
+
+#[test]
+fn the_clients_of_all_nodes_can_fill_a_cap_of_the_fleet() {
+    assert_advised(&fleet("max_db_connections = 15\nmax_client_conn = 5"), &[]);
+    assert_advised(&fleet("max_db_connections = 14\nmax_client_conn = 5"), &["more than max_db_connections"]);
+}
+
+#[test]
+fn a_peer_at_an_address_that_is_not_its_alone() {
+    let peers = |listen: &str, entries: &str| {
+        format!(
+            "so_reuseport = 1\npeer_id = 1\nunix_socket_dir = /run/1\nlisten_addr = {listen}\n[peers]\n{entries}"
+        )
+    };
+    for (listen, host) in
+        [("*", "127.0.0.1"), ("10.0.0.1", "10.0.0.1"), ("127.0.0.1", "localhost"), ("*", "/run/1")]
+    {
+        assert_advised(
+            &peers(listen, &format!("2 = host={host}")),
+            &["with this process; with so_reuseport"],
+        );
+    }
+    assert_advised(
+        &peers("*", "2 = host=b\n3 = host=b"),
+        &["peer 3 shares its address, b:6432, with peer 2"],
+    );
+    assert_advised(&peers("*", "1 = host=/run/1\n2 = host=/run/2\n3 = host=b\n4 = host=::1 port=6433"), &[]);
+    assert_advised(&peers("10.0.0.1, 127.0.0.1", "1 = host=127.0.0.1\n2 = host=127.0.0.2"), &[]);
+}
+
+#[test]
+fn each_peer_of_a_fleet_takes_two_descriptors() {
+    let least = |text: &str| {
+        let config = ini(&fleet(&format!("max_client_conn = 1000\n{text}\n[databases]\na = host=h")));
+        (1000..)
+            .find(|&limit| config.advice(Facts { descriptors: Some(limit), workers: 1 }).is_empty())
+            .unwrap()
+    };
+    assert_eq!(least(""), least("limit_scope = node") + 4);
 }

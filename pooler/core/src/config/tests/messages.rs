@@ -127,7 +127,7 @@ fn keys_without_effect_warn_once_each() {
         "t.ini:3: pkt_buf has no effect in pgshoal: a worker reads into one large buffer for all its connections",
         "t.ini:4: resolv_conf has no effect in pgshoal: host names go to the system's resolver",
         "t.ini:6: database \"a\": password has no effect without user",
-        "t.ini:10: peer \"1\": has no effect: no cancel is forwarded",
+        "t.ini: peer_id: is not set, so no cancel is forwarded to [peers]",
     ];
     assert_eq!(load_ini(text).unwrap().warnings, expected);
     let nobody = "t.ini: auth_file is not set and no user has a password, so no client can log in";

@@ -7,6 +7,7 @@ mod ident;
 mod ldap;
 mod messages;
 mod overrides;
+mod peers;
 mod pgbouncer;
 mod properties;
 mod reference;

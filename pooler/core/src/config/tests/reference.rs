@@ -1,6 +1,7 @@
 //! Generates the tables of `docs/settings.md`, and tries the page's examples.
 
 use super::{load, reader};
+use crate::config::peers::PEER;
 use crate::config::settings::{DATABASE, GLOBAL, USER};
 use crate::config::table::Table;
 use crate::config::{Config, Overrides, parse_auth_file};
@@ -31,11 +32,14 @@ fn generated() -> String {
         "\n## Global settings\n\n{}\n## Database settings\n\n\
          The entry `*` serves every name that has no entry. The name `pgbouncer` is reserved.\n\n{}\n\
          ## User settings\n\n{}\n\
+         ## Peer settings\n\n\
+         An entry of `[peers]` is named by the `peer_id` of that peer.\n\n{}\n\
          ## PgBouncer settings without effect\n\n\
          Each is accepted with a warning, unless it leaves off what is off by default.\n\n{}",
         settings(&GLOBAL),
         settings(&DATABASE),
         settings(&USER),
+        settings(&PEER),
         inert_keys(),
     )
 }

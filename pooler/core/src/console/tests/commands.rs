@@ -23,6 +23,7 @@ fn every_command() -> Vec<(&'static str, Command, &'static str)> {
         ("WAIT_CLOSE a", Command::WaitClose(name("a")), "WAIT_CLOSE"),
         ("KILL_CLIENT 12", Command::KillClient(12), "KILL_CLIENT"),
         ("CANCEL_CLIENT \"7\"", Command::CancelClient(7), "CANCEL_CLIENT"),
+        ("RECLAIM 3", Command::Reclaim(3), "RECLAIM"),
         ("RELOAD;", Command::Reload, "RELOAD"),
         ("SHUTDOWN", Command::Shutdown(None), "SHUTDOWN"),
         ("SHUTDOWN wait_for_clients", Command::Shutdown(Some(Shutdown::WaitForClients)), "SHUTDOWN"),
@@ -86,6 +87,7 @@ fn a_malformed_command_does_nothing() {
         assert_eq!(desk.query(text), [format!("E invalid command '{text}', use SHOW HELP; (08P01)")]);
     }
     assert_eq!(desk.query("DISABLE"), ["E a database is required (08P01)"]);
+    assert_eq!(desk.query("RECLAIM 65537"), ["E a peer_id is required (08P01)"]);
     assert_eq!(desk.query("KILL_CLIENT 12x"), ["E invalid client pointer supplied (08P01)"]);
     assert_eq!(desk.commands, []);
 }

@@ -2,9 +2,10 @@
 
 use super::*;
 use crate::census::{
-    Activity, DatabaseRow, DatabaseStats, HostRow, PoolCounts, PoolRow, Stats, UserRow, WorkerRow,
+    Activity, DatabaseRow, DatabaseStats, HostRow, PeerRow, PeerState, PeerStatus, PoolCounts, PoolRow,
+    ShareRow, Stats, UserRow, WorkerRow,
 };
-use crate::config::{Database, PoolMode, Process, Replication, Secret, UserSettings};
+use crate::config::{Database, PeerEntry, PoolMode, Process, Replication, Secret, UserSettings};
 
 fn config() -> Config {
     let shop = Database {
@@ -135,6 +136,41 @@ fn lists_memory_and_hosts_cover_every_worker() {
     assert_eq!(desk.rows("MEM")[0], "connection_cache|100|12|8|2000");
     assert_eq!(desk.rows("DNS_HOSTS"), ["db|7|10.0.0.1:0,[::1]:0"]);
     assert_eq!(desk.rows("WORKERS"), ["0|3|0|1|2|0|0|0|0", "1|3|0|1|2|0|0|0|0"]);
+}
+
+#[test]
+fn pgbouncers_views_have_the_listed_peers_and_the_budget_has_every_member() {
+    let entry = |host: &str, pool_size| PeerEntry { host: Some(host.into()), pool_size, port: 6432 };
+    let peers = [(2, entry("/run/2", None)), (3, entry("c", Some(4)))].into();
+    let mut desk = Desk::of(Config { peers, ..Config::default() });
+    let peer = |id, status| PeerRow { id, cancels_active: 4, cancels_waiting: 5, status };
+    let (state, problem) = (PeerState::OneWay, Some("why".into()));
+    let status = PeerStatus { state, problem, silence: Duration::from_millis(30), lent: 1, borrowed: 2 };
+    desk.census.peers = vec![peer(1, Some(PeerStatus::default())), peer(2, Some(status)), peer(3, None)];
+    let (setting, name) = ("pool_size", "shop/app".into());
+    desk.census.shares = vec![ShareRow {
+        setting,
+        name,
+        total: 12,
+        home: 4,
+        lent: 1,
+        borrowed: 2,
+        ceiling: 5,
+        in_use: 3,
+        demand: 9,
+    }];
+    assert_eq!(desk.rows("PEERS"), ["2|/run/2|6432|20", "3|c|6432|4"]);
+    assert_eq!(desk.rows("PEER_POOLS"), ["2|4|5|4|0", "3|4|5|4|0"]);
+    let lists = desk.rows("LISTS");
+    assert_eq!([&lists[2], &lists[4]], ["peers|2", "peer_pools|2"]);
+    assert_eq!(
+        desk.rows("BUDGET"),
+        [
+            "peer|1|~|~|0|0|~|~|~|self|0|~",
+            "peer|2|~|~|1|2|~|~|~|one_way|30|why",
+            "pool_size|shop/app|12|4|1|2|5|3|9|~|~|~"
+        ]
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The tables of `SHOW`. Those that PgBouncer has too keep its columns, in its order and with its types.
 
+mod fleet;
 mod pools;
 mod sockets;
 mod stats;
@@ -13,6 +14,7 @@ use crate::config::Config;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum View {
     ActiveSockets,
+    Budget,
     Checkouts,
     Clients,
     Config,
@@ -38,8 +40,9 @@ pub(super) enum View {
     Workers,
 }
 
-pub(super) const TABLES: [(&str, View); 22] = [
+pub(super) const TABLES: [(&str, View); 23] = [
     ("active_sockets", View::ActiveSockets),
+    ("budget", View::Budget),
     ("checkouts", View::Checkouts),
     ("clients", View::Clients),
     ("config", View::Config),
@@ -90,12 +93,9 @@ impl View {
 
     pub(super) fn source(self) -> Source {
         match self {
-            Self::Config
-            | Self::DnsZones
-            | Self::Parameter(..)
-            | Self::PeerPools
-            | Self::Peers
-            | Self::Version => Source::Config,
+            Self::Config | Self::DnsZones | Self::Parameter(..) | Self::Peers | Self::Version => {
+                Source::Config
+            }
             Self::ActiveSockets | Self::Sockets => Source::Listing(Listing::Sockets),
             Self::Checkouts => Source::Listing(Listing::Checkouts),
             Self::Clients => Source::Listing(Listing::Clients),
@@ -109,6 +109,7 @@ impl View {
             Self::ActiveSockets | Self::Checkouts | Self::Clients | Self::Servers | Self::Sockets => {
                 headings(sockets::columns(self))
             }
+            Self::Budget => fleet::BUDGET.into(),
             Self::Config => vec![("key", Text), ("value", Text), ("default", Text), ("changeable", Text)],
             Self::Databases => headings(pools::DATABASES),
             Self::DnsHosts => headings(HOSTS),
@@ -118,12 +119,8 @@ impl View {
                 vec![("name", Text), ("size", Int4), ("used", Int4), ("free", Int4), ("memtotal", Int4)]
             }
             Self::Parameter(name, _) => vec![(name, Text)],
-            Self::PeerPools => {
-                ["peer_id", "cl_active_cancel_req", "cl_waiting_cancel_req", "sv_active_cancel", "sv_login"]
-                    .map(|name| (name, Int4))
-                    .into()
-            }
-            Self::Peers => vec![("peer_id", Int4), ("host", Text), ("port", Int4), ("pool_size", Int4)],
+            Self::PeerPools => headings(fleet::PEER_POOLS),
+            Self::Peers => headings(fleet::PEERS),
             Self::Pools => headings(pools::POOLS),
             Self::State => vec![("key", Text), ("value", Text)],
             Self::Stats | Self::StatsAverages | Self::StatsTotals => stats::headings(self),
@@ -147,8 +144,9 @@ impl View {
                     format!("PgBouncer {PGBOUNCER_VERSION} (pgshoal {})", env!("CARGO_PKG_VERSION")).into(),
                 ]]
             }
-            // No zone is watched, and no cancel is forwarded to a peer.
-            Self::DnsZones | Self::PeerPools | Self::Peers => Vec::new(),
+            Self::Peers => rows(fleet::PEERS, &fleet::peers(config), config),
+            // No zone is watched.
+            Self::DnsZones => Vec::new(),
             _ => unreachable!("it has another source"),
         }
     }
@@ -156,10 +154,12 @@ impl View {
     pub(super) fn rows_of_census(self, census: &Census) -> Rows {
         let config = &*census.config;
         match self {
+            Self::Budget => fleet::budget(census),
             Self::Databases => rows(pools::DATABASES, &census.databases, config),
             Self::DnsHosts => rows(HOSTS, &census.hosts, config),
             Self::Lists => lists(census),
             Self::Mem => memory(census),
+            Self::PeerPools => rows(fleet::PEER_POOLS, &fleet::peer_pools(census), config),
             Self::Pools => rows(pools::POOLS, &census.pools, config),
             Self::State => vec![
                 vec!["active".into(), yes_or_no(!census.is_paused)],
@@ -223,9 +223,9 @@ fn lists(census: &Census) -> Rows {
     [
         ("databases", census.databases.len()),
         ("users", pools::users(census).len()),
-        ("peers", 0),
+        ("peers", census.config.peers.len()),
         ("pools", census.pools.len()),
-        ("peer_pools", 0),
+        ("peer_pools", census.config.peers.len()),
         ("free_clients", free_slots(census)),
         ("used_clients", over_workers(census, |worker| worker.clients + worker.logins)),
         ("login_clients", over_workers(census, |worker| worker.logins)),
