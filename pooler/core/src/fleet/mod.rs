@@ -218,6 +218,9 @@ impl Fleet {
 
     /// Takes back what was lent to a peer, on the operator's word that it is dead.
     pub(crate) fn reclaim(&mut self, now: Instant, id: PeerId) -> Result<(), String> {
+        if id == self.id {
+            return Err(format!("peer {id} is this node"));
+        }
         let recent = self.beat() * 3;
         let peer = self.peers.get_mut(&id).ok_or_else(|| format!("no such peer: {id}"))?;
         if peer.contacts().iter().any(|contact| {

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use sha2::{Digest, Sha256};
-
 use super::PeerId;
 use super::codec::{Decode, Encode};
 use crate::budget::Scope;
@@ -82,18 +80,32 @@ impl Plan {
         Some(Shares { members: &self.members, total: self.total(scope)?, offset: (hash >> 8) as usize })
     }
 
-    /// For people to compare.
-    pub(super) fn digest(&self) -> String {
-        let mut bytes = Vec::new();
-        self.encode(&mut bytes);
-        Sha256::digest(bytes)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
-    }
-
+    /// The first, in words.
     pub(super) fn difference_from(&self, ours: &Self) -> String {
-        match self.members == ours.members {
-            true => format!("its limits differ from ours (digest {}, ours {})", self.digest(), ours.digest()),
-            false => format!("its members are {:?}, and ours {:?}", self.members, ours.members),
+        if self.members != ours.members {
+            return format!("its members are {:?}, and ours {:?}", self.members, ours.members);
         }
+        // No entry has the empty name, so that stands for the defaults.
+        let any = String::new;
+        let databases = self.databases.keys().chain(ours.databases.keys()).cloned();
+        let of_databases = [any()].into_iter().chain(databases).flat_map(|name| {
+            [Scope::Pool(name.clone(), any()), Scope::Reserve(name.clone(), any()), Scope::Database(name)]
+        });
+        let of_users = self.users.keys().chain(ours.users.keys()).cloned().flat_map(|name| {
+            [Scope::Pool(any(), name.clone()), Scope::Reserve(any(), name.clone()), Scope::User(name)]
+        });
+        let of_servers = self.servers.keys().chain(ours.servers.keys()).cloned().map(Scope::Server);
+        let defaults = [Scope::User(any()), Scope::Server(any())];
+        let mut scopes = of_databases.chain(defaults).chain(of_users).chain(of_servers);
+        let Some(scope) = scopes.find(|scope| self.total(scope) != ours.total(scope)) else {
+            return "its limits differ from ours".into();
+        };
+        let limit = match scope.parts().concat() {
+            name if name.is_empty() => format!("default {}", scope.setting()),
+            name => format!("{} of {name:?}", scope.setting()),
+        };
+        let [its, our] = [self, ours].map(|plan| plan.total(&scope).unwrap_or(0));
+        format!("its {limit} is {its}, and ours {our}")
     }
 }
 
