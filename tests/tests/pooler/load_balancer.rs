@@ -1,11 +1,8 @@
 //! Behind HAProxy, which names each client by the PROXY protocol.
 
-use std::process::Command;
+use pgshoal_tests::{Certificate, Client, PoolerBuilder, Psql, Signal};
 
-use pgshoal_tests::{Certificate, Client, PoolerBuilder, Process, Psql, Signal, Site};
-use pgshoal_tests::{find_daemon, wait_until};
-
-use crate::support::{Rig, assert_fatal, expect_fatal, sockets, superuser};
+use crate::support::{Haproxy, Rig, assert_fatal, expect_fatal, superuser};
 
 /// HAProxy's options for version 1, version 2, and version 2 with TLVs.
 const VERSIONS: [&str; 3] =
@@ -15,41 +12,10 @@ const BALANCER: &str = "127.0.9.9";
 const FRIEND: &str = "127.0.0.2";
 const STRANGER: &str = "127.0.0.3";
 
-struct Haproxy {
-    process: Process,
-    site: Site,
-}
-
 impl Haproxy {
     /// It connects to the pooler from [`BALANCER`].
     fn before(rig: &Rig, options: &str) -> Self {
-        let site = Site::reserve();
-        let config = format!(
-            "global
-                 nbthread 1
-                 maxconn 50
-                 log stdout format raw daemon
-             listen postgres
-                 mode tcp
-                 log global
-                 option log-health-checks
-                 unique-id-format %ci:%cp
-                 timeout connect 1m
-                 timeout client 5m
-                 timeout server 5m
-                 bind 127.0.0.1:{}
-                 server pgshoal 127.0.0.1:{} source {BALANCER} {options}\n",
-            site.port(),
-            rig.pooler.port()
-        );
-        let mut command = Command::new(find_daemon("haproxy"));
-        command.args(["-db", "-f"]).arg(site.write("haproxy.cfg", &config));
-        let mut process = Process::spawn(&mut command, &site.dir().join("log"));
-        wait_until("HAProxy listens", || {
-            assert_eq!(process.exit_status(), None, "HAProxy exited");
-            !sockets::listeners(site.port()).is_empty()
-        });
-        Self { process, site }
+        Self::start(&format!("server pgshoal 127.0.0.1:{} source {BALANCER} {options}", rig.pooler.port()))
     }
 }
 

@@ -4,19 +4,14 @@
 //! command, `#` and the names of columns limit which values count.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::chown;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use pgshoal_tests::{
-    Client, Login, Pooler, PoolerBuilder, Postgres, Process, Reply, Site, pgshoal_binary, wait_until,
-};
+use pgshoal_tests::{Client, Login, Pooler, PoolerBuilder, Postgres, Reply, Site, pgshoal_binary};
 
 use super::{at_console, columns, with_console};
+use crate::support::start_pgbouncer;
 
 const TRANSCRIPT: &str = include_str!("transcript.txt");
-/// PgBouncer refuses to run as root.
-const NOBODY: u32 = 65_534;
 
 fn ini(postgres: &Postgres) -> PoolerBuilder {
     let several = format!("host=127.0.0.1,localhost port={} dbname=postgres user=postgres", postgres.port());
@@ -101,20 +96,9 @@ fn pgshoal_reproduces_the_transcript() {
 
 #[test]
 fn the_pgbouncer_that_is_named_reproduces_the_transcript() {
-    let Some(program) = std::env::var_os("PGBOUNCER").filter(|path| !path.is_empty()) else {
-        return eprintln!("skipped: PGBOUNCER does not name PgBouncer 1.26");
-    };
     let postgres = Postgres::start();
     let ini = ini(&postgres);
-    let (site, mut command) = (ini.site(), Command::new(program));
-    if rustix::process::geteuid().is_root() {
-        chown(site.dir(), Some(NOBODY), Some(NOBODY)).unwrap();
-        command.uid(NOBODY).gid(NOBODY);
+    if let Some(_pgbouncer) = start_pgbouncer(&ini) {
+        assert_reproduced(&replay(ini.site()));
     }
-    let mut pgbouncer = Process::spawn(command.arg(ini.write()), &site.dir().join("log"));
-    wait_until("PgBouncer starts", || {
-        assert_eq!(pgbouncer.exit_status(), None, "PgBouncer exited");
-        pgbouncer.log().contains("process up")
-    });
-    assert_reproduced(&replay(site));
 }

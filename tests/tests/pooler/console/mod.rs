@@ -13,7 +13,7 @@ use pgshoal_tests::{Client, Login, PoolerBuilder, Reply, wait_for};
 
 use crate::support::Rig;
 
-type Row = BTreeMap<String, String>;
+pub(crate) type Row = BTreeMap<String, String>;
 
 /// With the users `admin` and `watcher`.
 fn with_console(pooler: PoolerBuilder) -> PoolerBuilder {
@@ -49,7 +49,7 @@ fn columns(reply: &Reply) -> Vec<(String, u32, i16)> {
 }
 
 #[track_caller]
-fn show(console: &mut Client, view: &str) -> Vec<Row> {
+pub(crate) fn show(console: &mut Client, view: &str) -> Vec<Row> {
     let reply = console.run(&format!("SHOW {view}"));
     let names: Vec<_> = columns(&reply).into_iter().map(|(name, ..)| name).collect();
     reply.rows().into_iter().map(|row| names.iter().cloned().zip(row).collect()).collect()

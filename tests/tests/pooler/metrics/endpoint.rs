@@ -8,16 +8,22 @@ use pgshoal_tests::{DEADLINE, PoolerBuilder, Site, wait_for};
 
 use crate::support::Rig;
 
-pub(super) struct Endpoint(Site);
+pub(crate) struct Endpoint(Site);
 
 pub(super) fn start(configure: impl FnOnce(PoolerBuilder) -> PoolerBuilder) -> (Rig, Endpoint) {
-    let site = Site::reserve();
-    let rig =
-        Rig::start(|pooler| configure(pooler.set("metrics_addr", format!("127.0.0.1:{}", site.port()))));
-    (rig, Endpoint(site))
+    let endpoint = Endpoint::reserve();
+    (Rig::start(|pooler| configure(endpoint.insert(pooler))), endpoint)
 }
 
 impl Endpoint {
+    pub(crate) fn reserve() -> Self {
+        Self(Site::reserve())
+    }
+
+    pub(crate) fn insert(&self, pooler: PoolerBuilder) -> PoolerBuilder {
+        pooler.set("metrics_addr", format!("127.0.0.1:{}", self.0.port()))
+    }
+
     pub(super) fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.0.port())).unwrap();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
@@ -45,14 +51,14 @@ impl Endpoint {
     }
 
     #[track_caller]
-    pub(super) fn wait_for(&self, name: &str, labels: &str, value: f64) -> Scrape {
+    pub(crate) fn wait_for(&self, name: &str, labels: &str, value: f64) -> Scrape {
         wait_for(&format!("{name} {labels} is {value}"), || {
             Some(self.scrape()).filter(|scrape| scrape.sum(name, labels) == value)
         })
     }
 }
 
-pub(super) struct Scrape {
+pub(crate) struct Scrape {
     /// The type of each.
     pub(super) families: BTreeMap<String, String>,
     pub(super) samples: Vec<Sample>,
@@ -61,7 +67,7 @@ pub(super) struct Scrape {
 impl Scrape {
     /// Of the samples that have all of `labels`, written as `a=b,c=d`. There must be one.
     #[track_caller]
-    pub(super) fn sum(&self, name: &str, labels: &str) -> f64 {
+    pub(crate) fn sum(&self, name: &str, labels: &str) -> f64 {
         let is_wanted = |sample: &&Sample| {
             let mut labels = labels.split(',').filter_map(|label| label.split_once('='));
             sample.name == name && labels.all(|(label, value)| sample.labels[label] == value)

@@ -9,6 +9,7 @@ use std::process::Command;
 use pgshoal_tests::request::{cancel_request, parse, query, run_statement, sync};
 use pgshoal_tests::{Client, Login, Pooler, Postgres, Signal, pgshoal_binary, wait_until};
 
+pub(crate) use self::endpoint::Endpoint;
 use self::endpoint::start;
 use crate::support::{enqueue, refusal_to_start};
 

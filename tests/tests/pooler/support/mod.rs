@@ -1,6 +1,7 @@
 //! What the topics share.
 
 pub(crate) mod conversation;
+mod daemons;
 mod proxy;
 mod rig;
 pub(crate) mod script;
@@ -10,6 +11,7 @@ use std::process::Command;
 
 use pgshoal_tests::{Client, Login, Process, Reply, Site, request};
 
+pub(crate) use self::daemons::{Haproxy, start_pgbouncer};
 pub(crate) use self::proxy::{Fault, Proxy};
 pub(crate) use self::rig::{AT_GATE, Rig};
 
