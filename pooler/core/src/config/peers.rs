@@ -12,7 +12,7 @@ use super::table::{Setting, Table, section};
 pub(crate) const SHORTEST_PEER_LOSS: Duration = Duration::from_millis(100);
 const SECRET_BYTES_MIN: usize = 16;
 /// Each node has two links to each other one.
-const MEMBERS_MAX: usize = 256;
+pub(crate) const MEMBERS_MAX: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LimitScope {

@@ -21,6 +21,9 @@ const SHORTEST_REST: Duration = Duration::from_millis(2);
 const REST_PER_ENTRY: Duration = Duration::from_micros(20);
 /// Of one request. Beyond it nothing new is asked for.
 const MAX_ASKS: usize = 65_536;
+/// Lenders may differ on which of two hungers is older, and each give one of them one of the two permits that both
+/// need. So after this long, and as often, chance makes a node's hunger up to a quarter of it older.
+const STALEMATE: Duration = Duration::from_secs(1);
 
 fn home_under(plans: &[Arc<Plan>], scope: &Scope, id: PeerId) -> u32 {
     plans.iter().filter_map(|plan| Some(plan.shares(scope)?.of(id))).min().unwrap_or(0)
@@ -49,7 +52,7 @@ impl Fleet {
             .map(|line| 1 + line.lent.len())
             .chain(wishes.values().map(Vec::len))
             .sum::<usize>();
-        let is_leaving_plans = self.leave_former_plans();
+        let is_leaving_plans = self.leave_former_plans(now);
         self.answer_borrowers(&outdated);
         self.ask_lenders(now, wishes);
         self.complain(now);
@@ -65,7 +68,9 @@ impl Fleet {
         let is_due = |time: &mut Instant| *time <= now;
         let (mut lapsed, mut silent, mut stuck) = (BTreeSet::new(), Vec::new(), Vec::new());
         for (&id, Peer { lender, borrower, is_member, duplicate_until, .. }) in &mut self.peers {
-            if (lender.good_until.take_if(is_due).is_some() && !planted!(UseLapsedLoan)) || !*is_member {
+            let has_run_out = lender.good_until.take_if(is_due).is_some() && !planted!(UseLapsedLoan);
+            // A lender that has left cannot say what becomes of its loans under a new plan.
+            if has_run_out || !*is_member || (lender.contact.is_lost && self.plans.len() > 1) {
                 lapsed.insert(id);
             }
             if lender.contact.expires.take_if(is_due).is_some() {
@@ -131,7 +136,12 @@ impl Fleet {
             (line.open, line.hunger) = (0, None);
             line.note_demand(now, 0);
         }
+        if self.luck.1 <= now {
+            self.luck = (STALEMATE.mul_f64(self.entropy.fraction() / 4.0), now + STALEMATE);
+        }
         for &Usage { scope, open, demand, hunger } in usage {
+            let hunger =
+                hunger.map(|since| if now - since < STALEMATE { since } else { since.before(self.luck.0) });
             let line = match self.lines.get_mut(scope) {
                 Some(line) => line,
                 None => self.lines.entry(Arc::new(scope.clone())).or_default(),
@@ -171,16 +181,19 @@ impl Fleet {
 
     /// A former plan is given up once we fit without it, every peer knows that we have left it, and whoever it
     /// alone listed is gone. Returns whether that has just happened.
-    fn leave_former_plans(&mut self) -> bool {
+    fn leave_former_plans(&mut self, now: Instant) -> bool {
         let is_ready = |peer: &Peer| {
-            peer.is_member && (peer.lender.acknowledged >= self.changed_at || peer.lender.contact.is_lost)
+            let is_gone = peer.lender.contact.is_lost && (peer.has_left || self.orphans_until <= now);
+            peer.is_member && (peer.lender.acknowledged >= self.changed_at || is_gone)
         };
-        let fits =
-            |(scope, line): (&Arc<Scope>, &super::Line)| line.fits() || self.plans[0].total(scope).is_none();
-        let may_leave = self.plans.len() > 1
-            && self.knows_its_loans
-            && self.peers.values().all(is_ready)
-            && (self.lines.iter().all(fits) || planted!(AcknowledgeBeforeShrinking));
+        if self.plans.len() == 1 || !self.knows_its_loans || !self.peers.values().all(is_ready) {
+            return false;
+        }
+        for (scope, line) in &mut self.lines {
+            line.has_fitted |= line.fits() || self.plans[0].total(scope).is_none();
+        }
+        let may_leave =
+            self.lines.values().all(|line| line.has_fitted) || planted!(AcknowledgeBeforeShrinking);
         if may_leave {
             tracing::info!("this node is within its new shares, and its peers know of them");
             self.plans.truncate(1);
@@ -195,6 +208,7 @@ impl Fleet {
                 self.peers.get_mut(&id).expect("a known peer");
             let Some(seat) = borrower.contact.link else { continue };
             if std::mem::take(&mut borrower.awaits_answer) {
+                borrower.promise(seat, self.config.peer_loss_timeout);
                 let grants =
                     borrower.scopes.iter().map(|scope| self.lines[scope].lent[&id].granted).collect();
                 let standing = if *is_member { Standing::Member } else { Standing::Unlisted };

@@ -26,6 +26,8 @@ pub(super) struct Line {
     peaks: ([u32; 2], Option<Instant>),
     /// Since when a client has been without any server.
     pub(super) hunger: Option<Instant>,
+    /// At some time since all peers have known of the node's present plan.
+    pub(super) has_fitted: bool,
     pub(super) lent: BTreeMap<PeerId, Lent>,
     pub(super) borrowed: BTreeMap<PeerId, Borrowed>,
 }
@@ -118,10 +120,10 @@ impl Line {
         sum(self.borrowed.values().map(|loan| loan.usable))
     }
 
-    /// All that is open or lent is covered by the present home share and by loans.
+    /// All that is open or lent is covered by the present home share and by loans that still stand.
     pub(super) fn fits(&self) -> bool {
         let lent = self.lent_in_all();
-        lent <= self.home && self.open <= (self.home - lent).saturating_add(self.borrowed_in_all())
+        lent <= self.home && self.open <= (self.home - lent).saturating_add(self.usable())
     }
 
     /// Something may change by the mere passing of time.
@@ -139,9 +141,12 @@ impl Line {
         if !situation.knows_its_loans {
             free = 0;
         }
+        // A loan that was written off, or made of a larger share, is confirmed only as far as it is covered.
+        let uncovered = self.open.saturating_sub(self.borrowed_in_all()).max(floor);
+        let overdraft = self.lent_in_all().saturating_add(uncovered).saturating_sub(self.home);
         let (mut outdated, mut is_awaited) = (Vec::new(), false);
         for ((&peer, loan), &target) in self.lent.iter_mut().zip(&targets) {
-            let due = target.min(loan.counted().saturating_add(free));
+            let due = target.min(loan.counted().saturating_add(free).saturating_sub(overdraft));
             is_awaited |= due < target;
             match (situation.presence)(peer) {
                 Presence::AwaitsAnswer => {
@@ -166,8 +171,10 @@ impl Line {
 
     /// What the node keeps of its home share, and what each borrower should have of the rest.
     fn targets(&self, floor: u32, situation: &Situation<'_, impl Fn(PeerId) -> Presence>) -> (u32, Vec<u32>) {
-        let mut kept = self.demand().max(floor).min(self.home);
         let is_present = |peer| (situation.presence)(peer) != Presence::Absent;
+        let absent = self.lent.iter().filter(|&(&peer, loan)| loan.counted() > 0 && !is_present(peer));
+        let at_hand = self.home.saturating_sub(sum(absent.map(|(_, loan)| loan.counted())));
+        let mut kept = self.demand().max(floor).min(at_hand);
         let loans = || {
             self.lent
                 .iter()
@@ -185,7 +192,7 @@ impl Line {
         };
         let wants =
             loans().map(|(peer, loan)| (loan.wanted, situation.shares.map_or(0, |shares| shares.of(peer))));
-        let mut targets = divide(self.home - kept, &wants.collect::<Vec<_>>(), turn);
+        let mut targets = divide(at_hand - kept, &wants.collect::<Vec<_>>(), turn);
         let hungers = loans().enumerate().filter_map(|(place, (_, loan))| Some((loan.hunger?, place)));
         if let Some((since, place)) = hungers.min()
             && targets[place] == 0
@@ -200,7 +207,7 @@ impl Line {
             }
         }
         // What nobody needs stays where it is, with its idle servers.
-        let mut left = self.home - kept - sum(targets.iter().copied());
+        let mut left = at_hand - kept - sum(targets.iter().copied());
         for (target, (_, loan)) in targets.iter_mut().zip(loans()) {
             let extra = loan.counted().saturating_sub(*target).min(left);
             (*target, left) = (*target + extra, left - extra);

@@ -9,7 +9,7 @@ use super::line::{Borrowed, Lent};
 use super::message::{Ask, Hello, Message, Plans, Standing, VERSION};
 use super::peer::Dial;
 use super::seal::Seal;
-use super::{Action, Attempt, Fleet, LINK_REQUEST, LinkEvent, PeerId};
+use super::{Action, Attempt, Fleet, LINK_REQUEST, LinkEvent, MAX_FORMER_PLANS, PeerId};
 use crate::ids::Seat;
 use crate::marks::Mark;
 use crate::mutant::planted;
@@ -43,7 +43,7 @@ impl Fleet {
     pub(crate) fn handle_link(&mut self, now: Instant, seat: Seat, event: LinkEvent) {
         let outcome = match event {
             LinkEvent::Dialled(attempt) => return self.greet(now, seat, attempt),
-            LinkEvent::Accepted(hello) => return self.welcome(now, seat, &hello),
+            LinkEvent::Accepted(hello) => return self.welcome(seat, &hello),
             _ if !self.links.contains_key(&seat) => return,
             LinkEvent::Frame(frame) => self.read(now, seat, &frame),
             LinkEvent::Closed => Err(None),
@@ -132,7 +132,7 @@ impl Fleet {
         self.stir(now, attempt.patience);
     }
 
-    fn welcome(&mut self, now: Instant, seat: Seat, theirs: &[u8]) {
+    fn welcome(&mut self, seat: Seat, theirs: &[u8]) {
         let Some(hello) = Hello::decode(&mut Reader::new(theirs))
             .ok()
             .filter(|hello| hello.version > 0 && !self.is_leaving)
@@ -147,11 +147,6 @@ impl Fleet {
             hello.incarnation,
         );
         self.links.insert(seat, Link { peer: hello.id, stage, told: 0, plans: Vec::new() });
-        // It may be a peer that has just come back.
-        if let Some(Dial::NotBefore(time)) = self.peers.get_mut(&hello.id).map(|peer| &mut peer.lender.dial) {
-            *time = (now + FIRST_REDIAL).min(*time);
-            self.stir(now, FIRST_REDIAL);
-        }
     }
 
     pub(super) fn send(&mut self, seat: Seat, message: &Message) {
@@ -194,6 +189,9 @@ impl Fleet {
             // Equal plans become one, which later compares at once.
             let known = |plan| self.honoured.iter().find(|known| **known == plan).cloned().unwrap_or(plan);
             match std::mem::take(plans) {
+                plans if plans.len() > 1 + MAX_FORMER_PLANS => {
+                    return Err(Some("it has too many plans".into()));
+                }
                 plans if !plans.is_empty() => link.plans = plans.into_iter().map(known).collect(),
                 _ if link.plans.is_empty() => return Err(Some("it has not said what its limits are".into())),
                 _ => {}
@@ -285,11 +283,7 @@ impl Fleet {
         let borrower = &mut peer.borrower;
         let mut is_news =
             borrower.is_nudged || borrower.scopes.len() != asks.len() || !borrower.is_accounted_for;
-        let timeout = self
-            .config
-            .peer_loss_timeout
-            .map(|timeout| if planted!(ReclaimEarly) { timeout / 4 } else { timeout });
-        borrower.contact.hear(now, timeout, &self.links[&seat].plans);
+        borrower.hear(now, seat, &self.links[&seat].plans);
         (borrower.awaits_answer, borrower.is_nudged, borrower.is_accounted_for) = (true, false, true);
         let mut before = std::mem::take(&mut borrower.scopes)
             .into_iter()
@@ -308,7 +302,6 @@ impl Fleet {
                 .insert(id, Lent { held, wanted, hunger, granted: 0 });
             borrower.scopes.push(scope);
         }
-
         self.stir(now, if is_news { Duration::ZERO } else { TICK.min(self.beat() / 2) });
         Ok(())
     }
@@ -322,6 +315,10 @@ impl Fleet {
         let peer = self.peers.get_mut(&id).expect("a known peer");
         let known = &mut peer.borrower.incarnations;
         peer.borrower.contact.link = Some(seat);
+        // It has just come back, unless it is taking turns with another.
+        if let (Dial::NotBefore(time), None) = (&mut peer.lender.dial, peer.duplicate_until) {
+            *time = now.min(*time);
+        }
         if known.back() == Some(&incarnation) {
             return;
         }
@@ -357,7 +354,11 @@ impl Fleet {
             || lender.contact.plans != self.links[&seat].plans
             || lender.acknowledged != version;
         lender.contact.hear(now, own, &self.links[&seat].plans);
-        (lender.dial, lender.backoff, lender.failure) = (Dial::Linked(None), Duration::ZERO, None);
+        (lender.dial, lender.failure) = (Dial::Linked(None), None);
+        // Two nodes with one id would otherwise push each other out as fast as they can.
+        if standing != Standing::Duplicate {
+            lender.backoff = Duration::ZERO;
+        }
         (lender.acknowledged, lender.standing, peer.has_left) = (version, standing, false);
         for ((scope, wish), usable) in
             lender.asked.iter().zip(grants).filter(|((_, wish), usable)| wish.held > 0 || *usable > 0)

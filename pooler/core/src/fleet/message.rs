@@ -1,4 +1,4 @@
-//! What nodes say to each other. `docs/fleet.md` has the layout, which is a promise: a change needs a new version.
+//! What nodes say to each other. `docs/fleet-protocol.md` has the layout, which is a promise: a change needs a new version.
 
 use std::sync::Arc;
 

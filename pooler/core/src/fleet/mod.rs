@@ -1,4 +1,4 @@
-//! One connection budget over several nodes. `docs/fleet.md` describes the protocol.
+//! One connection budget over several nodes. `docs/fleet-protocol.md` describes the protocol.
 //!
 //! Each node has a home share of each limit, and lends what it does not need. A borrower states all that it holds
 //! and wants of a lender, one request at a time, and the answer says how much it may use. Nothing is ever a
@@ -59,6 +59,8 @@ pub(crate) struct Fleet {
     plans_version: u64,
     /// The version at which the first of them last changed.
     changed_at: u64,
+    /// Until when a node that we cannot hear may be using a loan from a member that we have removed.
+    orphans_until: Instant,
     /// Those and the peers' plans, each once. Our home share is the smallest under any of them.
     honoured: Vec<Arc<Plan>>,
     knows_its_loans: bool,
@@ -70,6 +72,8 @@ pub(crate) struct Fleet {
     strangers: Complaint,
     attempts: u64,
     next_beat: Instant,
+    /// What is added to the age of a long hunger, and when that is drawn anew.
+    luck: (Duration, Instant),
     /// When to balance next, and how soon that may be.
     due: Option<Instant>,
     rested: Instant,
@@ -131,6 +135,7 @@ impl Fleet {
             plans,
             plans_version: 1,
             changed_at: 1,
+            orphans_until: now,
             knows_its_loans: planted!(ForgetLoansAtStart),
             is_leaving: false,
             peers: BTreeMap::new(),
@@ -139,6 +144,7 @@ impl Fleet {
             strangers: Complaint::default(),
             attempts: 0,
             next_beat: now,
+            luck: (Duration::ZERO, now),
             due: Some(now),
             rested: now,
             lapse: None,
@@ -154,8 +160,13 @@ impl Fleet {
     pub(crate) fn reconfigure(&mut self, now: Instant, config: Arc<Config>) {
         let plan = Arc::new(Plan::of(&config));
         let is_timeout_new = config.peer_loss_timeout != self.config.peer_loss_timeout;
+        let longest = config.peer_loss_timeout.max(self.config.peer_loss_timeout).unwrap_or_default();
         self.config = config;
+        if self.plans[0].members.iter().any(|member| !plan.members.contains(member)) {
+            self.orphans_until = now + longest;
+        }
         if plan != self.plans[0] {
+            self.lines.values_mut().for_each(|line| line.has_fitted = false);
             self.marks.hit(Mark::PlanChanged);
             self.plans.retain(|former| *former != plan && !planted!(GrowBeforePeersShrink));
             self.plans.insert(0, plan);
@@ -239,6 +250,7 @@ impl Fleet {
     fn write_off(&mut self, id: PeerId) {
         let borrower = &mut self.peers.get_mut(&id).expect("a known peer").borrower;
         borrower.contact.lose();
+        borrower.timeout = self.config.peer_loss_timeout;
         (borrower.is_accounted_for, borrower.awaits_answer) = (true, false);
         for scope in std::mem::take(&mut borrower.scopes) {
             self.lines.get_mut(&scope).and_then(|line| line.lent.remove(&id));

@@ -10,6 +10,7 @@ use super::message::{Plans, Standing};
 use crate::budget::Scope;
 use crate::config::Address;
 use crate::ids::Seat;
+use crate::mutant::planted;
 use crate::time::Instant;
 
 /// A problem that lasts is logged this often.
@@ -81,6 +82,27 @@ pub(super) struct Borrower {
     pub(super) is_nudged: bool,
     /// It has said what it holds of ours, or has been lost.
     pub(super) is_accounted_for: bool,
+    /// The longest `peer_loss_timeout` of ours that it may be going by.
+    pub(super) timeout: Option<Duration>,
+    /// The one that our last answer named, and on which link. A further request there shows that it arrived.
+    told: Option<(Seat, Option<Duration>)>,
+}
+
+impl Borrower {
+    pub(super) fn hear(&mut self, now: Instant, seat: Seat, plans: &Plans) {
+        if let Some((_, timeout)) = self.told.take().filter(|&(link, _)| link == seat) {
+            self.timeout = timeout;
+        }
+        self.contact.hear(now, self.timeout, plans);
+    }
+
+    /// For an answer that names this timeout.
+    pub(super) fn promise(&mut self, seat: Seat, timeout: Option<Duration>) {
+        self.timeout = self.timeout.zip(timeout).map(|(earlier, present)| earlier.max(present));
+        self.told = Some((seat, timeout));
+        let span = self.timeout.map(|timeout| if planted!(ReclaimEarly) { timeout / 4 } else { timeout });
+        self.contact.expires = span.map(|span| self.contact.heard + span);
+    }
 }
 
 #[derive(Default)]
@@ -149,6 +171,8 @@ impl Peer {
                 awaits_answer: false,
                 is_nudged: false,
                 is_accounted_for: false,
+                timeout,
+                told: None,
             },
             duplicate_until: None,
             complaint: Complaint::default(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::PeerId;
 use super::codec::{Decode, Encode};
 use crate::budget::Scope;
-use crate::config::{Config, Database, FALLBACK_DATABASE};
+use crate::config::{Config, Database, FALLBACK_DATABASE, MEMBERS_MAX};
 use crate::mutant::planted;
 use crate::wire::{Reader, WireError};
 
@@ -72,12 +72,19 @@ impl Plan {
 
     /// The shares of one limit.
     pub(super) fn shares(&self, scope: &Scope) -> Option<Shares<'_>> {
-        // The remainder of each limit begins at another member, so that no node gets that of all.
         let mut hash = 0x811c_9dc5_u32;
         for byte in scope.parts().into_iter().flat_map(str::bytes) {
             hash = (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
         }
-        Some(Shares { members: &self.members, total: self.total(scope)?, offset: (hash >> 8) as usize })
+        let total = self.total(scope)?;
+        let cutoff = match total as usize % self.members.len() {
+            0 => 0,
+            remainder => {
+                let mut lots: Vec<_> = self.members.iter().map(|&member| lot(hash, member)).collect();
+                *lots.select_nth_unstable(remainder).1
+            }
+        };
+        Some(Shares { members: &self.members, total, hash, cutoff })
     }
 
     /// The first, in words.
@@ -113,15 +120,28 @@ impl Plan {
 pub(super) struct Shares<'a> {
     members: &'a [PeerId],
     pub(super) total: u32,
-    offset: usize,
+    hash: u32,
+    /// The members with a lower lot share the remainder.
+    cutoff: u32,
+}
+
+/// Orders the members anew for each limit, so that no node gets the remainder of all. No two have the same lot.
+fn lot(hash: u32, member: PeerId) -> u32 {
+    let mut lot = hash ^ u32::from(member);
+    lot = (lot ^ lot >> 16).wrapping_mul(0x85eb_ca6b);
+    lot = (lot ^ lot >> 13).wrapping_mul(0xc2b2_ae35);
+    lot ^ lot >> 16
 }
 
 impl Shares<'_> {
-    /// They add up to the total, and none falls when the total rises.
+    /// They add up to the total, and none falls when the total rises or a member goes. So nodes that are at
+    /// different points of a rolling change keep the limit even while they cannot hear each other.
     pub(super) fn of(self, member: PeerId) -> u32 {
-        let Ok(place) = self.members.binary_search(&member) else { return 0 };
-        let (count, rank) = (self.members.len() as u32, ((place + self.offset) % self.members.len()) as u32);
-        self.total / count + u32::from(rank < self.total % count || planted!(RoundSharesUp))
+        if self.members.binary_search(&member).is_err() {
+            return 0;
+        }
+        let has_more = lot(self.hash, member) < self.cutoff || planted!(RoundSharesUp);
+        self.total / self.members.len() as u32 + u32::from(has_more)
     }
 }
 
@@ -138,7 +158,7 @@ impl Encode for Plan {
 impl Decode for Plan {
     fn decode(reader: &mut Reader<'_>) -> Result<Self, WireError> {
         let members = Vec::<PeerId>::decode(reader)?;
-        if members.is_empty() || !members.is_sorted_by(|a, b| a < b) {
+        if !(1..=MEMBERS_MAX).contains(&members.len()) || !members.is_sorted_by(|a, b| a < b) {
             return Err(WireError::Format);
         }
         let (any_database, (any_user, any_server)) = Decode::decode(reader)?;
