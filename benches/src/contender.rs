@@ -13,12 +13,24 @@ use crate::machine::Placement;
 pub(crate) const POOL_SIZE: u32 = 20;
 
 const NOBODY: u32 = 65_534;
+const PEER_SECRET: &str = "only for a benchmark";
 
 /// What both poolers are measured on.
 pub(crate) struct Stage {
     pub(crate) postgres: Postgres,
     pub(crate) placement: Placement,
     pub(crate) max_clients: u32,
+}
+
+impl Stage {
+    fn settings(&self, pool_size: u32) -> PoolerBuilder {
+        Pooler::builder(&self.postgres)
+            .set("pool_mode", "transaction")
+            .set("default_pool_size", pool_size)
+            .set("max_client_conn", self.max_clients)
+            .set("log_connections", 0)
+            .set("log_disconnections", 0)
+    }
 }
 
 pub(crate) struct Pair<T> {
@@ -106,12 +118,28 @@ impl Contender {
 
     /// A new process for each run, so that no run inherits another's heap or its luck with addresses.
     pub(crate) fn start(&self, stage: &Stage) -> Running {
-        let settings = Pooler::builder(&stage.postgres)
-            .set("pool_mode", "transaction")
-            .set("default_pool_size", POOL_SIZE)
-            .set("max_client_conn", stage.max_clients)
-            .set("log_connections", 0)
-            .set("log_disconnections", 0);
+        self.launch(stage, stage.settings(POOL_SIZE))
+    }
+
+    /// Nodes that have `total` servers between them: pgshoals share the number, and PgBouncers divide it.
+    pub(crate) fn start_fleet(&self, stage: &Stage, nodes: u32, total: u32) -> Vec<Running> {
+        if let Kind::Pgbouncer = self.kind {
+            return (0..nodes).map(|_| self.launch(stage, stage.settings(total / nodes))).collect();
+        }
+        let members: Vec<_> = (1..=nodes).map(|id| (id.to_string(), stage.settings(total))).collect();
+        let address = |settings: &PoolerBuilder| format!("host=127.0.0.1 port={}", settings.site().port());
+        let peers: Vec<_> = members.iter().map(|(id, settings)| (id.clone(), address(settings))).collect();
+        let join = |(id, settings): (String, PoolerBuilder)| {
+            let settings =
+                settings.set("limit_scope", "fleet").set("peer_id", id).set("peer_secret", PEER_SECRET);
+            peers.iter().fold(settings, |settings, (id, address)| settings.entry("peers", id, address))
+        };
+        let fleet: Vec<_> = members.into_iter().map(|member| self.launch(stage, join(member))).collect();
+        fleet.iter().for_each(|node| node.process.wait_for_log("every peer has answered"));
+        fleet
+    }
+
+    fn launch(&self, stage: &Stage, settings: PoolerBuilder) -> Running {
         let (settings, ready) = match self.kind {
             Kind::Pgshoal { workers } => (settings.set("workers", workers), "pgshoal is ready"),
             Kind::Pgbouncer => (settings, "process up"),

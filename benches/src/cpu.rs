@@ -1,13 +1,11 @@
 //! A pooler's CPU time per transaction under `pgbench --select-only`.
 
 use std::collections::BTreeMap;
-use std::process::Command;
-use std::{env, fmt, fs};
+use std::{fmt, fs};
 
 use crate::contender::{Contender, Stage};
 use crate::options::Options;
-
-const WARM_UP_SECONDS: u32 = 1;
+use crate::pgbench::{WARM_UP_SECONDS, number_after, pgbench};
 
 /// How pgbench sends its one SELECT.
 #[derive(Clone, Copy)]
@@ -75,27 +73,6 @@ pub(crate) fn measure(contender: &Contender, stage: &Stage, options: &Options, p
             * ticks_after.user_share_since(&ticks_before),
         transactions_per_second: number_after("tps = ", &summary),
     }
-}
-
-/// Runs pgbench, which fails if any client does, and returns its summary.
-fn pgbench(stage: &Stage, port: u16, arguments: &[&str]) -> String {
-    // The caller's libpq settings could pick another server, and its locale another wording.
-    let environment = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"PG"));
-    let output = Command::new(stage.postgres.bin("pgbench"))
-        .env_clear()
-        .envs(environment)
-        .env("LC_ALL", "C")
-        .args(arguments)
-        .arg(format!("host=127.0.0.1 port={port} user=postgres dbname=postgres sslmode=disable"))
-        .output()
-        .expect("start pgbench");
-    assert!(output.status.success(), "pgbench failed:\n{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into_owned()
-}
-
-fn number_after(label: &str, summary: &str) -> f64 {
-    let word = summary.lines().find_map(|line| line.strip_prefix(label)?.split(' ').next());
-    word.and_then(|word| word.parse().ok()).unwrap_or_else(|| panic!("no {label:?} in:\n{summary}"))
 }
 
 /// Each live thread's time on a CPU, user and system together. The scheduler counts it exactly, whereas

@@ -1,4 +1,5 @@
-//! Measures pgshoal's CPU time per transaction and memory per idle client beside PgBouncer's.
+//! Measures pgshoal's CPU time per transaction and memory per idle client, and a fleet's throughput under
+//! a skewed load, beside PgBouncer's.
 //!
 //! A bad option or an unfit machine is an error message. A server that misbehaves during a
 //! measurement is a panic, as in the test harness, which then prints the end of that server's log.
@@ -8,8 +9,10 @@ mod cpu;
 mod machine;
 mod memory;
 mod options;
+mod pgbench;
 mod report;
 mod samples;
+mod skew;
 
 use std::process::ExitCode;
 
@@ -60,6 +63,11 @@ fn run(options: &Options) -> Result<(), String> {
         let runs = contenders
             .alternate(options.runs(), |contender| memory::measure(contender, &stage, options.idle_clients));
         report::print_memory(&runs, options);
+    }
+    if options.measures(Measure::Skew) {
+        let runs =
+            contenders.alternate(options.runs(), |contender| skew::measure(contender, &stage, options));
+        report::print_skew(&runs, options);
     }
     Ok(())
 }

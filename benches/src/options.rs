@@ -7,6 +7,7 @@ use clap::{Parser, ValueEnum, value_parser};
 /// The client counts at which the targets are stated.
 pub(crate) const TARGET_BUSY_CLIENTS: u32 = 64;
 pub(crate) const TARGET_IDLE_CLIENTS: u32 = 10_000;
+pub(crate) const TARGET_SKEW_CLIENTS: u32 = 40;
 
 /// Linux has about 28,000 local ports for connections to one address.
 const MAX_CLIENTS: i64 = 25_000;
@@ -42,6 +43,10 @@ pub(crate) struct Options {
     #[arg(long, default_value_t = TARGET_IDLE_CLIENTS, value_parser = value_parser!(u32).range(1..=MAX_CLIENTS))]
     pub(crate) idle_clients: u32,
 
+    /// Clients for the skewed load, over all four nodes
+    #[arg(long, default_value_t = TARGET_SKEW_CLIENTS, value_parser = value_parser!(u32).range(15..=MAX_CLIENTS))]
+    pub(crate) skew_clients: u32,
+
     /// pgshoal's workers. Each gets a core, as long as one is left for the load
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
     pub(crate) workers: u32,
@@ -63,6 +68,8 @@ pub(crate) enum Measure {
     Prepared,
     /// Memory per idle client
     Memory,
+    /// Throughput of four nodes, when one has 80% of the clients
+    Skew,
 }
 
 impl Options {
@@ -79,6 +86,8 @@ impl Options {
     }
 
     pub(crate) fn most_clients(&self) -> u32 {
-        if self.measures(Measure::Memory) { self.clients.max(self.idle_clients) } else { self.clients }
+        let counts = [(Measure::Memory, self.idle_clients), (Measure::Skew, self.skew_clients)];
+        let taken = counts.into_iter().filter(|&(measure, _)| self.measures(measure));
+        taken.fold(self.clients, |most, (_, count)| most.max(count))
     }
 }

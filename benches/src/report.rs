@@ -4,19 +4,36 @@ use crate::contender::{Contender, POOL_SIZE, Pair, Stage};
 use crate::cpu::{CpuRun, Protocol};
 use crate::machine;
 use crate::memory::MemoryRun;
-use crate::options::{Options, TARGET_BUSY_CLIENTS, TARGET_IDLE_CLIENTS};
+use crate::options::{Options, TARGET_BUSY_CLIENTS, TARGET_IDLE_CLIENTS, TARGET_SKEW_CLIENTS};
 use crate::samples::Samples;
+use crate::skew::{self, SkewRun};
 
-/// The most that pgshoal may cost, as a share of PgBouncer's cost.
-const CPU_TARGET: f64 = 1.0;
-const MEMORY_TARGET: f64 = 0.5;
+const CPU_TARGET: Target = Target::AtMost(1.0);
+const MEMORY_TARGET: Target = Target::AtMost(0.5);
+const SKEW_TARGET: Target = Target::AtLeast(2.0);
+
+/// For the ratio of pgshoal's figure to PgBouncer's.
+#[derive(Clone, Copy)]
+enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Target {
+    fn is_met_by(self, ratio: f64) -> bool {
+        match self {
+            Self::AtMost(most) => ratio <= most,
+            Self::AtLeast(least) => ratio >= least,
+        }
+    }
+}
 
 pub(crate) fn print_setting(contenders: &Pair<Contender>, stage: &Stage, options: &Options) {
     let Pair { pgshoal, pgbouncer } = contenders;
     let placement = &stage.placement;
     let sharing = if placement.shares_a_core() { " (they share a physical core)" } else { "" };
     println!("- Poolers: {} with workers = {}; {}", pgshoal.version, options.workers, pgbouncer.version);
-    println!("- Settings: transaction mode, a pool of {POOL_SIZE}, trust, TCP on loopback");
+    println!("- Settings: transaction mode, a pool of {POOL_SIZE} on a single node, trust, TCP on loopback");
     println!("- Server: PostgreSQL {}", stage.postgres.connect().value("SHOW server_version"));
     println!("- Machine: {}", machine::describe());
     println!(
@@ -50,12 +67,30 @@ pub(crate) fn print_memory(runs: &[Pair<MemoryRun>], options: &Options) {
     println!("\nTarget, memory at most half of PgBouncer's: {}", verdict(&ratio, MEMORY_TARGET, applies));
 }
 
-fn verdict(ratio: &Samples, target: f64, applies: bool) -> String {
+pub(crate) fn print_skew(runs: &[Pair<SkewRun>], options: &Options) {
+    let (clients, servers) = (skew::spread(options.skew_clients), skew::SERVERS);
+    print_heading(&format!("Clients {clients:?}, {servers} servers, {} s", options.seconds()));
+    let ratio = print_row("Transactions a second", 0, runs, |run| run.transactions_per_second);
+    print_row("Of those on the busy node", 0, runs, |run| run.on_busy_node);
+    let highest = |side: fn(&Pair<SkewRun>) -> u32| runs.iter().map(side).max().unwrap_or(0);
+    let (ours, theirs) =
+        (highest(|pair| pair.pgshoal.most_servers), highest(|pair| pair.pgbouncer.most_servers));
+    print_cells(["Most connections in any run", &ours.to_string(), &theirs.to_string(), ""]);
+    let applies = options.workers == 1 && options.skew_clients == TARGET_SKEW_CLIENTS;
+    let outcome = if ours > servers {
+        format!("MISSED, since pgshoal had {ours} connections")
+    } else {
+        verdict(&ratio, SKEW_TARGET, applies)
+    };
+    println!("\nTarget, twice PgBouncer's throughput within {servers} connections: {outcome}");
+}
+
+fn verdict(ratio: &Samples, target: Target, applies: bool) -> String {
     if !applies {
         return "not judged, since it is stated for the default clients, workers and pinning".to_owned();
     }
-    let outcome = if ratio.median() <= target { "met" } else { "MISSED" };
-    let runs_disagree = ratio.lowest() <= target && target < ratio.highest();
+    let outcome = if target.is_met_by(ratio.median()) { "met" } else { "MISSED" };
+    let runs_disagree = target.is_met_by(ratio.lowest()) != target.is_met_by(ratio.highest());
     let doubt = if runs_disagree { ", with runs on both sides of the target" } else { "" };
     format!("{outcome} at a ratio of {:.3}{doubt}", ratio.median())
 }
@@ -90,12 +125,19 @@ mod tests {
 
     #[test]
     fn the_verdict_follows_the_median_and_admits_disagreement() {
-        let judge = |ratios: [f64; 3]| verdict(&Samples::new(ratios), 1.0, true);
+        let judge = |ratios: [f64; 3]| verdict(&Samples::new(ratios), CPU_TARGET, true);
         assert_eq!(judge([0.8, 1.0, 1.0]), "met at a ratio of 1.000");
         assert_eq!(judge([1.1, 1.2, 1.3]), "MISSED at a ratio of 1.200");
         assert_eq!(
             judge([0.9, 1.01, 1.3]),
             "MISSED at a ratio of 1.010, with runs on both sides of the target"
         );
+    }
+
+    #[test]
+    fn a_throughput_must_reach_its_target() {
+        let judge = |ratio: f64| verdict(&Samples::new([ratio]), SKEW_TARGET, true);
+        assert_eq!(judge(2.0), "met at a ratio of 2.000");
+        assert_eq!(judge(1.9), "MISSED at a ratio of 1.900");
     }
 }
