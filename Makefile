@@ -1,8 +1,8 @@
 .DEFAULT_GOAL := help
-.PHONY: help build deb demo run stop test test-drivers test-deb test-install lint sim soak soak-sim soak-postgres mutants fuzz bench
+.PHONY: help build deb demo run stop test test-drivers test-deb test-install test-kubernetes lint sim soak soak-sim soak-postgres mutants fuzz bench
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
 	@echo 'PGSHOAL_BIN=path  pgshoal to run or to package (default: built from this folder)'
@@ -39,12 +39,16 @@ test-deb: ## Run pgbench through the Debian package, unpacked or with ARGS=--ins
 test-install: ## Run pgbench through what `cargo install` gives, from git and from the crates (quicker: ARGS=--debug)
 	@scripts/test-install $(ARGS)
 
+test-kubernetes: ## Apply the Kubernetes manifests to a throwaway API server, and check what its controllers make of them
+	@scripts/test-kubernetes
+
 lint: ## Check formatting, clippy, the shell scripts and the drivers' scenarios
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --no-default-features -- -D warnings
-	shellcheck --external-sources .ci/run $$(find scripts -type f) pooler/packaging/debian/post* pooler/packaging/debian/prerm
+	shellcheck --external-sources .ci/run $$(find scripts -type f) pooler/packaging/debian/post* pooler/packaging/debian/prerm \
+		pooler/packaging/kubernetes/start.sh
 	scripts/lint-drivers
 
 SIM = cargo run --quiet --release --locked --package pgshoal-sim --
@@ -70,5 +74,5 @@ mutants: ## Plant bugs in the cores, and require that the simulator catches each
 fuzz: ## Fuzz the parsers and a whole node
 	@scripts/fuzz
 
-bench: ## Measure CPU and memory beside PgBouncer
+bench: ## Measure CPU, memory and a fleet under skewed load beside PgBouncer
 	@scripts/bench $(ARGS)

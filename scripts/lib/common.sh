@@ -31,12 +31,12 @@ cache_folder() {
     if is_root; then echo /var/cache/pgshoal; else echo "${XDG_CACHE_HOME:-$HOME/.cache}/pgshoal"; fi
 }
 
-# conda_install FOLDER PACKAGE: replaces the folder.
+# conda_install FOLDER PACKAGE...: replaces the folder.
 conda_install() {
-    say "Installing $2 from conda-forge into $1."
+    say "Installing ${*:2} from conda-forge into $1."
     rm -rf "$1"
     micromamba create --quiet --yes --root-prefix "$(cache_folder)/mamba" --prefix "$1" \
-        --override-channels --channel conda-forge "$2"
+        --override-channels --channel conda-forge "${@:2}"
 }
 
 # Prints the path of the pooler to run: $PGSHOAL_BIN, or else a fresh release build.

@@ -12,16 +12,6 @@ for variable in "${!PG@}"; do
     [[ $variable == PG_BIN || $variable == PGSHOAL_BIN ]] || unset "$variable"
 done
 
-# Below the range that the kernel hands to outgoing connections, so that none takes it meanwhile.
-free_port() {
-    local port
-    while true; do
-        port=$((20000 + RANDOM % 12000))
-        grep -qs "$(printf ':%04X ' "$port")" /proc/net/tcp /proc/net/tcp6 || break
-    done
-    echo "$port"
-}
-
 # sql PORT STATEMENT: prints the rows with spaces between their columns.
 sql() {
     timeout "$PATIENCE_SECONDS" "$PG_BIN/psql" --no-psqlrc --no-password --quiet --no-align --tuples-only \

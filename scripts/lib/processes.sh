@@ -4,6 +4,16 @@
 readonly PATIENCE_SECONDS=60
 declare folder
 
+# Below the range that the kernel hands to outgoing connections, so that none takes it meanwhile.
+free_port() {
+    local port
+    while true; do
+        port=$((20000 + RANDOM % 12000))
+        grep -qs "$(printf ':%04X ' "$port")" /proc/net/tcp /proc/net/tcp6 || break
+    done
+    echo "$port"
+}
+
 # Prints a live process's start time, which tells it from a later one with the same id.
 start_time() {
     local stat fields

@@ -2,6 +2,7 @@
 
 mod check;
 mod command_line;
+mod kubernetes;
 mod logs;
 mod reload;
 mod systemd;
