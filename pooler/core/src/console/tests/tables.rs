@@ -133,7 +133,7 @@ fn lists_memory_and_hosts_cover_every_worker() {
         desk.rows("LISTS")[5..13].join(" "),
         "free_clients|8 used_clients|8 login_clients|2 free_servers|0 used_servers|4 dns_names|1 dns_zones|0 dns_queries|1"
     );
-    assert_eq!(desk.rows("MEM")[0], "connection_cache|100|12|8|2000");
+    assert_eq!(desk.rows("MEM")[0], "connection_cache|100|12|8|1200");
     assert_eq!(desk.rows("DNS_HOSTS"), ["db|7|10.0.0.1:0,[::1]:0"]);
     assert_eq!(desk.rows("WORKERS"), ["0|3|0|1|2|0|0|0|0", "1|3|0|1|2|0|0|0|0"]);
 }

@@ -251,8 +251,9 @@ fn memory(census: &Census) -> Rows {
         ),
         ("prepared_statement_bytes", 1, census.prepared_bytes, 0),
     ]
+    // A free place in the table holds no connection's memory.
     .map(|(name, size, used, free)| {
-        vec![name.into(), size.into(), used.into(), free.into(), (size * (used + free)).into()]
+        vec![name.into(), size.into(), used.into(), free.into(), (size * used).into()]
     })
     .into()
 }
