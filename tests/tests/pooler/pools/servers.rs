@@ -1,7 +1,7 @@
-use pgshoal_tests::wait_until;
+use pgshoal_tests::{Certificate, Postgres, wait_until};
 
 use super::{console, start};
-use crate::support::{BACKEND_PID, INSERT, expect_fatal};
+use crate::support::{BACKEND_PID, INSERT, Rig, expect_fatal};
 
 #[test]
 fn what_connect_query_sets_is_the_default_for_clients_and_its_error_is_only_logged() {
@@ -66,6 +66,20 @@ fn a_host_list_is_used_in_turn_or_in_order_and_a_dead_host_is_passed_over() {
             clients.each_mut().map(|client| client.value("begin; select inet_server_port() is null"));
         assert_eq!(is_unix, expected);
     }
+}
+
+#[test]
+fn each_host_of_a_list_must_show_a_certificate_for_its_own_name() {
+    let own = Certificate::builder("/CN=localhost").authority().self_signed();
+    let mut rig = Rig::on(Postgres::builder().tls(&own).start(), |pooler| pooler);
+    let list = format!("host=127.0.0.1,localhost port={}", rig.postgres.port());
+    rig.reconfigure(|pooler| {
+        let pooler = pooler.set("server_tls_sslmode", "verify-full").entry("databases", "*", &list);
+        pooler.set("server_tls_ca_file", own.cert_file().display())
+    });
+    rig.assert_serves();
+    rig.pooler.wait_for_log("could not connect to server 127.0.0.1");
+    assert!(rig.pooler.log().contains("TLS handshake failed"));
 }
 
 #[test]
