@@ -327,6 +327,8 @@ impl Fleet {
         } else if !known.is_empty() {
             self.marks.hit(Mark::PeerRestarted);
             tracing::info!(peer = id, "a peer has restarted");
+            // That was of its earlier process.
+            peer.lender.failure = None;
         }
         known.retain(|&other| other != incarnation);
         known.drain(..known.len().saturating_sub(MAX_INCARNATIONS - 1));

@@ -70,6 +70,7 @@ pub(crate) struct Fleet {
     lines: BTreeMap<Arc<Scope>, Line>,
     /// About those who dial us and are no peer, or cannot prove it.
     strangers: Complaint,
+    has_warned_of_floor: bool,
     attempts: u64,
     next_beat: Instant,
     /// What is added to the age of a long hunger, and when that is drawn anew.
@@ -142,6 +143,7 @@ impl Fleet {
             links: BTreeMap::new(),
             lines: BTreeMap::new(),
             strangers: Complaint::default(),
+            has_warned_of_floor: false,
             attempts: 0,
             next_beat: now,
             luck: (Duration::ZERO, now),

@@ -1,5 +1,7 @@
 //! What a node says of its fleet: to the console and the metrics, and loudly to the log.
 
+use std::time::Duration;
+
 use super::Fleet;
 use super::line::Line;
 use super::message::Standing;
@@ -33,7 +35,8 @@ impl Fleet {
                     Some(format!("{difference}; the smaller shares hold until both agree")),
                 )
             }
-            Some(_) if heard.count() < 2 => (PeerState::OneWay, failure),
+            // The kernel of a frozen peer still accepts a new link.
+            Some(_) if heard.count() < 2 || failure.is_some() => (PeerState::OneWay, failure),
             Some(plans) if plans.len() > 1 || self.plans.len() > 1 => (PeerState::Changing, None),
             Some(_) => (PeerState::Up, None),
         }
@@ -51,6 +54,27 @@ impl Fleet {
                 None if matches!(state, PeerState::Up | PeerState::Changing) => peer.complaint.drop(id),
                 _ => {}
             }
+        }
+        if !self.knows_its_loans && !self.has_warned_of_floor {
+            self.warn_of_floor(now, grace);
+        }
+    }
+
+    fn warn_of_floor(&mut self, now: Instant, grace: Duration) {
+        let is_overdue =
+            |peer: &Peer| !peer.borrower.is_accounted_for && now - peer.borrower.contact.heard >= grace;
+        let peers: Vec<_> =
+            self.peers.iter().filter(|(_, peer)| is_overdue(peer)).map(|(id, _)| id).collect();
+        if !peers.is_empty() {
+            self.has_warned_of_floor = true;
+            let otherwise = self
+                .config
+                .peer_loss_timeout
+                .map_or("RECLAIM names them", |_| "peer_loss_timeout has passed");
+            tracing::warn!(
+                ?peers,
+                "this node uses only a quarter of its shares until these peers answer, or {otherwise}"
+            );
         }
     }
 
