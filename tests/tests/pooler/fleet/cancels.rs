@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pgshoal_tests::{CancelKey, Client, Reply, Signal, request, wait_until};
+use pgshoal_tests::{CancelKey, Certificate, Client, Reply, Signal, request, wait_until};
 
 use super::{Fleet, Wiring, app, one_budget};
 use crate::metrics::Endpoint;
@@ -70,6 +70,21 @@ fn a_cancel_that_wrong_lists_send_in_a_circle_ends_after_three_hops() {
     endpoints[0].wait_for("pgshoal_cancels_total", "outcome=forwarded", 2.);
     let second = endpoints[1].wait_for("pgshoal_cancels_total", "outcome=forwarded", 1.);
     assert_eq!(second.sum("pgshoal_cancels_total", "outcome=unknown_key"), 1.);
+}
+
+#[test]
+fn peers_get_in_where_clients_need_tls_and_a_proxy_header_and_no_place_is_left() {
+    let certificate = Certificate::authority("ours");
+    let mut fleet = Fleet::plan(2, Wiring::Tcp, one_budget);
+    fleet.node(2).edit(|ini| {
+        let ini = ini.client_tls("require", &certificate).set("proxy_protocol_networks", "127.0.0.0/8");
+        ini.set("max_client_conn", 1)
+    });
+    fleet.node(2).start();
+    let mut client = fleet.node(2).connect();
+    fleet.node(1).start();
+    fleet.wait_until_settled();
+    fleet.assert_cancelled(&mut client, |fleet, client| client.key().cancel(&fleet.nodes[0].address()));
 }
 
 #[test]

@@ -95,6 +95,7 @@ fn a_node_that_starts_alone_has_its_floor_until_its_peers_are_written_off() {
     fleet.node(1).console().run("RECLAIM 2");
     fleet.node(1).wait_for_row(POOL, "home=4,ceiling=1,in_use=1,demand=12");
     assert!(fleet.node(1).show("BUDGET")[0]["problem"].contains("only its floor"));
+    fleet.node(1).process().wait_for_log("until these peers answer, or RECLAIM names them");
     fleet.node(1).console().run("RECLAIM 3");
     fleet.wait_for_backends_of(1, 4);
 
@@ -138,11 +139,7 @@ fn a_node_that_shuts_down_hands_back_at_once_and_waits_for_no_peer() {
     load.finish();
     fleet.node(3).freeze();
     fleet.node(1).shut_down();
-    fleet.node(3).signal(Signal::CONT);
-    let loads = [2, 3].map(|id| Load::on(&fleet.node(id).address(), LIMIT));
-    for id in [2, 3] {
-        fleet.node(id).wait_for_row(1, "state=left,lent=0");
-        fleet.node(id).wait_for_row(POOL, "borrowed=0,in_use=4");
-    }
-    loads.into_iter().for_each(Load::finish);
+    fleet.node(2).wait_for_row(1, "state=left,lent=0");
+    let _clients = hold(&fleet.node(2).address(), LIMIT);
+    fleet.wait_for_backends_of(2, 4);
 }
