@@ -66,6 +66,8 @@ pub(crate) struct Account {
 struct Stake {
     limit: usize,
     earmarked: bool,
+    /// Of a host that has just failed: room there is no use to the pool, and need not be made.
+    is_avoided: bool,
 }
 
 /// The limits that one permit counts against. They stay the same when its pool's change.
@@ -80,6 +82,11 @@ pub(crate) struct Claim {
 pub(crate) type Cap = (Scope, u32);
 
 impl Account {
+    /// `is_avoided` takes a host's place in the list, and must spare one.
+    pub(crate) fn avoid_hosts(&mut self, is_avoided: impl Fn(usize) -> bool) {
+        self.hosts.iter_mut().enumerate().for_each(|(host, stake)| stake.is_avoided = is_avoided(host));
+    }
+
     fn stakes(&self) -> impl Iterator<Item = &Stake> {
         self.shared.iter().chain(&self.hosts).chain(&self.reserve)
     }
@@ -128,7 +135,7 @@ impl Budget {
             });
             self.limits[index].max = (max > 0).then_some(max);
             self.limits[index].stakes += 1;
-            Stake { limit: index, earmarked: false }
+            Stake { limit: index, earmarked: false, is_avoided: false }
         };
         let (reserve, shared): (Vec<_>, Vec<_>) =
             shared.into_iter().partition(|(scope, _)| matches!(scope, Scope::Reserve(..)));
@@ -166,7 +173,7 @@ impl Budget {
 
     fn fits(&self, stake: &Stake) -> bool {
         self.checks.update(|checks| checks + 1);
-        self.limits[stake.limit].has_room(stake)
+        !stake.is_avoided && self.limits[stake.limit].has_room(stake)
     }
 
     /// The limit that a permit would count against for this stake, if it has room.
@@ -262,8 +269,9 @@ impl Budget {
         account: &'a Account,
         is_in_the_way: impl Fn(&&Stake) -> bool + Copy + 'a,
     ) -> impl Iterator<Item = &'a Limit> + 'a {
-        let hosts =
-            if account.hosts.iter().all(|stake| is_in_the_way(&stake)) { &account.hosts[..] } else { &[] };
+        let hosts = account.hosts.iter().filter(|stake| !stake.is_avoided);
+        let are_all_in_the_way = hosts.clone().all(|stake| is_in_the_way(&stake));
+        let hosts = hosts.filter(move |_| are_all_in_the_way);
         account.shared.iter().filter(is_in_the_way).chain(hosts).map(|stake| &*self.limits[stake.limit])
     }
 
@@ -294,7 +302,7 @@ impl Budget {
     pub(crate) fn earmark(&mut self, claimant: &mut Account, victim: &Claim) {
         let since = claimant.waiting_since;
         self.set_waiting(claimant, None);
-        let is_freed = |stake: &&mut Stake| victim.limits.contains(&stake.limit);
+        let is_freed = |stake: &&mut Stake| !stake.is_avoided && victim.limits.contains(&stake.limit);
         for stake in
             claimant.shared.iter_mut().filter(is_freed).chain(claimant.hosts.iter_mut().find(is_freed))
         {

@@ -5,6 +5,9 @@ use std::time::Duration;
 use crate::config::{HostChoice, Route};
 use crate::time::Instant;
 
+/// How long a host that has failed is left alone while the others have no room.
+const REST: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(super) struct Hosts {
     hosts: Vec<Host>,
@@ -16,7 +19,7 @@ pub(super) struct Hosts {
 #[derive(Debug, Clone, Copy, Default)]
 struct Host {
     /// Since the last success, or since all had failed.
-    has_failed: bool,
+    failed_at: Option<Instant>,
     /// Until then it is tried only after the others: a silent host costs a whole timeout.
     shunned_until: Option<Instant>,
 }
@@ -31,31 +34,34 @@ impl Hosts {
         let count = self.hosts.len();
         let turn =
             (self.turn..self.turn + count).filter(|turn| has_room(turn % count)).min_by_key(|turn| {
-                let Host { has_failed, shunned_until } = self.hosts[turn % count];
-                (has_failed, shunned_until.is_some_and(|until| until > now))
+                let Host { failed_at, shunned_until } = self.hosts[turn % count];
+                (failed_at.is_some(), shunned_until.is_some_and(|until| until > now))
             })?;
         self.turn = turn + usize::from(self.choice == HostChoice::RoundRobin);
         Some((turn % count, turn / count))
     }
 
+    /// Until then the pool would rather wait for its turn at a host that is full. Never for all hosts.
+    pub(super) fn rests_until(&self, now: Instant, host: usize) -> Option<Instant> {
+        self.hosts[host].failed_at.map(|failed| failed + REST).filter(|&until| until > now)
+    }
+
+    pub(super) fn next_return(&self, now: Instant) -> Option<Instant> {
+        (0..self.hosts.len()).filter_map(|host| self.rests_until(now, host)).min()
+    }
+
     pub(super) fn succeeded(&mut self, host: usize) {
-        self.hosts.iter_mut().for_each(|host| host.has_failed = false);
+        self.hosts.iter_mut().for_each(|host| host.failed_at = None);
         self.hosts[host].shunned_until = None;
     }
 
     /// Returns whether no host is left to try.
-    pub(super) fn failed(
-        &mut self,
-        now: Instant,
-        host: usize,
-        pause: Duration,
-        has_room: impl Fn(usize) -> bool,
-    ) -> bool {
-        self.hosts[host] = Host { has_failed: true, shunned_until: Some(now + pause) };
+    pub(super) fn failed(&mut self, now: Instant, host: usize, pause: Duration) -> bool {
+        self.hosts[host] = Host { failed_at: Some(now), shunned_until: Some(now + pause) };
         self.turn += usize::from(self.choice == HostChoice::Sticky && self.turn % self.hosts.len() == host);
-        let is_last = self.hosts.iter().enumerate().all(|(index, host)| host.has_failed || !has_room(index));
+        let is_last = self.hosts.iter().all(|host| host.failed_at.is_some());
         if is_last {
-            self.hosts.iter_mut().for_each(|host| host.has_failed = false);
+            self.hosts.iter_mut().for_each(|host| host.failed_at = None);
         }
         is_last
     }

@@ -123,8 +123,7 @@ impl Broker {
             None => {}
         }
         let (host, retry) = (pool.leases[&permit].host, self.config.server_login_retry);
-        let has_tried_all = !failure.calls_for_fallback()
-            && pool.hosts.failed(now, host, retry, |host| self.budget.has_room_at(&pool.account, host));
+        let has_tried_all = !failure.calls_for_fallback() && pool.hosts.failed(now, host, retry);
         if has_tried_all {
             pool.roster.connect_failed(now, retry, self.entropy.fraction());
             pool.next_spare = now + retry.max(SPARE_PACE);

@@ -180,6 +180,8 @@ impl Broker {
     /// Opens what the pool needs and may have, and asks for the rest.
     fn provide(&mut self, now: Instant, id: PoolId) {
         self.send_horizons(now, id);
+        let Pool { account, hosts, .. } = &mut *self.pools[id.index()];
+        account.avoid_hosts(|host| hosts.rests_until(now, host).is_some());
         let mut blocked_since = None;
         let wake;
         loop {
@@ -209,7 +211,8 @@ impl Broker {
                     continue;
                 }
                 Need::Server { oldest, .. } => {
-                    (blocked_since, wake) = (Some(oldest), overdue_at.filter(|&time| time > now));
+                    blocked_since = Some(oldest);
+                    wake = earliest(overdue_at.filter(|&time| time > now), pool.hosts.next_return(now));
                     self.has_new_demand |= pool.note_blocked(oldest);
                 }
             }
