@@ -9,8 +9,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use pgshoal_core::Peer;
+use pgshoal_core::config::Address;
 
 use crate::rng::Rng;
+use crate::scenario::hosts;
 use crate::trace::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,6 +136,8 @@ struct Wire {
     worker: Option<u16>,
     /// Where the pooler sees a client come from.
     peer: Peer,
+    /// Where and when the pooler dialled, on a wire to the database.
+    dialled: Option<(Address, Duration)>,
     rng: Rng,
     held_until: Duration,
     facts: Facts,
@@ -168,9 +172,11 @@ impl Network {
         self.dial(now, Some(worker), rng, Side::Pooler, Duration::ZERO)
     }
 
-    pub(crate) fn dial_server(&mut self, now: Duration) -> WireId {
+    pub(crate) fn dial_server(&mut self, now: Duration, address: Address) -> WireId {
         let rng = self.rng.fork();
-        self.dial(now, None, rng, Side::Far, self.conditions.server_silent_until)
+        let wire = self.dial(now, None, rng, Side::Far, self.conditions.server_silent_until);
+        self.wires[wire.0 as usize].dialled = Some((address, now));
+        wire
     }
 
     fn dial(
@@ -187,6 +193,7 @@ impl Network {
             ends: Default::default(),
             worker,
             peer,
+            dialled: None,
             rng,
             held_until,
             facts: Facts::default(),
@@ -324,7 +331,9 @@ impl Network {
 
     pub(crate) fn arrive(&mut self, now: Duration, Packet { wire, to, segment }: Packet) {
         self.digest.number(now.as_nanos() as u64 ^ (u64::from(wire.0) << 33) ^ ((to as u64) << 32));
-        let is_refused = self.conditions.server_refuses && self.is_to_server(wire);
+        let is_refused = segment == Segment::Open
+            && self.is_to_server(wire)
+            && (self.conditions.server_refuses || hosts::is_dead(&self.dialled(wire).0));
         let end = &mut self.wires[wire.0 as usize].ends[to as usize];
         match segment {
             _ if end.got_reset => return,
@@ -417,6 +426,10 @@ impl Network {
 
     pub(crate) fn is_to_server(&self, wire: WireId) -> bool {
         self.worker(wire).is_none()
+    }
+
+    pub(crate) fn dialled(&self, wire: WireId) -> &(Address, Duration) {
+        self.wire(wire).dialled.as_ref().expect("it leads to the database")
     }
 
     pub(crate) fn facts(&self, wire: WireId) -> Facts {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use pgshoal_core::config::{Access, Config};
-use pgshoal_core::{Instant, Marks, Node, Shutdown, Worker};
+use pgshoal_core::{Command, Instant, Marks, Node, NodeRequest, Worker};
 
 use crate::rng::Rng;
 use crate::services::Services;
@@ -15,8 +15,12 @@ pub(crate) struct Weather {
     /// By worker.
     pub(crate) stalled_until: Vec<Duration>,
     pub(crate) mail_delay: Range<Duration>,
-    /// A signal that has not been delivered yet.
-    pub(crate) signal: Option<Shutdown>,
+    /// What a moving server takes on top of that, on the `cores` tier.
+    pub(crate) transit: Range<Duration>,
+    /// Those that have not been delivered yet.
+    pub(crate) signals: Vec<Command>,
+    /// What a reload finds. `None` is a file that does not load.
+    pub(crate) file: Option<Config>,
     /// Changed files that the node has not been given yet.
     pub(crate) access: Option<Access>,
     pub(crate) services: Services,
@@ -27,10 +31,27 @@ impl Weather {
         Self {
             stalled_until: vec![Duration::ZERO; workers.into()],
             mail_delay: Range::default(),
-            signal: None,
+            transit: Range::default(),
+            signals: Vec::new(),
+            file: None,
             access: None,
             services: Services::default(),
         }
+    }
+
+    /// Gives the node what its process would have.
+    pub(crate) fn deliver(&mut self, node: &mut Node, now: Instant) {
+        self.signals.drain(..).for_each(|command| node.command(now, command));
+        self.access.take().into_iter().for_each(|access| node.replace_access(now, access));
+    }
+
+    pub(crate) fn answer(&self, node: &mut Node, now: Instant, request: NodeRequest) {
+        let NodeRequest::Reconfigure(ticket, _) = request else { return };
+        let Some(config) = self.file.clone() else {
+            return node.finish_change(ticket, Err("the file is broken".into()));
+        };
+        node.reconfigure(now, node.preparer().prepare(config));
+        node.finish_change(ticket, Ok(Vec::new()));
     }
 }
 

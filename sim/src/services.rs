@@ -1,4 +1,4 @@
-//! What the pooler's other threads ask: LDAP, PAM, the system's user names and `password_command`.
+//! What the pooler's other threads ask: DNS, LDAP, PAM, the system's user names and `password_command`.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -16,6 +16,8 @@ pub(crate) struct Services {
     pub(crate) passwords: BTreeMap<String, String>,
     /// How long a job of any kind waits for its turn.
     pub(crate) delay: Range<Duration>,
+    /// Of every name.
+    pub(crate) addresses: Vec<IpAddr>,
     pub(crate) are_down: bool,
 }
 
@@ -31,7 +33,7 @@ impl Services {
 
 impl Outside for Services {
     fn resolve(&self, _: &str) -> Result<Vec<IpAddr>, String> {
-        Ok(vec![[127, 0, 0, 1].into()])
+        Ok(self.reach()?.addresses.clone())
     }
 
     /// An empty password makes an anonymous bind, which succeeds.

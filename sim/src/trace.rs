@@ -26,6 +26,7 @@ impl Digest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Party {
     Client(u32),
+    Operator,
     Pooler,
     Backend(u32),
     Faults,
@@ -35,6 +36,7 @@ impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Client(id) => write!(f, "client {id}"),
+            Self::Operator => f.write_str("operator"),
             Self::Pooler => f.write_str("pgshoal"),
             Self::Backend(id) => write!(f, "backend {id}"),
             Self::Faults => f.write_str("fault"),

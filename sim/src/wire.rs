@@ -257,6 +257,13 @@ impl<'a> Message<'a> {
         columns.collect()
     }
 
+    pub fn column_names(&self) -> Option<Vec<String>> {
+        let mut reader = self.reader(b"T")?;
+        (0..reader.u16()?)
+            .map(|_| Some((reader.string()?.into(), reader.bytes(18)?)).map(|(name, _)| name))
+            .collect()
+    }
+
     pub fn parameter_types(&self) -> Option<Vec<u32>> {
         let mut reader = self.reader(b"t")?;
         (0..reader.u16()?).map(|_| reader.u32()).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pgshoal_core::config::{Address, Config};
 use pgshoal_core::{
-    Command, ConnId, ConnectError, Instant, Job, MovingServer, Node, NodeMail, Output, Worker, WorkerMail,
+    ConnId, ConnectError, Instant, Job, MovingServer, Node, NodeMail, NodeRequest, Output, Worker, WorkerMail,
 };
 
 use crate::network::{Backlog, Network, Read, Side, WireId};
@@ -54,6 +54,7 @@ enum Owner {
 
 pub(crate) struct Shell {
     node: Node,
+    requests: VecDeque<NodeRequest>,
     threads: Vec<Thread>,
     /// By wire.
     owners: Vec<Owner>,
@@ -61,6 +62,7 @@ pub(crate) struct Shell {
     /// Leaves the mail to `deliver_letter`.
     pub(crate) holds_mail: bool,
     mail_delay: std::ops::Range<Duration>,
+    transit: std::ops::Range<Duration>,
     /// Each with the time at which it runs, earliest first.
     jobs: VecDeque<(Duration, Box<Job>)>,
     job_delay: std::ops::Range<Duration>,
@@ -79,11 +81,13 @@ impl Shell {
         let thread = |core| Thread { core, wires: Vec::new(), ready: VecDeque::new(), deadline: None };
         Self {
             node,
+            requests: VecDeque::new(),
             threads: cores.into_iter().map(thread).collect(),
             owners: Vec::new(),
             mail: BTreeMap::new(),
             holds_mail: false,
             mail_delay: Default::default(),
+            transit: Default::default(),
             jobs: VecDeque::new(),
             job_delay: Default::default(),
             drift,
@@ -98,14 +102,15 @@ impl Shell {
     pub(crate) fn step(&mut self, net: &mut Network, now: Duration, weather: &mut Weather) {
         (self.now, self.mail_delay, self.job_delay) =
             (now, weather.mail_delay.clone(), weather.services.delay.clone());
+        self.transit = weather.transit.clone();
         let clock = self.drift.node_time(now);
         self.clock = clock;
-        if let Some(mode) = weather.signal.take() {
-            self.node.command(clock, Command::Shutdown(Some(mode)));
+        if !weather.signals.is_empty() || weather.access.is_some() {
+            weather.deliver(&mut self.node, clock);
             self.post_from_node();
         }
-        if let Some(access) = weather.access.take() {
-            self.node.replace_access(clock, access);
+        while let Some(request) = self.requests.pop_front() {
+            weather.answer(&mut self.node, clock, request);
             self.post_from_node();
         }
         while let Some((_, job)) = self.jobs.pop_front_if(|(time, _)| *time <= now) {
@@ -148,7 +153,9 @@ impl Shell {
         if !self.mail.is_empty() {
             next = self.mail_times(weather).fold(next, |next, (time, _)| next.min(time));
         }
-        weather.signal.map(|_| self.now).or((next < Duration::MAX).then_some(next))
+        (!weather.signals.is_empty() || !self.requests.is_empty())
+            .then_some(self.now)
+            .or((next < Duration::MAX).then_some(next))
     }
 
     fn mail_times(&self, weather: &Weather) -> impl Iterator<Item = (Duration, Route)> {
@@ -198,7 +205,8 @@ impl Shell {
     }
 
     fn post(&mut self, route: Route, letter: Letter) {
-        let time = self.now + self.rng.duration(&self.mail_delay);
+        let transit = matches!(letter, Letter::Server(..)).then(|| self.rng.duration(&self.transit));
+        let time = self.now + self.rng.duration(&self.mail_delay) + transit.unwrap_or_default();
         self.mail.entry(route).or_default().push_back((time, letter));
     }
 
@@ -206,6 +214,7 @@ impl Shell {
         while let Some((to, mail)) = self.node.poll_mail() {
             self.post((None, Some(to.0)), Letter::ToWorker(mail));
         }
+        self.requests.extend(std::iter::from_fn(|| self.node.poll_request()));
     }
 
     fn owner(&mut self, wire: WireId) -> &mut Owner {
@@ -366,8 +375,8 @@ impl Shell {
                 }
                 (output, Some((wire, socket))) => socket.control(net, now, wire, &output),
                 (Output::Connect(id, address), _) => {
-                    let socket = Socket { dialled: Some(address), ..Socket::default() };
-                    self.register(worker, id, net.dial_server(now), socket);
+                    let wire = net.dial_server(now, address.clone());
+                    self.register(worker, id, wire, Socket { dialled: Some(address), ..Socket::default() });
                 }
                 (Output::Close(id), _) => {
                     self.detach(worker, id)

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use pgshoal_core::config::{AuthType, SslMode};
 
 use super::files::{BALANCERS, LDAP_OPTIONS};
-use super::{Entrance, Form, Keeping, LOOKOUT, Method, OWNER, Role};
+use super::{DEPUTY, Entrance, Form, Keeping, LOOKOUT, Method, OWNER, Role};
 use crate::postgres::{AUTH_QUERY, Encryption};
 use crate::rng::Rng;
 
@@ -70,7 +70,9 @@ impl Entrance {
         };
         let looks_up = methods.iter().any(|method| method.needs_account()) && rng.chance(0.25);
         entrance.roles = users.iter().map(|user| entrance.generate_role(rng, user, looks_up)).collect();
-        entrance.roles.push(Role::new(OWNER, Keeping::Nowhere, *rng.pick(&SERVER_DEMANDS)));
+        entrance.roles.extend(
+            [OWNER, DEPUTY].map(|name| Role::new(name, Keeping::Nowhere, *rng.pick(&SERVER_DEMANDS))),
+        );
         if entrance.looks_up() {
             entrance.roles.push(Role::new(
                 LOOKOUT,

@@ -11,6 +11,8 @@ use crate::tls::{Certificate, PEOPLE};
 
 /// The user that an entry of `[databases]` may force on its clients.
 pub(crate) const OWNER: &str = "owner";
+/// The one that a reload may force in its place.
+pub(crate) const DEPUTY: &str = "deputy";
 /// The `auth_user`.
 pub(crate) const LOOKOUT: &str = "lookout";
 /// The pooler does not know her, but the database would let her in without a password.

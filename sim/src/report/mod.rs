@@ -33,7 +33,7 @@ impl Story {
         match &outcome.violation {
             Some(violation) => {
                 let concerns = |party| {
-                    party == Party::Faults
+                    matches!(party, Party::Faults | Party::Operator)
                         || violation.involved.is_empty()
                         || violation.involved.contains(&party)
                 };
@@ -44,12 +44,14 @@ impl Story {
             None => events.truncate(PASSING_EVENTS),
         }
         let cast = format!(
-            "workers: {}; applications: {} of {}; faults: {} of {}",
+            "workers: {}; applications: {} of {}; faults: {} of {}; tasks of the operator: {} of {}",
             scenario.workers,
             scenario.applications.len(),
             original.applications.len(),
             scenario.faults.len(),
-            original.faults.len()
+            original.faults.len(),
+            scenario.tasks.len(),
+            original.tasks.len()
         );
         let config = scenario.ini.iter().flat_map(|ini| ini.lines()).filter(|line| !line.starts_with('['));
         let config: Vec<_> = config.map(|line| line.replace(" = ", "=")).collect();
@@ -66,21 +68,22 @@ impl Story {
     }
 }
 
-/// Takes applications and faults out of a failing run for as long as it breaks the same promise.
+/// Takes applications, faults and the operator's tasks out of a failing run for as long as it breaks the same promise.
 fn shrink(original: &Scenario) -> Scenario {
     let broken =
         |scenario: &Scenario| sweep::run(scenario, false).violation.map(|violation| violation.promise);
     let (mut smallest, promise) = (original.clone(), broken(original));
     let (mut next, mut failures_in_a_row) = (0, 0);
     for _ in 0..MAX_SHRINK_RUNS {
-        let parts = smallest.faults.len() + smallest.applications.len();
+        let parts = smallest.faults.len() + smallest.tasks.len() + smallest.applications.len();
         if promise.is_none() || failures_in_a_row >= parts {
             break;
         }
         let mut candidate = smallest.clone();
         next %= parts;
         match next.checked_sub(candidate.faults.len()) {
-            Some(application) => drop(candidate.applications.remove(application)),
+            Some(task) if task < candidate.tasks.len() => drop(candidate.tasks.remove(task)),
+            Some(rest) => drop(candidate.applications.remove(rest - candidate.tasks.len())),
             None => drop(candidate.faults.remove(next)),
         }
         if broken(&candidate) == promise {

@@ -2,6 +2,7 @@
 //! the same only until the next commit.
 
 mod cancels;
+mod caps;
 mod clients;
 mod interleavings;
 mod logins;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use pgshoal_core::Mark;
+use pgshoal_core::config::Config;
 
 use crate::cores::{Shell, deliver, next_event};
 use crate::database::{Database, Sight};
@@ -56,9 +57,13 @@ impl Pair {
             ),
             |_| String::new(),
         );
+        Self::with_config(workers, &config, postgres)
+    }
+
+    pub(super) fn with_config(workers: u16, config: &Config, postgres: Options) -> Self {
         Self {
             net: Network::new(Conditions::new(micros(20..21), 16 * 1024, 0.0), Rng::new(1)),
-            shell: Shell::new(&config, workers, Drift::NONE, Rng::new(2)),
+            shell: Shell::new(config, workers, Drift::NONE, Rng::new(2)),
             database: Database::new(postgres),
             weather: Weather::calm(workers),
             now: Duration::ZERO,
@@ -88,6 +93,17 @@ impl Pair {
             wire::startup(out, wire::PROTOCOL_3_0, &[&[("user", "postgres")], parameters].concat())
         });
         self.run_for(MS);
+        assert!(self.heard(client).ends_with("KZ"));
+        client
+    }
+
+    /// It leaves time for a server of another pool to lose its slot.
+    pub(super) fn log_in_as(&mut self, worker: u16, user: &str) -> WireId {
+        let client = self.dial(worker);
+        self.send(client, |out| {
+            wire::startup(out, wire::PROTOCOL_3_0, &[("user", user), ("database", "postgres")])
+        });
+        self.run_for(150 * MS);
         assert!(self.heard(client).ends_with("KZ"));
         client
     }

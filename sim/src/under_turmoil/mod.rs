@@ -13,7 +13,6 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use pgshoal::{Clock, EventLoop, Switchboard};
-use pgshoal_core::Command;
 use pgshoal_core::Worker;
 use platform::{Door, NodeClock, Simulated, Stream};
 use tokio::sync::Notify;
@@ -95,16 +94,12 @@ pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
         }
         let timekeeper = node.clone();
         spawn_local(async move { timekeeper.keep_time(&clock).await });
+        let mut requests = node.requests();
         carrier::run(host, Side::Pooler, |state| {
-            state
-                .world
-                .weather
-                .signal
-                .take()
-                .into_iter()
-                .for_each(|mode| node.command(&clock, Command::Shutdown(Some(mode))));
-            if let Some(access) = state.world.weather.access.take() {
-                node.with_node(|node| node.replace_access(clock.now(), access));
+            let weather = &mut state.world.weather;
+            node.with_node(|node| weather.deliver(node, clock.now()));
+            while let Ok(request) = requests.try_recv() {
+                node.with_node(|node| weather.answer(node, clock.now(), request));
             }
             state.doors.iter_mut().for_each(|door| door.turn_away(&mut state.net, state.now));
         })

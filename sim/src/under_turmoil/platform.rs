@@ -244,7 +244,7 @@ impl Platform for Simulated {
     }
 
     fn connect(&mut self, address: Address) -> Connect<Stream> {
-        let wire = self.shared.with(|state| state.net.dial_server(state.now));
+        let wire = self.shared.with(|state| state.net.dial_server(state.now, address.clone()));
         let stream = Stream { shared: self.shared.clone(), wire };
         Box::pin(async move {
             let answer = |state: &mut State, wire| match state.net.is_established(wire, Side::Pooler) {

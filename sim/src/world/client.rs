@@ -66,7 +66,7 @@ impl Client {
         let id = stage.judge.next_client();
         let startup = Startup::generate(&mut rng, scenario, (id, &habits), visit);
         let wire = stage.net.dial_pooler(stage.now, rng.below(scenario.workers.into()) as u16, rng.fork());
-        let terms = stage.judge.client_connected(stage.net, stage.now, wire, &startup);
+        stage.judge.client_connected(stage.net, stage.now, wire, &startup);
         let mut packet = startup.encode();
         if startup.is_garbled {
             let position = rng.below(packet.len() as u64) as usize;
@@ -92,7 +92,7 @@ impl Client {
             waits_for_cancels: rng.chance(0.6),
             transactions: 0,
             has_said_goodbye: false,
-            author: Author::new(id, habits, terms, is_tame),
+            author: Author::new(id, habits, is_tame),
             rng,
         };
         if startup.is_garbled || startup.is_impatient {
@@ -163,7 +163,9 @@ impl Client {
             match (message.kind, message.authentication()) {
                 (_, Some(request)) => self.login.answer(stage, request, &mut answer),
                 (b'K', _) => self.key = Some(message.body.to_vec()),
-                (b'Z', _) => self.is_ready = true,
+                (b'Z', _) if !std::mem::replace(&mut self.is_ready, true) => {
+                    self.author.take_terms(stage.judge.terms_of(self.id))
+                }
                 _ => {}
             }
         }

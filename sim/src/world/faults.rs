@@ -14,7 +14,13 @@ impl World {
         self.judge.fault_started(now, fault);
         let share = *rng.pick(&[0.2, 0.5, 1.0]);
         let is_open = |wire: &_| !net.is_closed(*wire, Side::Pooler) || !net.is_closed(*wire, Side::Far);
-        let victims: Vec<_> = net.ids().filter(is_open).filter(|_| rng.chance(share)).collect();
+        let console = self.operator.as_ref().and_then(|operator| operator.wire());
+        let victims: Vec<_> = net
+            .ids()
+            .filter(|&wire| Some(wire) != console)
+            .filter(is_open)
+            .filter(|_| rng.chance(share))
+            .collect();
         match fault.kind {
             FaultKind::Delay => net.conditions.latency.end += fault.lasts / 8,
             FaultKind::Partition => victims.into_iter().for_each(|wire| net.hold(wire, until)),

@@ -1,4 +1,4 @@
-//! Everything around the pooler: applications, the database, faults, and the judge. Both tiers run it.
+//! Everything around the pooler: applications, an operator, the database, faults, and the judge. Both tiers run it.
 //!
 //! A run has four acts. Clients work while faults happen. Then the faults heal, the clients finish, and a probe
 //! must be served in every pool. Then the pooler must hold nothing but idle servers. Then it must shut down.
@@ -8,6 +8,7 @@ mod client;
 mod credentials;
 mod faults;
 mod login;
+mod operator;
 mod roles;
 mod script;
 mod startup;
@@ -19,7 +20,8 @@ use std::time::Duration;
 use checks::Judge;
 pub(crate) use checks::{Tally, Violation};
 use client::{Ask, Client, Stage};
-use pgshoal_core::{Marks, Shutdown};
+use operator::Operator;
+use pgshoal_core::{Command, Marks, Shutdown};
 use script::Habits;
 
 use crate::database::{Database, Sight};
@@ -64,6 +66,8 @@ enum Cue {
     StartFault(usize),
     HealFault(usize),
     Migrate,
+    MoveName(usize),
+    Operate,
     WindDown,
     Recover,
     Tick,
@@ -111,6 +115,8 @@ pub(crate) struct World {
     database: Database,
     judge: Judge,
     applications: Vec<Application>,
+    /// Until its work is done.
+    operator: Option<Box<Operator>>,
     callers: BTreeMap<WireId, Caller>,
     cues: BinaryHeap<Reverse<(Duration, Cue)>>,
     /// A fault that is waiting for this user to be looked up.
@@ -141,6 +147,10 @@ impl World {
             ]);
         }
         cues.extend(scenario.migrations.iter().map(|&time| (time, Cue::Migrate)));
+        cues.extend(
+            scenario.answers.iter().enumerate().skip(1).map(|(index, (at, _))| (*at, Cue::MoveName(index))),
+        );
+        cues.push((Duration::ZERO, Cue::Operate));
         // A delayed packet may arrive an eighth of its fault's length after the fault.
         let healed = scenario
             .faults
@@ -150,12 +160,15 @@ impl World {
         cues.extend([(scenario.duration, Cue::WindDown), (healed, Cue::Recover)]);
         let mut weather = Weather::calm(scenario.workers);
         weather.services.passwords = scenario.entrance.directory();
+        weather.transit = Duration::ZERO..scenario.transit;
+        weather.services.addresses = scenario.answers[0].1.clone();
         weather.services.delay = micros(0..if scenario.climate == Climate::Orderly { 200 } else { 1000 });
         let world = Self {
             weather,
             database: Database::new(scenario.postgres.clone()),
             judge: Judge::new(scenario, record),
             applications,
+            operator: Operator::new(scenario),
             callers: BTreeMap::new(),
             cues: cues.into_iter().map(Reverse).collect(),
             ambush: None,
@@ -202,7 +215,7 @@ impl World {
                     self.database.serve(net, now, wire);
                     self.show_judge(net, now);
                 }
-                None => {}
+                None => self.operate(net, now),
             }
         }
     }
@@ -234,10 +247,16 @@ impl World {
                 None if self.is_winding_down => {}
                 None => self.cue(now + Duration::from_millis(2), Cue::Migrate),
             },
+            Cue::MoveName(index) => {
+                self.weather.services.addresses = self.scenario.answers[index].1.clone();
+                self.judge.name_moved(now, &self.weather.services.addresses);
+            }
+            Cue::Operate => self.operate(net, now),
             Cue::WindDown => {
                 self.is_winding_down = true;
                 self.scenario.signal.into_iter().for_each(|mode| self.signal(now, mode));
             }
+            Cue::Recover if self.operator.is_some() => self.cue(now + TICK / 4, Cue::Recover),
             Cue::Recover => self.recover(now),
             Cue::Tick => {
                 self.cue(now + TICK, Cue::Tick);
@@ -247,7 +266,7 @@ impl World {
     }
 
     fn signal(&mut self, now: Duration, mode: Shutdown) {
-        self.weather.signal = Some(mode);
+        self.weather.signals.push(Command::Shutdown(Some(mode)));
         self.judge.signalled(now, mode);
     }
 
@@ -440,13 +459,19 @@ impl World {
                 {
                     self.judge.clients_busy_until(now);
                 }
-                let clients = self.applications.iter().filter_map(|application| application.client.as_ref());
-                self.judge.expect_progress(now, clients.map(|client| client.id));
+                self.judge.expect_progress(now);
             }
             Act::Settling
                 if census.clients == 0
                     && [census.permits, census.connections, open_wires()] == [servers; 3] =>
             {
+                match self.judge.pool_below_minimum() {
+                    Some(pool) if now > self.act_began + patience => {
+                        return self.judge.misses_minimum(now, pool);
+                    }
+                    Some(_) => return,
+                    None => self.judge.judge_leftovers(net, now),
+                }
                 self.begin(now, Act::ShuttingDown);
                 self.signal(now, Shutdown::WaitForClients);
             }

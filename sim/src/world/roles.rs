@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Cue, Visit, World};
-use crate::entrance::{Keeping, LOOKOUT, OWNER, Role};
+use crate::entrance::{DEPUTY, Keeping, LOOKOUT, OWNER, Role};
 use crate::network::Network;
 use crate::postgres::SessionId;
 use crate::rng::Rng;
@@ -15,7 +15,7 @@ impl World {
         let entrance = &self.scenario.entrance;
         let may_change = |role: &Role| match &*role.name {
             OWNER => entrance.fetches && fault.kind == FaultKind::NewPassword,
-            name => name != LOOKOUT,
+            name => name != LOOKOUT && name != DEPUTY,
         };
         let roles: Vec<_> =
             (0..entrance.roles.len()).filter(|&role| may_change(&entrance.roles[role])).collect();
@@ -73,9 +73,9 @@ impl World {
         let entrance = &self.scenario.entrance;
         self.database.model.set_users(entrance.database_users());
         self.weather.services.passwords = entrance.directory();
-        let access = self.scenario.config.read_access(&mut |name| Ok(entrance.file(name).into()));
-        self.weather.access = Some(access.expect("the files are valid"));
+        self.weather.access = Some(self.scenario.access());
         self.judge.role_changed(now, role, &entrance.roles[role]);
+        self.refresh_file();
     }
 
     /// Without a `password` it brings the one that is right when it comes.

@@ -24,6 +24,13 @@ pub(super) struct Cancels {
     target: Option<(u32, Duration)>,
 }
 
+impl Cancels {
+    /// For `CANCEL_CLIENT`, whose answer does not wait for the server.
+    pub(super) fn allow_stray(&mut self) {
+        (self.any, self.astray) = (true, self.astray + 1);
+    }
+}
+
 impl Judge {
     pub(in crate::world) fn owner_of(&self, key: &[u8]) -> Option<u32> {
         self.keys.get(key).copied()
@@ -127,10 +134,12 @@ impl Judge {
         }
         let backend = Party::Backend(session.0);
         // It is part of some client's request. If that was not the sender, it hears an error that it cannot explain.
-        let pool = Some(self.backends[&session].pool);
-        let is_cancelling =
-            |client: &Client| client.pool == pool && client.cancels.open + client.cancels.astray > 0;
-        if is_interjection && self.clients.iter().any(is_cancelling) {
+        let pool = self.backends[&session].pool;
+        let is_cancelling = |id: u32| {
+            let Client { cancels, .. } = &self.clients[id as usize];
+            cancels.open + cancels.astray > 0 && self.may_use(id, pool)
+        };
+        if is_interjection && (0..self.next_client()).any(is_cancelling) {
             return;
         }
         let Some(tag) = tag else {

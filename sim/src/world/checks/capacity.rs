@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pgshoal_core::config::PoolMode;
 
-use super::limits::limits_of;
+use super::limits::Limit;
 use super::{Judge, Promise};
 use crate::network::{Network, Side};
 use crate::postgres::SessionId;
@@ -42,14 +42,20 @@ impl Waits {
             last_input: Duration::ZERO,
         }
     }
+
+    pub(super) fn forget_waiters(&mut self) {
+        self.waiters.clear();
+    }
 }
 
 impl Judge {
     pub(super) fn begin_wait(&mut self, now: Duration, id: u32, request: &Request) {
         let client = &self.clients[id as usize];
-        if let Some(pool) = client.pool.filter(|&pool| self.pools[pool].pool_mode != PoolMode::Session)
-            && self.scenario.climate == Climate::Orderly
+        if self.scenario.climate == Climate::Orderly
+            && client.mode != PoolMode::Session
             && client.status == b'I'
+            && !self.was_meddled_with_since(now)
+            && let Some(pool) = self.pool_in(self.era(), id)
         {
             let patience = self.scenario.config.prepare_wait_timeout.filter(|_| request.only_prepares());
             self.waits.waiters.push(Waiter { client: id, pool, since: now, overtaken: None, patience });
@@ -123,21 +129,29 @@ impl Judge {
     }
 
     fn has_free_permit(&self, net: &Network, pool: usize) -> bool {
-        let route = &self.pools[pool];
-        // Under two shared limits, a free slot may be kept for a pool that is waiting for its other one.
-        let shares_two = |route: &pgshoal_core::config::Route| {
-            route.max_db_connections > 0 && route.max_user_connections > 0
+        let Some(route) = &self.era().routes[pool] else { return false };
+        let has_room_at = |server| {
+            let counted =
+                |limit| self.backends.values().filter(|it| self.shares(limit, (pool, server), it)).count();
+            let has_room = |limit: Limit| {
+                limit.size(self.era(), pool, server).is_none_or(|max| counted(limit) < max as usize)
+            };
+            Limit::SHARED.into_iter().all(has_room)
+                && (route.pool_size == 0 || counted(Limit::Pool) < route.pool_size as usize)
         };
-        let has_room = limits_of(route).all(|(_, max, covers)| {
-            self.backends.values().filter(|backend| covers(route, &self.pools[backend.pool])).count()
-                < max as usize
-        });
+        // Under two shared limits, a free slot may be kept for a pool that is waiting for its other one.
+        let shares_two = |pool: usize| {
+            let mut servers = self.era().routes[pool].iter().flat_map(|route| &route.addresses);
+            servers.any(|server| {
+                Limit::SHARED.iter().filter_map(|it| it.size(self.era(), pool, server)).count() > 1
+            })
+        };
         let is_connecting = || {
             let servers =
                 net.ids().filter(|&wire| net.is_to_server(wire) && !net.is_closed(wire, Side::Pooler));
             servers.count() > self.backends.len()
         };
-        has_room && !self.pools.iter().any(shares_two) && !is_connecting()
+        route.addresses.iter().any(has_room_at) && !(0..self.pools.len()).any(shares_two) && !is_connecting()
     }
 
     pub(in crate::world) fn faults_healed(&mut self, now: Duration) {
@@ -150,7 +164,7 @@ impl Judge {
         self.waits.last_progress = self.waits.last_progress.max(time);
     }
 
-    pub(in crate::world) fn expect_progress(&mut self, now: Duration, waiting: impl Iterator<Item = u32>) {
+    pub(in crate::world) fn expect_progress(&mut self, now: Duration) {
         // A long request is work for as long as it is flowing to its server.
         if self.clients.iter().any(|client| {
             client.awaited.iter().any(|awaited| awaited.request.is_flood && !awaited.has_replies)
@@ -163,9 +177,8 @@ impl Judge {
         let bound =
             (connect + config.server_login_retry) * 1000 / self.scenario.drift.0 + self.scenario.slack();
         if now > self.waits.last_progress + bound {
-            let waiting: Vec<_> = waiting.map(Party::Client).collect();
             let what = format_args!("after the faults had healed, nobody was served for {bound:.0?}");
-            self.accuse(now, Promise::Capacity, &waiting, what);
+            self.accuse(now, Promise::Capacity, &[], what);
         }
     }
 }

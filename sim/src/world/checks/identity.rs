@@ -2,53 +2,24 @@
 
 use std::time::Duration;
 
-use pgshoal_core::config::{Purpose, Route, SslMode, Variant};
+use pgshoal_core::config::{PoolMode, Purpose, SslMode};
 
 use super::{Client, Judge, Promise};
-use crate::entrance::{LOOKOUT, STRANGER};
 use crate::network::{Network, Side, WireId};
 use crate::postgres::{SessionId, Settings, Tag};
-use crate::scenario::Scenario;
 use crate::trace::Party;
 use crate::wire::PROTOCOL_3_2;
 
 const OWN_NAME: &str = "pgshoal authentication";
-const LOOKUP_CONNECTIONS: u32 = 2;
-
-/// Those in which the pooler may look users up, and prove passwords.
-pub(super) fn own_pools(Scenario { entrance, config, databases, users, .. }: &Scenario) -> Vec<Route> {
-    let lookout = entrance.looks_up().then_some((LOOKOUT, Purpose::Lookups, LOOKUP_CONNECTIONS));
-    let claimed = users.iter().map(String::as_str).chain([STRANGER]).filter(|_| entrance.passes_through());
-    let logins = claimed.map(|user| (user, Purpose::Proof, 0)).chain(lookout);
-    let pools_of = |(user, purpose, pool_size): (&str, _, _)| {
-        let own = |route| Route {
-            user: user.into(),
-            pool_size,
-            variant: Variant { purpose, ..Variant::default() },
-            ..route
-        };
-        databases.iter().filter_map(|database| config.route(database, user)).map(own).collect::<Vec<_>>()
-    };
-    logins.flat_map(pools_of).collect()
-}
 
 impl Judge {
-    /// The pool that a login is entitled to: that of the entry's user, or else its own.
-    pub(super) fn pool_for(&self, database: &str, user: &str) -> Option<usize> {
-        let entries = &self.scenario.config.databases;
-        let user = entries.get(database).or(entries.get("*"))?.user.as_deref().unwrap_or(user);
-        self.pools.iter().position(|pool| {
-            (&*pool.database, &*pool.user, pool.variant.purpose) == (database, user, Purpose::Clients)
-        })
-    }
-
     /// A connection of the pooler's own has its name, and no setting of any client's.
     pub(super) fn pool_of_backend(&self, database: &str, user: &str, settings: &Settings) -> Option<usize> {
         let is_own = settings.get("application_name") == Some(OWN_NAME)
             && Some(settings) == Settings::defaults(user).with("application_name", OWN_NAME).as_ref();
         self.pools.iter().position(|pool| {
-            (&*pool.database, &*pool.user) == (database, user)
-                && is_own == (pool.variant.purpose != Purpose::Clients)
+            (&*self.scenario.databases[pool.database], &*pool.user) == (database, user)
+                && is_own == (pool.purpose != Purpose::Clients)
         })
     }
 
@@ -66,6 +37,10 @@ impl Judge {
         wire: WireId,
         target: SessionId,
     ) {
+        if self.backends.get(&target).is_some_and(|backend| backend.address != net.dialled(wire).0) {
+            let what = format_args!("a cancel went to another address than its backend's");
+            self.accuse(now, Promise::Cancel, &[Party::Backend(target.0)], what);
+        }
         let is_secret =
             self.backends.get(&target).is_some_and(|backend| net.is_encrypted(backend.wire, Side::Far));
         if is_secret && !net.is_encrypted(wire, Side::Far) {
@@ -88,6 +63,35 @@ impl Judge {
         }
     }
 
+    /// At the greeting, which tells a client the mode that it keeps from then on.
+    pub(super) fn judge_mode(&mut self, now: Duration, id: u32, name: &str) {
+        let mode = match name {
+            "session" => PoolMode::Session,
+            "statement" => PoolMode::Statement,
+            _ => PoolMode::Transaction,
+        };
+        let is_tracked = mode != PoolMode::Session && self.scenario.config.max_prepared_statements > 0;
+        let client = self.client(id);
+        (client.mode, client.is_tracked) = (mode, is_tracked);
+        let (is_babbling, own) = (client.is_babbling, client.replication.map(|_| PoolMode::Session));
+        if !is_babbling && !self.routes_of(id).flatten().any(|route| own.unwrap_or(route.pool_mode) == mode) {
+            let what = format_args!("client {id} was greeted in {name} mode, which no configuration gave it");
+            self.accuse(now, Promise::Identity, &[Party::Client(id)], what);
+        }
+    }
+
+    fn names_of(&self, pool: usize) -> (String, String) {
+        (self.pools[pool].user.clone(), self.scenario.databases[self.pools[pool].database].clone())
+    }
+
+    pub(super) fn judge_entitlement(&mut self, now: Duration, session: SessionId) {
+        let backend = &self.backends[&session];
+        if self.eras_since(backend.dialled_at).all(|era| era.routes[backend.pool].is_none()) {
+            let (user, database) = self.names_of(backend.pool);
+            self.unknown_login(now, session, &user, &database);
+        }
+    }
+
     pub(super) fn unknown_login(&mut self, now: Duration, session: SessionId, user: &str, database: &str) {
         let what =
             format_args!("the pooler logged in as {user} to {database}, which no client was entitled to");
@@ -96,9 +100,8 @@ impl Judge {
 
     pub(super) fn judge_identity(&mut self, now: Duration, session: SessionId, tag: Tag) {
         let Some(pool) = self.backends.get(&session).map(|backend| backend.pool) else { return };
-        let client = self.client(tag.client);
-        if !client.login.is_admitted || client.pool != Some(pool) {
-            let (user, database) = (self.pools[pool].user.clone(), self.pools[pool].database.clone());
+        if !self.client(tag.client).login.is_admitted || !self.may_use(tag.client, pool) {
+            let (user, database) = self.names_of(pool);
             let involved = [Party::Client(tag.client), Party::Backend(session.0)];
             self.accuse(now, Promise::Identity, &involved, format_args!("{tag} ran as {user} in {database}"));
         }

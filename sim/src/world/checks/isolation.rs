@@ -178,7 +178,7 @@ impl Judge {
     }
 
     pub(super) fn judge_replication(&mut self, now: Duration, session: SessionId, tag: Tag) {
-        let wants_replication = self.client(tag.client).is_replication;
+        let wants_replication = self.client(tag.client).replication.is_some();
         let Some(backend) = self.backends.get_mut(&session) else { return };
         let last = backend.last_client.replace(tag.client).unwrap_or(tag.client);
         let how = match (backend.is_replication, wants_replication) {

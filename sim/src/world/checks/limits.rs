@@ -2,35 +2,96 @@
 
 use std::time::Duration;
 
-use pgshoal_core::config::{PoolMode, Route};
+use pgshoal_core::config::{Address, Config, PoolMode};
 
-use super::{Judge, Promise};
+use super::eras::Era;
+use super::{Backend, Client, Judge, Promise};
 use crate::network::{Network, Side, WireId};
 use crate::pooler::Census;
-use crate::postgres::SessionId;
+use crate::postgres::{SessionId, Tag};
 use crate::trace::Party;
 
 /// What the pooler may prepare for itself on a server: one statement that sets a setting, and an empty one under
 /// each of the clients' names.
 const OWN_STATEMENTS: usize = 4;
 
-/// A limit's name and size, and whether it covers a second pool along with the first.
-pub(super) type Limit = (&'static str, u32, fn(&Route, &Route) -> bool);
+/// On servers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Limit {
+    Pool,
+    Database,
+    User,
+    Server,
+}
 
-pub(super) fn limits_of(pool: &Route) -> impl Iterator<Item = Limit> + use<> {
-    let limits: [Limit; 3] = [
-        ("pool_size", pool.pool_size, |a, b| {
-            (&a.database, &a.user, a.variant.purpose) == (&b.database, &b.user, b.variant.purpose)
-        }),
-        ("max_db_connections", pool.max_db_connections, |a, b| a.database == b.database),
-        ("max_user_connections", pool.max_user_connections, |a, b| a.user == b.user),
-    ];
-    limits.into_iter().filter(|&(_, max, _)| max > 0)
+impl Limit {
+    const ALL: [Self; 4] = [Self::Pool, Self::Database, Self::User, Self::Server];
+    pub(super) const SHARED: [Self; 3] = [Self::Database, Self::User, Self::Server];
+
+    fn name(self) -> &'static str {
+        ["pool_size with its reserve", "max_db_connections", "max_user_connections", "max_server_connections"]
+            [self as usize]
+    }
+
+    /// `None` if there is no limit, or no such pool.
+    pub(super) fn size(self, era: &Era, pool: usize, server: &Address) -> Option<u32> {
+        let route = era.routes[pool].as_ref()?;
+        let size = match self {
+            Self::Pool if route.pool_size == 0 => 0,
+            Self::Pool => route.pool_size.saturating_add(route.reserve_pool_size),
+            Self::Database => route.max_db_connections,
+            Self::User => route.max_user_connections,
+            Self::Server => {
+                let capped =
+                    era.config.databases.iter().filter(|(_, entry)| entry.max_server_connections > 0);
+                let leads_there =
+                    |name| era.config.route(name, "anybody").is_some_and(|it| it.addresses.contains(server));
+                let own = capped
+                    .filter(|(name, _)| leads_there(name))
+                    .map(|(_, entry)| entry.max_server_connections);
+                own.min().unwrap_or(era.config.max_server_connections)
+            }
+        };
+        (size > 0).then_some(size)
+    }
+}
+
+/// A limit on clients: its name, its size for a database and a user, and whether two clients share it.
+type ClientLimit = (&'static str, fn(&Config, &str, &str) -> u32, fn(&Client, &Client) -> bool);
+
+const CLIENT_LIMITS: [ClientLimit; 3] = [
+    ("max_client_conn", |config, _, _| config.max_client_conn, |_, _| true),
+    (
+        "max_db_client_connections",
+        |config, database, _| {
+            let entry = config.databases.get(database).or(config.databases.get("*"));
+            own_or(entry.map(|it| it.max_db_client_connections), config.max_db_client_connections)
+        },
+        |a, b| a.database == b.database,
+    ),
+    (
+        "max_user_client_connections",
+        |config, _, user| {
+            let own = config.user_settings.get(user).map(|it| it.max_user_client_connections);
+            own_or(own, config.max_user_client_connections)
+        },
+        |a, b| a.login.user == b.login.user,
+    ),
+];
+
+/// The pooler has not begun to close it, even behind bytes that it cannot write.
+fn is_open(net: &Network, wire: WireId) -> bool {
+    let facts = net.facts(wire);
+    facts.shut_at.is_none() && facts.blocked_until(Duration::MAX).is_none()
+}
+
+fn own_or(own: Option<u32>, global: u32) -> u32 {
+    own.into_iter().chain([global]).find(|&size| size > 0).unwrap_or(u32::MAX)
 }
 
 impl Judge {
     /// The promise leaves out a backend whose wire was reset, and one that outlives `server_close_timeout`.
-    fn is_excused(&self, net: &Network, now: Duration, wire: WireId) -> bool {
+    pub(super) fn is_excused(&self, net: &Network, now: Duration, wire: WireId) -> bool {
         let facts = net.facts(wire);
         // The pooler may have begun to close while its last bytes could not be written.
         let closing_since = facts.shut_at.map(|shut| facts.blocked_until(shut).unwrap_or(shut));
@@ -38,24 +99,65 @@ impl Judge {
         facts.was_reset || closing_since.is_some_and(|since| now.saturating_sub(since) >= timeout)
     }
 
-    pub(super) fn judge_server_limits(&mut self, net: &Network, now: Duration, newest: SessionId) {
-        let pool = &self.pools[self.backends[&newest].pool];
-        let exceeded = limits_of(pool).find_map(|(name, max, covers)| {
-            let counted: Vec<_> = (self.backends.iter())
-                .filter(|(_, backend)| {
-                    covers(pool, &self.pools[backend.pool]) && !self.is_excused(net, now, backend.wire)
-                })
-                .map(|(session, _)| Party::Backend(session.0))
-                .collect();
-            (counted.len() > max as usize).then_some((name, max, counted))
+    /// Whether a backend counts against that limit of a pool and a server.
+    pub(super) fn shares(&self, limit: Limit, (pool, server): (usize, &Address), other: &Backend) -> bool {
+        match limit {
+            Limit::Pool => pool == other.pool,
+            Limit::Database => self.pools[pool].database == self.pools[other.pool].database,
+            Limit::User => self.pools[pool].user == self.pools[other.pool].user,
+            Limit::Server => *server == other.server,
+        }
+    }
+
+    /// Holds the backends that count to the largest size that each limit of `session` has had since then.
+    fn count_backends(
+        &mut self,
+        now: Duration,
+        session: SessionId,
+        since: Duration,
+        counts: impl Fn(&Self, &Backend) -> bool,
+        when: &str,
+    ) {
+        let Some(Backend { pool, server, .. }) = self.backends.get(&session) else { return };
+        let exceeded = Limit::ALL.into_iter().find_map(|limit| {
+            let max = self
+                .eras_since(since)
+                .try_fold(0, |max, era| Some(limit.size(era, *pool, server)?.max(max)))?;
+            let counted = (self.backends.iter())
+                .filter(|(_, other)| self.shares(limit, (*pool, server), other) && counts(self, other))
+                .map(|(session, _)| Party::Backend(session.0));
+            (counted.clone().count() > max as usize).then(|| (limit.name(), max, counted.collect::<Vec<_>>()))
         });
         if let Some((name, max, counted)) = exceeded {
-            self.accuse(
+            let what = format_args!("{} backends under {name} = {max}{when}", counted.len());
+            self.accuse(now, Promise::Limits, &counted, what);
+        }
+    }
+
+    pub(super) fn judge_server_limits(&mut self, net: &Network, now: Duration, newest: SessionId) {
+        let since = self.decided_since(self.backends[&newest].dialled_at);
+        self.count_backends(now, newest, since, |judge, it| !judge.is_excused(net, now, it.wire), "");
+    }
+
+    /// Above a limit that has been lowered, a server is closed when it is released, and not handed out.
+    pub(super) fn judge_excess(&mut self, net: &Network, now: Duration, session: SessionId, tag: Tag) {
+        if self.eras.len() > 1 && !self.is_disturbed {
+            let since = self.clients[tag.client as usize].custody.free_at;
+            self.count_backends(
                 now,
-                Promise::Limits,
-                &counted,
-                format_args!("{} backends under {name} = {max}", counted.len()),
+                session,
+                since,
+                |_, it| is_open(net, it.wire),
+                ", and one was handed out",
             );
+        }
+    }
+
+    /// With all clients gone.
+    pub(in crate::world) fn judge_leftovers(&mut self, net: &Network, now: Duration) {
+        for session in self.backends.keys().copied().collect::<Vec<_>>() {
+            let is_idle = |_: &Self, it: &Backend| is_open(net, it.wire) && it.idle_since.is_some();
+            self.count_backends(now, session, now, is_idle, ", all idle");
         }
     }
 
@@ -74,8 +176,9 @@ impl Judge {
         [named, templates, bytes]: [usize; 3],
     ) {
         let config = &self.scenario.config;
-        let is_tracked = |backend: &super::Backend| {
-            self.pools[backend.pool].pool_mode != PoolMode::Session && config.max_prepared_statements > 0
+        let is_tracked = |backend: &Backend| {
+            let mut routes = self.eras.iter().filter_map(|era| era.routes[backend.pool].as_ref());
+            routes.all(|route| route.pool_mode != PoolMode::Session) && config.max_prepared_statements > 0
         };
         let max = config.max_prepared_statements as usize;
         let is_over = templates > max
@@ -91,42 +194,51 @@ impl Judge {
         }
     }
 
-    pub(super) fn judge_client_limit(&mut self, net: &Network, now: Duration, newest: u32) {
-        let max = self.scenario.config.max_client_conn as usize;
-        if self.clients.len() <= max {
-            return;
-        }
-        let is_inside = |client: &super::Client| {
-            let facts = net.facts(client.wire);
-            client.is_greeted
-                && !client.has_left
-                && facts.shut_at.is_none()
-                && facts.blocked_until(now).is_none()
-        };
-        let inside = self.clients.iter().filter(|client| is_inside(client)).count();
-        if inside > max {
-            let involved = [Party::Client(newest)];
-            self.accuse(
-                now,
-                Promise::Limits,
-                &involved,
-                format_args!("{inside} clients under max_client_conn = {max}"),
-            );
+    pub(super) fn is_inside(&self, net: &Network, id: u32) -> bool {
+        let client = &self.clients[id as usize];
+        client.greeted_at.is_some() && !client.has_left && is_open(net, client.wire)
+    }
+
+    /// One for each era since the client came.
+    fn sizes_for(&self, id: u32, (_, size, _): ClientLimit) -> impl Iterator<Item = usize> {
+        let client = &self.clients[id as usize];
+        let database = client.database.map_or("", |index| &self.scenario.databases[index]);
+        self.eras_of(id).map(move |era| size(&era.config, database, &client.login.user) as usize)
+    }
+
+    pub(super) fn judge_client_limits(&mut self, net: &Network, now: Duration, newest: u32) {
+        for limit @ (name, _, shares) in CLIENT_LIMITS {
+            let Some(max) = self.sizes_for(newest, limit).max().filter(|&max| self.clients.len() > max)
+            else {
+                continue;
+            };
+            let counts = |&id: &u32| {
+                self.is_inside(net, id) && shares(&self.clients[newest as usize], &self.clients[id as usize])
+            };
+            let inside = (0..self.next_client()).filter(counts).count();
+            if inside > max {
+                let what = format_args!("{inside} clients under {name} = {max}");
+                self.accuse(now, Promise::Limits, &[Party::Client(newest)], what);
+            }
         }
     }
 
-    /// Whether enough others may have been inside to explain a refusal.
-    pub(super) fn may_be_full(&self, net: &Network, refused: u32) -> bool {
+    /// Whether enough others may have been inside to explain a refusal with this text.
+    pub(super) fn may_be_full(&self, net: &Network, refused: u32, text: &str) -> bool {
+        let Some(limit @ (.., shares)) = CLIENT_LIMITS.into_iter().find(|(name, ..)| text.contains(name))
+        else {
+            return false;
+        };
         let since = self.clients[refused as usize].connected_at.saturating_sub(self.scenario.slack());
         // A client keeps its place, socket or none, until the requests before its Terminate have run.
-        let has_work = |client: &super::Client| {
+        let has_work = |client: &Client| {
             let last = client.statements.iter().rfind(|statement| statement.asked_at.is_some());
             client.has_left_work && last.is_some_and(|last| last.finished_at.is_none_or(|end| end >= since))
         };
-        let is_open =
-            |client: &super::Client| net.facts(client.wire).shut_at.is_none_or(|shut| shut >= since);
+        let is_open = |client: &Client| net.facts(client.wire).shut_at.is_none_or(|shut| shut >= since);
         let inside = self.clients.iter().filter(|client| is_open(client) || has_work(client));
-        inside.count() > self.scenario.config.max_client_conn as usize
+        let inside = inside.filter(|client| shares(&self.clients[refused as usize], client)).count();
+        self.sizes_for(refused, limit).any(|max| inside > max)
     }
 
     pub(in crate::world) fn leak(

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use super::limits::Limit;
 use super::{Judge, Promise};
 use crate::entrance::{Entrance, Keeping, Method, Role};
 use crate::scenario::{Fault, FaultKind};
@@ -12,7 +13,7 @@ use crate::world::credentials::Trick;
 use crate::world::startup::Startup;
 
 pub(super) struct Attempt {
-    user: String,
+    pub(super) user: String,
     password: String,
     method: Method,
     /// What it did, and whether that rules it out.
@@ -94,12 +95,17 @@ impl Judge {
         }
     }
 
-    /// A challenge may need a look-up, which waits for no client unless they share `max_db_connections`.
+    /// A challenge may need a look-up, which waits for no client unless they share a limit.
     fn judge_challenge(&mut self, now: Duration, id: u32) {
         let is_first = !std::mem::replace(&mut self.client(id).login.was_challenged, true);
-        let (config, waited) = (&self.scenario.config, now - self.clients[id as usize].connected_at);
-        let is_free = config.max_db_connections == 0 && !config.server_lifetime.is_zero();
-        if is_first && is_free && !self.is_disturbed && waited > 30 * self.scenario.slack() {
+        let since = self.clients[id as usize].connected_at;
+        let is_free = || {
+            !self.may_share_limit(id, &[Limit::Database, Limit::Server])
+                && !self.scenario.config.server_lifetime.is_zero()
+                && !self.was_meddled_with_since(since)
+        };
+        let waited = now - since;
+        if is_first && !self.is_disturbed && waited > 30 * self.scenario.slack() && is_free() {
             let what = format_args!("client {id} waited {waited:.0?} to be asked for its password");
             self.accuse(now, Promise::Capacity, &[Party::Client(id)], what);
         }
@@ -151,18 +157,38 @@ impl Judge {
     pub(super) fn may_be_refused(&self, id: u32) -> bool {
         let client = &self.clients[id as usize];
         !client.login.is_admitted
-            && (!self.is_entitled(id) || (client.pool.is_none() && self.asks_server(id)))
+            && (!self.is_entitled(id) || (self.may_lack_server(id) && self.asks_server(id)))
     }
 
     /// The server proves nothing for a user whom it asks for no password, and a question for it may find no slot
     /// under a limit that clients have filled.
     pub(super) fn may_go_unchecked(&self, id: u32, has_timed_out: bool) -> bool {
-        let (Attempt { user, method, is_admitted, .. }, config) =
-            (&self.clients[id as usize].login, &self.scenario.config);
+        let Attempt { user, method, is_admitted, .. } = &self.clients[id as usize].login;
         let is_proof = *method == Method::Passthrough;
-        let shares_limit = config.max_db_connections > 0 || (is_proof && config.max_user_connections > 0);
+        let limits: &[_] = if is_proof { &Limit::SHARED } else { &[Limit::Database, Limit::Server] };
+        let connected_at = self.clients[id as usize].connected_at;
+        let may_wait = self.may_share_limit(id, limits) || self.may_be_paused_since(connected_at);
         let is_unprovable = is_proof && self.scenario.entrance.role(user).is_none();
-        !is_admitted && self.asks_server(id) && (is_unprovable || (shares_limit && has_timed_out))
+        !is_admitted
+            && self.asks_server(id)
+            && (is_unprovable || (may_wait && has_timed_out) || self.may_lack_server(id))
+    }
+
+    fn may_share_limit(&self, id: u32, limits: &[Limit]) -> bool {
+        self.eras_of(id).any(|era| {
+            let routes =
+                era.routes.iter().enumerate().filter_map(|(pool, route)| Some((pool, route.as_ref()?)));
+            let mut servers =
+                routes.flat_map(|(pool, route)| route.addresses.iter().map(move |it| (pool, it)));
+            servers.any(|(pool, server)| limits.iter().any(|limit| limit.size(era, pool, server).is_some()))
+        })
+    }
+
+    /// Its own database, or the one in which users are looked up.
+    pub(super) fn may_lack_server(&self, id: u32) -> bool {
+        let name = &self.scenario.config.auth_dbname;
+        self.may_lack_database(id)
+            || (!name.is_empty() && self.eras_of(id).any(|era| era.config.route(name, "anybody").is_none()))
     }
 
     fn asks_server(&self, id: u32) -> bool {

@@ -3,29 +3,37 @@
 
 mod cancels;
 mod capacity;
+mod eras;
 mod harm;
 mod identity;
 mod isolation;
 mod limits;
 mod logins;
 mod narration;
+mod orders;
 mod replies;
 mod requests;
+mod sharing;
 mod statements;
+mod statistics;
+mod targets;
+mod timeouts;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::net::IpAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use pgshoal_core::Shutdown;
-use pgshoal_core::config::{PoolMode, Route};
+use pgshoal_core::config::{Address, PoolMode};
 
-use super::script::{Part, Planned, Request, Terms};
+use super::script::{Part, Planned, Replication, Request, Terms};
 use super::startup::Startup;
 use crate::database::{Database, Sight};
 use crate::network::{Network, Side, WireId};
 use crate::postgres::{Event, Outcome, SessionId, Settings, Tag, Width};
-use crate::scenario::{Fault, Scenario, resets_everything};
+use crate::scenario::{Fault, Scenario, hosts, resets_everything};
 use crate::trace::{Party, Trace};
 use crate::wire::Message;
 
@@ -75,15 +83,17 @@ pub(crate) struct Tally {
 struct Client {
     wire: WireId,
     connected_at: Duration,
-    /// `None` if it asked for a database that is not there.
-    pool: Option<usize>,
+    /// Its place in the scenario's list, if it is in there.
+    database: Option<usize>,
+    /// As its greeting said.
+    mode: PoolMode,
     login: logins::Attempt,
     version: u32,
     negotiated: Option<u32>,
-    is_replication: bool,
+    replication: Option<Replication>,
     /// The pooler keeps track of its statements.
     is_tracked: bool,
-    is_greeted: bool,
+    greeted_at: Option<Duration>,
     has_left: bool,
     /// It sent Terminate behind requests that were still to run.
     has_left_work: bool,
@@ -91,6 +101,9 @@ struct Client {
     vanished_at: Option<Duration>,
     is_babbling: bool,
     was_told_why: bool,
+    may_be_killed: bool,
+    /// When it last heard something after waiting long enough for the reserve.
+    waited_long_at: Option<Duration>,
     was_served: bool,
     has_begun_block: bool,
     /// From its last ReadyForQuery.
@@ -106,6 +119,8 @@ struct Client {
     state: isolation::OwnState,
     prepared: statements::OwnStatements,
     cancels: cancels::Cancels,
+    custody: targets::Custody,
+    clocks: timeouts::Clocks,
 }
 
 #[derive(Clone, Default)]
@@ -126,6 +141,12 @@ struct Statement {
 struct Backend {
     wire: WireId,
     pool: usize,
+    address: Address,
+    /// That address as the configuration spells it.
+    server: Address,
+    dialled_at: Duration,
+    logged_in_at: Duration,
+    has_run_own_statement: bool,
     is_replication: bool,
     last_client: Option<u32>,
     idle_since: Option<Duration>,
@@ -134,7 +155,15 @@ struct Backend {
 
 pub(super) struct Judge {
     scenario: Scenario,
-    pools: Vec<Route>,
+    pools: Vec<eras::Pool>,
+    eras: Vec<eras::Era>,
+    orders: orders::Orders,
+    /// By database.
+    counts: Vec<statistics::Counts>,
+    /// When DNS last changed, and to what.
+    last_move: Option<(Duration, Vec<IpAddr>)>,
+    /// A client that had been greeted.
+    has_dismissed: bool,
     clients: Vec<Client>,
     backends: BTreeMap<SessionId, Backend>,
     keys: BTreeMap<Vec<u8>, u32>,
@@ -151,15 +180,13 @@ pub(super) struct Judge {
 
 impl Judge {
     pub(super) fn new(scenario: &Scenario, record: bool) -> Self {
-        let asked = scenario
-            .databases
-            .iter()
-            .flat_map(|database| scenario.users.iter().map(move |user| (database, user)));
-        let mut pools: Vec<_> =
-            asked.filter_map(|(database, user)| scenario.config.route(database, user)).collect();
-        pools.dedup_by(|a, b| (&a.database, &a.user) == (&b.database, &b.user));
-        pools.extend(identity::own_pools(scenario));
+        let pools = eras::possible_pools(scenario);
         Self {
+            eras: vec![eras::Era::new(Rc::new(scenario.config.clone()), scenario, &pools)],
+            orders: orders::Orders::default(),
+            counts: vec![Default::default(); scenario.databases.len()],
+            last_move: None,
+            has_dismissed: false,
             waits: capacity::Waits::new(pools.len()),
             pools,
             former_roles: Vec::new(),
@@ -208,29 +235,23 @@ impl Judge {
         now: Duration,
         wire: WireId,
         startup: &Startup<'_>,
-    ) -> Terms {
-        let Startup { database, user, version, replication, .. } = *startup;
+    ) {
+        let Startup { database, version, replication, .. } = *startup;
         let worker = net.worker(wire).unwrap_or_default();
         self.note_sent(now, self.next_client(), || format!("connects to worker {worker} {startup}"));
-        let pool = self.pool_for(database, user);
-        let config = &self.scenario.config;
-        let mode = match pool {
-            _ if replication.is_some() => PoolMode::Session,
-            Some(pool) => self.pools[pool].pool_mode,
-            None => PoolMode::Transaction,
-        };
-        let owns_its_session = mode == PoolMode::Session && resets_everything(config);
-        let is_tracked = mode != PoolMode::Session && config.max_prepared_statements > 0;
         self.clients.push(Client {
             wire,
             connected_at: now,
-            pool,
+            database: self.scenario.databases.iter().position(|name| name == database),
+            mode: PoolMode::Transaction,
             login: logins::Attempt::new(&self.scenario.entrance, startup),
             version,
             negotiated: None,
-            is_replication: replication.is_some(),
-            is_tracked,
-            is_greeted: false,
+            replication,
+            is_tracked: false,
+            greeted_at: None,
+            may_be_killed: false,
+            waited_long_at: None,
             has_left: false,
             has_left_work: false,
             vanished_at: None,
@@ -248,7 +269,16 @@ impl Judge {
             state: isolation::OwnState::new(startup.settings()),
             prepared: statements::OwnStatements::default(),
             cancels: cancels::Cancels::default(),
+            custody: targets::Custody::new(now),
+            clocks: timeouts::Clocks::default(),
         });
+        self.counts_of(self.next_client() - 1).into_iter().for_each(statistics::Counts::connected);
+    }
+
+    /// From its greeting on.
+    pub(super) fn terms_of(&self, id: u32) -> Terms {
+        let Client { mode, is_tracked, replication, .. } = self.clients[id as usize];
+        let owns_its_session = mode == PoolMode::Session && resets_everything(&self.scenario.config);
         Terms { mode, owns_its_session, keeps_statements: is_tracked || owns_its_session, replication }
     }
 
@@ -259,7 +289,9 @@ impl Judge {
     pub(super) fn client_asks(&mut self, now: Duration, id: u32, request: Request) {
         self.note_request(now, id, &request);
         self.begin_wait(now, id, &request);
+        self.counts_of(id).into_iter().for_each(|counts| counts.asked(&request));
         let client = self.client(id);
+        client.follow_custody(now, &request);
         request.numbers().for_each(|number| client.statements[number as usize].asked_at = Some(now));
         for statement in request.parts.iter().filter_map(Part::statement) {
             client.has_begun_block |= *statement == crate::postgres::Statement::Begin;
@@ -272,6 +304,7 @@ impl Judge {
     pub(super) fn client_babbles(&mut self, now: Duration, id: u32) {
         self.note_sent(now, id, || "sends garbage".into());
         self.client(id).is_babbling = true;
+        self.counts_of(id).into_iter().for_each(|counts| counts.has_garbage = true);
     }
 
     pub(super) fn client_says_goodbye(&mut self, now: Duration, id: u32) {
@@ -290,19 +323,31 @@ impl Judge {
 
     pub(super) fn client_heard(&mut self, net: &Network, now: Duration, id: u32, message: Message<'_>) {
         self.note_reply(now, id, message);
+        self.watch_long_wait(now, id);
+        if message.kind == b'N' && message.field(b'M').is_some_and(|text| text.ends_with("being queued")) {
+            return self.judge_queue_notice(now, id);
+        }
         self.end_wait(now, id, false);
+        let is_greeted = self.client(id).greeted_at.is_some();
         match message.kind {
             b'E' if message.field(b'S') == Some("FATAL") => self.judge_dismissal(net, now, id, message),
-            b'R' if !self.client(id).is_greeted => self.judge_authentication(now, id, message),
-            b'v' if !self.client(id).is_greeted => self.client(id).negotiated = message.negotiated_version(),
+            b'R' if !is_greeted => self.judge_authentication(now, id, message),
+            b'v' if !is_greeted => self.client(id).negotiated = message.negotiated_version(),
+            b'N' if !is_greeted
+                && message.field(b'M') == Some(&self.scenario.config.login_notify_message) => {}
             b'K' => {
                 self.keys.insert(message.body.to_vec(), id);
                 self.judge_protocol(now, id, message.body);
             }
-            b'S' | b'A' => self.judge_state_heard(now, id, message),
-            b'Z' if !self.client(id).is_greeted => {
-                self.client(id).is_greeted = true;
-                self.judge_client_limit(net, now, id);
+            b'S' | b'A' => match message.parameter_status() {
+                Some(("pgbouncer.pool_mode", mode)) => self.judge_mode(now, id, mode),
+                _ => self.judge_state_heard(now, id, message),
+            },
+            b'Z' if !is_greeted => {
+                self.client(id).greeted_at = Some(now);
+                self.counts_of(id).into_iter().for_each(statistics::Counts::greeted);
+                self.judge_client_limits(net, now, id);
+                self.judge_disabled(now, id);
             }
             _ => self.judge_reply(now, id, message),
         }
@@ -318,13 +363,20 @@ impl Judge {
             Sight::Cleartext(session) => return self.judge_cleartext(now, session),
             Sight::Idle(session) => return self.set_idle(session, Some(now)),
         };
-        self.note_event(now, &event);
+        self.note_event(now, &event, |session| net.dialled(database.wire(session)).0.to_string());
         match event {
             Event::LoggedIn { session, user, database: name, is_replication, settings } => {
                 let pool = self.pool_of_backend(&name, &user, &settings);
                 let Some(pool) = pool else { return self.unknown_login(now, session, &user, &name) };
+                let wire = database.wire(session);
+                let (address, dialled_at) = net.dialled(wire).clone();
                 let backend = Backend {
-                    wire: database.wire(session),
+                    wire,
+                    server: hosts::as_spelled(&address),
+                    address,
+                    dialled_at,
+                    logged_in_at: now,
+                    has_run_own_statement: false,
                     pool,
                     is_replication,
                     last_client: None,
@@ -332,22 +384,37 @@ impl Judge {
                     last_missed_cancel: None,
                 };
                 self.backends.insert(session, backend);
+                self.judge_pause(net, now, session);
+                self.judge_entitlement(now, session);
+                self.judge_target(now, session);
                 self.judge_server_limits(net, now, session);
+                self.judge_reserve(now, session);
             }
-            Event::Gone { session } => drop(self.backends.remove(&session)),
+            Event::Gone { session } => {
+                if let Some(backend) = self.backends.remove(&session) {
+                    self.judge_tenure(net, now, session, &backend);
+                }
+            }
+            Event::Started { session, tag: None, .. } => {
+                self.backends.get_mut(&session).into_iter().for_each(|it| it.has_run_own_statement = true)
+            }
             Event::Started { session, tag: Some(tag), transaction, settings, resumed } => {
                 self.judge_identity(now, session, tag);
                 self.judge_isolation(now, session, tag, transaction, &settings);
                 self.judge_replication(now, session, tag);
                 self.judge_start(now, session, tag, resumed);
                 self.judge_afterlife(net, now, session, tag);
+                self.judge_freshness(now, session, tag);
+                self.judge_excess(net, now, session, tag);
                 self.end_wait(now, tag.client, true);
+                self.client(tag.client).clocks.running_since = Some(now);
             }
             Event::Finished { session, tag: Some(tag), outcome } => {
                 self.statement(tag).into_iter().for_each(|statement| {
                     (statement.outcome, statement.finished_at) = (Some(outcome), Some(now))
                 });
                 self.judge_survival(now, session, tag, outcome);
+                self.judge_running_time(net, now, (session, tag), outcome);
                 self.clients_busy_until(now);
             }
             Event::Committed { session, writes } => {

@@ -31,7 +31,12 @@ impl Judge {
         }
     }
 
-    pub(super) fn note_event(&mut self, now: Duration, event: &Event) {
+    pub(super) fn note_event(
+        &mut self,
+        now: Duration,
+        event: &Event,
+        address_of: impl Fn(SessionId) -> String,
+    ) {
         let whose =
             |tag: &Option<Tag>| tag.map_or("a statement of the pooler's".to_owned(), |tag| tag.to_string());
         let list = |writes: &[Tag]| writes.iter().map(Tag::to_string).collect::<Vec<_>>().join(", ");
@@ -40,9 +45,9 @@ impl Judge {
             self.trace.note(now, if is_message { Party::Pooler } else { backend }, backend, text);
         };
         match event {
-            Event::LoggedIn { session, user, database, .. } => {
-                note(session, true, &|| format!("logs in as {user} to {database}"))
-            }
+            Event::LoggedIn { session, user, database, .. } => note(session, true, &|| {
+                format!("logs in as {user} to {database} on {}", address_of(*session))
+            }),
             Event::Gone { session } if self.backends.contains_key(session) => {
                 note(session, false, &|| "is gone".into())
             }

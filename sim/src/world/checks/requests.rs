@@ -263,12 +263,17 @@ impl Judge {
         }
         (client.spare_readies, client.spare_since) =
             (u32::from(has_failed && request.has_two_syncs), asked_at);
-        client.status = status;
+        client.clocks.idle_since = client.clocks.idle_since.max(asked_at);
+        if std::mem::replace(&mut client.status, status) == b'I' {
+            client.clocks.transaction_since = asked_at;
+        }
+        let has_run = request.numbers().any(|number| client.statements[number as usize].has_started);
         client.was_served |= !has_failed;
         client.state.ready(status).map_err(crossed)?;
         if client.is_tracked {
             client.prepared.allow_for_pooling(status, client.state.zone());
         }
+        self.counts_of(id).into_iter().for_each(|counts| counts.answered(has_run, status != b'I'));
         self.tally.transactions += u64::from(status == b'I');
         Ok(())
     }

@@ -91,16 +91,13 @@ pub(super) struct Author {
 }
 
 impl Author {
-    pub(super) fn new(client: u32, mut habits: Habits, terms: Terms, is_orderly: bool) -> Self {
-        if terms.replication.is_some() {
-            (habits.extended, habits.copies) = (0.0, 0.0);
-        }
-        if terms.replication.is_some() || !terms.keeps_statements {
-            habits.prepares = 0.0;
-        }
-        if terms.mode == PoolMode::Session {
-            habits.leaves += 0.2;
-        }
+    pub(super) fn new(client: u32, habits: Habits, is_orderly: bool) -> Self {
+        let terms = Terms {
+            mode: PoolMode::Transaction,
+            owns_its_session: false,
+            keeps_statements: false,
+            replication: None,
+        };
         let (steps, planned, writes, is_prepared) = Default::default();
         Self {
             steps,
@@ -114,6 +111,21 @@ impl Author {
             writes,
             is_prepared,
         }
+    }
+
+    /// At the greeting, since a reload during the login may change them.
+    pub(super) fn take_terms(&mut self, terms: Terms) {
+        let habits = &mut self.habits;
+        if terms.replication.is_some() {
+            (habits.extended, habits.copies) = (0.0, 0.0);
+        }
+        if terms.replication.is_some() || !terms.keeps_statements {
+            habits.prepares = 0.0;
+        }
+        if terms.mode == PoolMode::Session {
+            habits.leaves += 0.2;
+        }
+        self.terms = terms;
     }
 
     fn number(&mut self) -> u32 {
@@ -137,6 +149,9 @@ impl Author {
     pub(super) fn transaction(&mut self, rng: &mut Rng) {
         if rng.chance(self.habits.babbles) {
             return self.babble(rng);
+        }
+        if self.terms.replication.is_none() && rng.chance(self.habits.vanishes / 100.0) {
+            return self.abandon_pipeline(rng);
         }
         let wants_cancel = rng.chance(self.habits.cancels);
         if wants_cancel {
@@ -169,6 +184,13 @@ impl Author {
         } else if !is_pipelined {
             self.steps.push_back(Step::AwaitReplies);
         }
+    }
+
+    /// PostgreSQL would never start the second request.
+    fn abandon_pipeline(&mut self, rng: &mut Rng) {
+        self.request(rng, vec![Statement::Sleep(LONG_SLEEP / 4)]);
+        self.request(rng, vec![Statement::Write]);
+        self.steps.extend([Step::Pause(rng.duration(&micros(0..2000))), Step::Vanish]);
     }
 
     fn block(&mut self, rng: &mut Rng, is_pipelined: bool) {

@@ -1,14 +1,19 @@
-//! What a seed means: a configuration, a cast of clients, and a list of faults.
+//! What a seed means: a configuration, a cast of clients, an operator's tasks, and a list of faults.
 
-use std::fmt::Write;
+pub(crate) mod hosts;
+mod pools;
+mod revisions;
+
+use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use pgshoal_core::Shutdown;
-use pgshoal_core::config::{AuthType, Config, Secret};
+use pgshoal_core::config::{Access, Config};
+use pools::{adopt, generate_ini};
 
-use crate::entrance::{Entrance, password_of};
+use crate::entrance::Entrance;
 use crate::network::Conditions;
 use crate::pooler::Drift;
 use crate::postgres::Options;
@@ -19,6 +24,8 @@ use crate::tls::PEOPLE;
 const MAX_NAMES: usize = 4;
 /// Larger pools than this are not filled.
 const MAX_FILLED_POOL: u32 = 64;
+/// That of the pooler's process too, and of no client.
+pub(crate) const OPERATOR_UID: u32 = 70;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Tier {
@@ -31,7 +38,7 @@ pub(crate) enum Tier {
 impl Tier {
     /// Enough for some 200 transactions. turmoil's clock ticks in milliseconds, which makes its wires slow.
     pub(crate) fn default_duration(self) -> Duration {
-        Duration::from_millis(if self == Self::Cores { 325 } else { 1000 })
+        Duration::from_millis(if self == Self::Cores { 350 } else { 1000 })
     }
 
     pub(crate) fn name(self) -> &'static str {
@@ -72,6 +79,8 @@ pub(crate) struct Scenario {
     pub(crate) users: Vec<String>,
     pub(crate) workers: u16,
     pub(crate) drift: Drift,
+    /// How long a server may take from one worker to another, on top of any delay of the mail.
+    pub(crate) transit: Duration,
     pub(crate) network: Conditions,
     pub(crate) postgres: Options,
     /// The seeds of the applications, each of which makes one connection after another.
@@ -79,6 +88,10 @@ pub(crate) struct Scenario {
     /// The mean pause between an application's transactions.
     pub(crate) think_time: Duration,
     pub(crate) faults: Vec<Fault>,
+    /// The operator's, earliest first.
+    pub(crate) tasks: Vec<Task>,
+    /// What DNS says from each time on, the first of which is the start.
+    pub(crate) answers: Vec<(Duration, Vec<IpAddr>)>,
     /// When the table changes under the statements that clients have prepared.
     pub(crate) migrations: Vec<Duration>,
     /// Ends the run by a signal under load, in place of letting it calm down first.
@@ -91,6 +104,13 @@ pub(crate) struct Fault {
     pub(crate) lasts: Duration,
     pub(crate) kind: FaultKind,
     /// Picks its victims.
+    pub(crate) seed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Task {
+    pub(crate) at: Duration,
+    /// Picks what is done.
     pub(crate) seed: u64,
 }
 
@@ -143,7 +163,7 @@ impl Scenario {
         let mut users: Vec<_> = named.chain(spare).take(MAX_NAMES).map(str::to_owned).collect();
         users.sort();
         users.dedup();
-        let (entrance, config, ini) = match &settings.config {
+        let (entrance, mut config, ini) = match &settings.config {
             Some(own) => {
                 let (entrance, config) = adopt(own, rng, &users);
                 (entrance, config, None)
@@ -158,7 +178,25 @@ impl Scenario {
         let named = config.databases.keys().map(|name| if name == "*" { "anything" } else { name });
         let databases: Vec<_> = named.take(MAX_NAMES).map(str::to_owned).collect();
         let is_faulty = climate == Climate::Faulty;
+        config.process.uid = Some(OPERATOR_UID);
+        let faults = if is_faulty { generate_faults(rng, settings) } else { Vec::new() };
+        let tasks = generate_tasks(rng, settings, &faults);
+        let has_name =
+            config.databases.values().flat_map(|entry| &entry.host).any(|host| host.contains("db"));
+        let moves = 0..if has_name { rng.below(3) } else { 0 };
+        let moves: Vec<_> = moves.map(|_| rng.duration(&(Duration::ZERO..settings.duration))).collect();
         Self {
+            answers: [Duration::ZERO]
+                .into_iter()
+                .chain(moves)
+                .map(|at| (at, hosts::pick_answer(rng, climate)))
+                .collect(),
+            transit: Duration::from_micros(if tasks.is_empty() || climate == Climate::Orderly {
+                0
+            } else {
+                *rng.pick(&[0, 300, 1200])
+            }),
+            tasks,
             seed,
             tier: settings.tier,
             duration: settings.duration,
@@ -178,7 +216,7 @@ impl Scenario {
             think_time: Duration::from_micros(
                 *rng.pick(&[600, 1000, 2000]) * (applications.len() as u64 - crowd),
             ),
-            faults: if is_faulty { generate_faults(rng, settings) } else { Vec::new() },
+            faults,
             migrations: (0..*rng.pick(&[0, 1, 3, 8]))
                 .map(|_| rng.duration(&(Duration::ZERO..settings.duration)))
                 .collect(),
@@ -192,6 +230,11 @@ impl Scenario {
             config,
             ini,
         }
+    }
+
+    /// What the files of users and rules say now.
+    pub(crate) fn access(&self) -> Access {
+        self.config.read_access(&mut |name| Ok(self.entrance.file(name).into())).expect("the files are valid")
     }
 
     pub(crate) fn pooler_rng(&self) -> Rng {
@@ -216,85 +259,6 @@ pub(crate) fn load_ini(ini: &str, read: impl Fn(&str) -> String) -> Config {
     let loaded =
         Config::load(PATH, &mut |path| Ok(if path == PATH { ini.into() } else { read(path).into() }));
     loaded.unwrap_or_else(|error| panic!("{error} in:\n{ini}")).config
-}
-
-fn generate_ini(
-    rng: &mut Rng,
-    tier: Tier,
-    climate: Climate,
-    applications: usize,
-    entrance: &Entrance,
-) -> String {
-    let is_orderly = climate == Climate::Orderly;
-    let mut ini = String::from("[databases]\n");
-    for database in &["shop", "mail"][..*rng.pick(&[1, 1, 2])] {
-        let is_forced = entrance.is_open_to_all() || rng.chance(0.1);
-        let forced = if is_forced { entrance.owner_options() } else { String::new() };
-        writeln!(ini, "{database} = host=127.0.0.1 {forced}").expect("a string takes any write");
-    }
-    ini.push_str("[pgbouncer]\n");
-    entrance.write_settings(rng, &mut ini);
-    // The first value is the one for orderly runs, if `is_hasty` says that the others would cut waits short.
-    let mut set = |key: &str, is_hasty: bool, values: &[&str]| {
-        let value = if is_hasty && is_orderly { &values[0] } else { rng.pick(values) };
-        writeln!(ini, "{key} = {value}").expect("a string takes any write");
-    };
-    // The shortest timeouts must leave time for a connect, or nobody could ever be served.
-    let (least_idle, least_wait) = if tier == Tier::Cores { ("0.004", "0.012") } else { ("0.02", "0.06") };
-    // A look-up or a proof may wait 100 ms for the slot of a server that has just been opened.
-    let least_login = if entrance.looks_up() || entrance.passes_through() { "0.15" } else { "0.05" };
-    let crowd = (applications - 1).to_string();
-    set("pool_mode", true, &[&["transaction"; 8][..], &["session", "statement"]].concat());
-    set("default_pool_size", false, &["1", "1", "1", "2", "2", "2", "3", "3", "6"]);
-    set("max_db_connections", false, &["0", "0", "0", "0", "1", "2", "3"]);
-    set("max_user_connections", false, &["0", "0", "0", "0", "0", "1", "2", "3"]);
-    set("max_client_conn", true, &["100", "100", "100", "100", "100", "100", &crowd]);
-    set("server_round_robin", false, &["0", "1"]);
-    set("server_reset_query_always", true, &[&["0"; 15][..], &["1"]].concat());
-    set("server_lifetime", true, &[&["3600"; 14][..], &["0.1", "0.1", "0.1", "0.03", "0.03", "0"]].concat());
-    set("server_idle_timeout", false, &["600", "600", "600", "0.05", "0.05", least_idle]);
-    set("server_connect_timeout", true, &["1", "0.4", "0.2"]);
-    set("server_close_timeout", false, &["0.2", "0.06"]);
-    set("server_login_retry", false, &["0.01", "0.05", "0.2"]);
-    set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.06", least_wait]);
-    set("client_login_timeout", true, &["60", "60", "0.3", least_login]);
-    set("cancel_wait_timeout", true, &["10", "10", "0.1", "0.02"]);
-    set("max_prepared_statements", false, &["200", "200", "200", "200", "3", "2", "1", "1", "0"]);
-    set("max_server_prepared_bytes", false, &["1000000", "1000000", "1000000", "1500", "400"]);
-    set("max_client_prepared_bytes", false, &[&["1000000"; 7][..], &["1500"]].concat());
-    set("prepare_wait_timeout", false, &["0.1", "0.003", "0.001", "0"]);
-    set("peer_id", false, &["0", "513"]);
-    ini
-}
-
-/// Gives a user's own configuration passwords that we know, lets the model tell its pools apart, and leaves out
-/// what needs files, certificates or services.
-fn adopt(own: &Config, rng: &mut Rng, users: &[String]) -> (Entrance, Config) {
-    let (defaults, secret) = (Config::default(), |user: &str| Secret::Plain(password_of(user, 0)));
-    let is_kept = matches!(own.auth_type, AuthType::Trust | AuthType::Plain);
-    let mut config = Config {
-        users: users.iter().map(|user| (user.clone(), secret(user))).collect(),
-        auth_type: if is_kept { own.auth_type } else { AuthType::Md5 },
-        auth_user: defaults.auth_user,
-        proxy_protocol_networks: defaults.proxy_protocol_networks,
-        client_tls_sslmode: defaults.client_tls_sslmode,
-        server_tls_sslmode: defaults.server_tls_sslmode,
-        server_tls_negotiation: defaults.server_tls_negotiation,
-        server_channel_binding: defaults.server_channel_binding,
-        ignore_startup_parameters: Vec::new(),
-        admin_users: Vec::new(),
-        stats_users: Vec::new(),
-        ..own.clone()
-    };
-    let mut logins = users.to_vec();
-    for entry in config.databases.values_mut() {
-        entry.password = entry.user.as_deref().map(secret);
-        logins.extend(entry.user.clone());
-        (entry.auth_user, entry.password_file, entry.password_command) = (None, None, None);
-        (entry.dbname, entry.client_encoding, entry.datestyle) = (None, None, None);
-        (entry.timezone, entry.application_name) = (None, None);
-    }
-    (Entrance::by_password(rng, config.auth_type, &logins), config)
 }
 
 fn generate_network(rng: &mut Rng, climate: Climate) -> Conditions {
@@ -329,6 +293,22 @@ fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], entr
         exit_delay,
         running_time,
     }
+}
+
+/// Many fall into a fault that holds up mail between workers, where an order has most to race with.
+fn generate_tasks(rng: &mut Rng, Settings { tier, duration, .. }: &Settings, faults: &[Fault]) -> Vec<Task> {
+    let holds_mail = |fault: &&Fault| matches!(fault.kind, FaultKind::DelayedMail | FaultKind::StalledWorker);
+    let spells: Vec<_> = faults.iter().filter(holds_mail).map(|it| it.at..it.at + it.lasts).collect();
+    let stretch = duration.as_millis().div_ceil(tier.default_duration().as_millis());
+    let count = *rng.pick(&[0, 0, 0, 2, 4, 8]) * stretch;
+    let task = |_| {
+        let is_aimed = !spells.is_empty() && rng.chance(0.6);
+        let span = if is_aimed { rng.pick(&spells).clone() } else { Duration::ZERO..*duration };
+        Task { at: rng.duration(&span).min(*duration), seed: rng.u64() }
+    };
+    let mut tasks: Vec<_> = (0..count).map(task).collect();
+    tasks.sort_by_key(|task| task.at);
+    tasks
 }
 
 /// Each run has a few kinds only, and several of each. Some have faults for logins on top.
