@@ -5,8 +5,8 @@ use crate::script::Act::{
     Answer, Eof, Flood, Garble, Message, Raw, ReadAgain, Reset, Stock, StopReading, Throttle,
 };
 use crate::script::Op::{
-    Accept, Cancel, Client, ConnectFailed, Connected, HoldMail, Join, LogIn, PassLetter, Serve, Server,
-    ShutDown, Wait,
+    Accept, Cancel, Client, Command, ConnectFailed, Connected, Console, HoldMail, Join, JoinConsole, LogIn,
+    PassLetter, Reload, Serve, Server, ShutDown, Wait,
 };
 use crate::script::{Language, Step};
 
@@ -17,6 +17,7 @@ const LANGUAGE: Language = Language(&[
     Client(Throttle), Client(StopReading), Client(ReadAgain), Client(Eof), Client(Reset),
     Server(Answer), Server(Garble), Server(Stock), Server(Flood), Server(Message), Server(Raw),
     Server(Throttle), Server(StopReading), Server(ReadAgain), Server(Eof), Server(Reset),
+    Command, Reload, JoinConsole, Console,
 ]);
 
 pub fn run(input: &[u8]) {
@@ -32,7 +33,43 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let (serve, log_in, answer) = (Step::of(Serve), Step::of(LogIn), Step::of(Server(Answer)));
     let (select, flood) = (ask(0, "Q", "SELECT"), step(Client(Flood), 0, 4));
     let hold_orders = step(HoldMail, 3, 0);
+    let (console, say) = (Step::of(JoinConsole), |command| step(Console, 0, command));
+    let (begin, commit) = (ask(1, "Q", "BEGIN"), ask(1, "Q", "COMMIT"));
     let scripts = [
+        vec![begin, serve, step(Command, 4, 0), select, commit, serve, step(Command, 4, 1), serve],
+        vec![begin, serve, select, step(Command, 0, 2), step(Command, 0, 5), step(Join, 0, 0), serve],
+        vec![
+            select,
+            log_in,
+            hold_orders,
+            step(Command, 0, 3),
+            step(Command, 3, 8),
+            step(Command, 4, 7),
+            serve,
+        ],
+        vec![begin, serve, select, step(Reload, 5, 0b1_1000), step(Reload, 6, 4), commit, serve, select],
+        vec![
+            begin,
+            serve,
+            select,
+            step(Reload, 7, 0),
+            step(Reload, 0, 2),
+            step(Reload, 255, 0),
+            commit,
+            serve,
+        ],
+        vec![step(Reload, 3, 0b1110_0110), begin, select, serve, step(Wait, 0, 6), step(Reload, 2, 1), serve],
+        vec![
+            step(Reload, 4, 0b1110_0111),
+            begin,
+            serve,
+            select,
+            step(Wait, 0, 4),
+            step(Reload, 1, 32),
+            serve,
+        ],
+        vec![begin, serve, console, say(0), step(Cancel, 0, 1), say(12), say(10), say(5), say(6), serve],
+        vec![select, log_in, console, say(13), say(9), say(4), say(7), say(11), step(ShutDown, 0, 1), serve],
         vec![select, serve, ask(1, "PBES", "SET"), serve, ask(2, "Q", "BEGIN"), serve, step(Wait, 0, 7)],
         vec![select, log_in, step(Cancel, 0, 1), Step::of(Connected), step(Cancel, 0, 0), answer, serve],
         vec![ask(1, "Q", "BEGIN"), serve, ask(0, "QQ", "BEGIN"), step(Cancel, 0, 0), step(Client(Eof), 1, 0)],

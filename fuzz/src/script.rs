@@ -32,6 +32,14 @@ pub(crate) enum Op {
     PassLetter,
     Wait,
     ShutDown,
+    /// A command reaches the node as a signal does.
+    Command,
+    /// The configuration changes, and is reloaded.
+    Reload,
+    /// The owner of the process connects to the console.
+    JoinConsole,
+    /// The console's newest client sends a command.
+    Console,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

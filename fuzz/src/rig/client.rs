@@ -37,6 +37,8 @@ pub(crate) const fn identity(user: u8, database: u8, settings: u8) -> u8 {
 
 pub(super) struct Client {
     auth_type: AuthType,
+    /// It has the uid of the process.
+    pub(super) is_owner: bool,
     /// All that it has said before its greeting.
     said: Vec<u8>,
     /// The body of the Authentication message that it has yet to answer.
@@ -49,10 +51,11 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn new(auth_type: AuthType) -> Self {
+    pub(super) fn new(auth_type: AuthType, is_owner: bool) -> Self {
         let (said, first_bare) = Default::default();
         Self {
             auth_type,
+            is_owner,
             said,
             challenge: None,
             first_bare,
@@ -66,6 +69,10 @@ impl Client {
         let (user, database) = (pick(&USERS, identity >> 4), pick(&DATABASES, identity >> 2));
         let fields = format!("user\0{user}\0database\0{database}\0{}\0", pick(&SETTINGS, identity));
         message(UNTAGGED, [PROTOCOL_3_0, fields.as_bytes()].concat())
+    }
+
+    pub(super) fn console_startup() -> Message {
+        message(UNTAGGED, [PROTOCOL_3_0, b"user\0pgbouncer\0database\0pgbouncer\0\0"].concat())
     }
 
     pub(super) fn stock(choice: u8) -> Vec<Message> {
@@ -150,6 +157,7 @@ impl Client {
     fn deserves_greeting(&self) -> bool {
         let is_among = |count: usize| USERS[..count].contains(&&*self.user());
         match self.auth_type {
+            _ if self.is_owner => true,
             AuthType::Any => true,
             AuthType::Trust => is_among(5),
             _ => {

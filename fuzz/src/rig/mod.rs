@@ -2,6 +2,7 @@
 
 mod client;
 pub(crate) mod log;
+mod operator;
 pub(crate) mod password;
 mod server;
 mod setup;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 pub(crate) use client::{STOCK_REQUESTS, identity, is_goodbye, request};
+use pgshoal_core::config::Config;
 use pgshoal_core::{ConnId, Instant, MovingServer, Node, NodeMail, Output, Worker, WorkerMail};
 pub(crate) use server::STOCK_REPLIES;
 use server::Server;
@@ -61,7 +63,8 @@ pub(crate) struct Rig {
     is_lane_held: [bool; PARTIES * PARTIES],
     split: Option<Side>,
     floods: usize,
-    is_shutting_down: bool,
+    /// What a reload finds. `None` if it is broken.
+    file: Option<Config>,
     /// A server has said something out of turn.
     has_server_strayed: bool,
     /// It mattered where a read ended: one led to a pause, or went on past a server's ReadyForQuery.
@@ -85,7 +88,7 @@ impl Rig {
             is_lane_held: Default::default(),
             split,
             floods: 0,
-            is_shutting_down: false,
+            file: None,
             has_server_strayed: false,
             depends_on_reads: false,
         }
@@ -100,13 +103,15 @@ impl Rig {
     pub(crate) fn wind_down(mut self) {
         self.is_lane_held.fill(false);
         self.sockets.iter_mut().for_each(|socket| socket.hang_up(Presence::Gone));
+        self.let_peers_talk(true);
+        self.restore();
         self.repeat("timers", |rig| {
             rig.let_peers_talk(true);
             rig.next_deadline().map(|deadline| rig.wake_at(deadline)).is_some()
         });
         for worker in &self.workers {
             assert_eq!(worker.connections(), 0, "a worker keeps a connection for ever");
-            assert_eq!(worker.is_finished(), self.is_shutting_down);
+            assert_eq!(worker.is_finished(), self.node.is_shutting_down());
         }
         let (clients, permits) = (self.node.clients(), self.node.permits());
         assert!(self.node.is_empty(), "the node is not empty: {clients} clients, {permits} permits");
@@ -213,6 +218,7 @@ impl Rig {
     }
 
     fn post_from_node(&mut self) {
+        self.answer_node();
         while let Some((to, mail)) = self.node.poll_mail() {
             self.lanes[lane(NODE, to.0.into())].push_back(Letter::ToWorker(mail));
         }

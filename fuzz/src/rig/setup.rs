@@ -3,13 +3,15 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use pgshoal_core::config::{AuthType, Config, Database, PoolMode, Secret, Users, parse_auth_file};
+use pgshoal_core::config::{AuthType, Config, Database, PoolMode, Process, Secret, Users, parse_auth_file};
 
 use super::password::{PASSWORD, md5_secret, scram_verifier};
 
 /// The first three have [`PASSWORD`], each stored in the way that its name says.
 pub(super) const USERS: [&str; 6] = ["scram", "md5", "plain", "other", "empty", "unlisted"];
 pub(super) const DATABASES: [&str; 4] = ["app", "shared", "session", "missing"];
+
+pub(super) const OWNER_UID: u32 = 70;
 
 /// There is room for one flood.
 pub(super) const MAX_PREPARED_BYTES: u32 = 45_000;
@@ -95,13 +97,16 @@ impl Setup {
             max_client_prepared_bytes: if switch(6) { 400 } else { MAX_PREPARED_BYTES },
             max_server_prepared_bytes: if switch(6) { 300 } else { MAX_PREPARED_BYTES },
             prepare_wait_timeout: (!switch(7)).then(|| Duration::from_millis(100)),
+            process: Process { uid: Some(OWNER_UID), ..Process::default() },
+            // Its timer would never come to rest.
+            stats_period: None,
             ..Config::default()
         }
     }
 
     fn databases(self) -> [Database; 3] {
         let user = (self.auth_type() == AuthType::Any).then(|| "md5".into());
-        let app = Database { host: Some("db".into()), user, ..Database::default() };
+        let app = Database { host: Some("127.0.0.1".into()), user, ..Database::default() };
         let password = Some(Secret::Plain(PASSWORD.into()));
         let shared =
             Database { user: Some("owner".into()), password, timezone: Some("UTC".into()), ..app.clone() };

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use pgshoal_core::{ConnectError, Shutdown};
+use pgshoal_core::ConnectError;
 
 use super::client::Client;
+use super::operator::CONSOLE_COMMANDS;
 use super::server::Server;
-use super::setup::pick;
+use super::setup::{OWNER_UID, pick};
 use super::socket::{Peer, Presence, Side, Socket, State};
 use super::wire::{CANCEL_REQUEST, Message, UNTAGGED, encode, message};
 use super::{Rig, lane};
@@ -21,8 +22,8 @@ impl Rig {
         let Step { op, who, arg, .. } = step;
         let mail_lane = || lane(usize::from(who) % super::PARTIES, usize::from(arg) % super::PARTIES);
         match op {
-            Op::Accept => self.accept(who, &[]),
-            Op::Join => self.accept(who, &[Client::startup(arg)]),
+            Op::Accept => self.accept(who, &[], false),
+            Op::Join => self.accept(who, &[Client::startup(arg)], false),
             Op::Cancel => self.cancel(who, arg),
             Op::Client(act) => self.act(act, step, Side::Client),
             Op::Server(act) => self.act(act, step, Side::Server),
@@ -36,11 +37,16 @@ impl Rig {
             Op::HoldMail => self.is_lane_held[mail_lane()] ^= true,
             Op::PassLetter => drop(self.deliver(mail_lane())),
             Op::Wait => self.wait(Duration::from_millis(pick(&WAITS_IN_MILLIS, arg)), who % 2 == 1),
-            Op::ShutDown => {
-                self.is_shutting_down = true;
-                let mode = pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers], arg);
-                self.node.command(self.now, pgshoal_core::Command::Shutdown(Some(mode)));
-                self.post_from_node();
+            Op::ShutDown => self.shut_down(arg),
+            Op::Command => self.command(who, arg),
+            Op::Reload => self.reload(who, arg),
+            Op::JoinConsole => self.accept(who, &[Client::console_startup()], true),
+            Op::Console => {
+                let is_console = |socket: &Socket| matches!(&socket.peer, Peer::Client(it) if it.is_owner);
+                if let Some(index) = self.find(who, is_console) {
+                    let sql = format!("{}\0", pick(&CONSOLE_COMMANDS, arg));
+                    self.sockets[index].say(&encode(&[message(b'Q', sql)]));
+                }
             }
         }
         self.settle();
@@ -52,11 +58,15 @@ impl Rig {
         (!found.is_empty()).then(|| pick(&found, who))
     }
 
-    fn accept(&mut self, worker: u8, opening: &[Message]) {
+    fn accept(&mut self, worker: u8, opening: &[Message], is_owner: bool) {
         let worker = usize::from(worker) % self.workers.len();
-        let id = self.workers[worker].handle_accept(self.now, pgshoal_core::Peer::Unix { uid: None });
-        let mut socket =
-            Socket::new(Peer::Client(Client::new(self.setup.auth_type())), State::Open, (worker, id));
+        let id = self.workers[worker]
+            .handle_accept(self.now, pgshoal_core::Peer::Unix { uid: is_owner.then_some(OWNER_UID) });
+        let mut socket = Socket::new(
+            Peer::Client(Client::new(self.setup.auth_type(), is_owner)),
+            State::Open,
+            (worker, id),
+        );
         socket.say(&encode(opening));
         self.seats[worker].insert(id, self.sockets.len());
         self.sockets.push(socket);
@@ -71,7 +81,11 @@ impl Rig {
         };
         let key =
             self.find(client, |socket| key(socket).is_some()).and_then(|index| key(&self.sockets[index]));
-        self.accept(worker, &[message(UNTAGGED, [CANCEL_REQUEST, &key.unwrap_or(vec![0; 8])].concat())]);
+        self.accept(
+            worker,
+            &[message(UNTAGGED, [CANCEL_REQUEST, &key.unwrap_or(vec![0; 8])].concat())],
+            false,
+        );
     }
 
     fn act(&mut self, act: Act, Step { who, arg, text, .. }: Step<'_>, side: Side) {
