@@ -36,33 +36,35 @@ fn work(lines: &str, count: usize, place: fn(usize) -> (usize, usize)) -> [u64; 
 }
 
 #[track_caller]
-fn assert_linear(lines: &str, place: fn(usize) -> (usize, usize)) {
-    let [small, large] = [100, 1000].map(|count| work(lines, count, place));
+fn assert_linear(count: usize, lines: &str, place: fn(usize) -> (usize, usize)) {
+    let [small, large] = [count, 10 * count].map(|count| work(lines, count, place));
     let is_linear = small.iter().zip(large).all(|(small, large)| large <= small * MOST_GROWTH);
     assert!(is_linear, "letters, checks of limits and bytes grew from {small:?} to {large:?}");
 }
 
 #[test]
 fn clients_of_one_pool() {
-    assert_linear("default_pool_size = 10", |_| (0, 0));
+    assert_linear(100, "default_pool_size = 10", |_| (0, 0));
 }
 
 #[test]
 fn clients_of_a_pool_that_opens_a_server_for_each() {
-    assert_linear("default_pool_size = 2\nserver_lifetime = 0", |_| (0, 0));
+    assert_linear(300, "default_pool_size = 2\nserver_lifetime = 0", |_| (0, 0));
 }
 
 #[test]
 fn databases() {
-    assert_linear("", |number| (number, 0));
+    assert_linear(100, "", |number| (number, 0));
 }
 
 #[test]
 fn databases_that_are_each_at_their_own_limit() {
-    assert_linear("max_db_connections = 1\nmax_server_connections = 5000", |number| (number / 2, number % 2));
+    assert_linear(100, "max_db_connections = 1\nmax_server_connections = 5000", |number| {
+        (number / 2, number % 2)
+    });
 }
 
 #[test]
 fn users_behind_one_limit() {
-    assert_linear("max_db_connections = 5", |number| (0, number));
+    assert_linear(100, "max_db_connections = 5", |number| (0, number));
 }
