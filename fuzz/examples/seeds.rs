@@ -6,7 +6,7 @@ use std::{env, fs, io};
 // Instrumented code calls into the fuzzer's runtime.
 use libfuzzer_sys as _;
 use pgshoal_fuzz::{
-    auth_file, client_login, client_messages, config, console, hba, node, proxy, scram, server_messages,
+    auth_file, client_login, client_messages, config, console, hba, node, peer, proxy, scram, server_messages,
 };
 
 fn main() -> io::Result<()> {
@@ -19,6 +19,7 @@ fn main() -> io::Result<()> {
         ("console", console::seeds()),
         ("hba", hba::seeds()),
         ("node", node::seeds()),
+        ("peer", peer::seeds()),
         ("proxy", proxy::seeds()),
         ("scram", scram::seeds()),
         ("server_messages", server_messages::seeds()),

@@ -1,6 +1,6 @@
 //! One module for each fuzz target: `run` judges an input, and `seeds` makes the inputs to start from.
 //!
-//! Four targets read their input as a `script`, and play it on a `rig`. `console`, `proxy` and `scram` need only a `lobby`.
+//! Four targets read their input as a `script`, and play it on a `rig`. `console`, `peer`, `proxy` and `scram` need only a `lobby`.
 
 pub mod auth_file;
 pub mod client_login;
@@ -11,6 +11,7 @@ mod dialogue;
 pub mod hba;
 mod lobby;
 pub mod node;
+pub mod peer;
 pub mod proxy;
 mod rig;
 pub mod scram;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use pgshoal_core::config::{Config, LdapOptions, PasswordSource};
+use pgshoal_core::config::{Address, Config, LdapOptions, LimitScope, PasswordSource};
 use pgshoal_core::{ConnId, Instant, Node, Output, Outside, Peer, TlsFacts, Worker};
 
 use crate::rig::log;
@@ -20,6 +20,8 @@ pub(crate) struct Lobby {
     unheard: BTreeMap<ConnId, Vec<u8>>,
     /// The first one that was opened.
     pub(crate) server: Option<ConnId>,
+    /// In a fleet no connect is answered unless the target does it.
+    pub(crate) dialled: Vec<(ConnId, Address)>,
 }
 
 impl Lobby {
@@ -27,7 +29,14 @@ impl Lobby {
         log::watch();
         let (node, mut workers) = Node::new(config, 1, [7; 32]);
         let now = Instant::after_origin(Duration::ZERO);
-        Self { now, node, worker: workers.remove(0), unheard: BTreeMap::new(), server: None }
+        Self {
+            now,
+            node,
+            worker: workers.remove(0),
+            unheard: BTreeMap::new(),
+            server: None,
+            dialled: Vec::new(),
+        }
     }
 
     pub(crate) fn accept(&mut self, address: IpAddr) -> ConnId {
@@ -39,6 +48,30 @@ impl Lobby {
     pub(crate) fn say(&mut self, id: ConnId, bytes: &[u8]) {
         self.worker.handle_bytes(self.now, id, bytes);
         self.settle();
+    }
+
+    pub(crate) fn connect(&mut self, id: ConnId, address: Address) {
+        self.worker.handle_connected(self.now, id, address);
+        self.settle();
+    }
+
+    pub(crate) fn hang_up(&mut self, id: ConnId) {
+        self.worker.handle_eof(self.now, id);
+        self.settle();
+    }
+
+    /// Lets time pass for the node too.
+    pub(crate) fn wait(&mut self, span: Duration) {
+        let end = self.now + span;
+        for _ in 0..1000 + span.as_millis() {
+            let next = self.worker.next_deadline().into_iter().chain(self.node.next_deadline()).min();
+            let Some(deadline) = next.filter(|&deadline| deadline <= end) else { return self.now = end };
+            self.now = self.now.max(deadline);
+            self.node.handle_timeout(self.now);
+            self.worker.handle_timeout(self.now);
+            self.settle();
+        }
+        panic!("a timer spins");
     }
 
     /// What was written to a connection since the last call.
@@ -70,6 +103,7 @@ impl Lobby {
     fn settle(&mut self) {
         type Event = Box<dyn FnOnce(&mut Worker, Instant)>;
         let mut events = std::collections::VecDeque::<Event>::new();
+        let is_in_fleet = self.node.config().limit_scope == LimitScope::Fleet;
         loop {
             while let Some(output) = self.worker.poll_output() {
                 match output {
@@ -78,6 +112,7 @@ impl Lobby {
                     Output::ToWorker(_, mail) => {
                         events.push_back(Box::new(|worker, now| worker.handle_mail(now, mail)));
                     }
+                    Output::Connect(id, address) if is_in_fleet => self.dialled.push((id, address)),
                     Output::Connect(id, address) if self.server.is_none() => {
                         self.server = Some(id);
                         events.push_back(Box::new(move |worker, now| {

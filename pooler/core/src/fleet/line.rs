@@ -77,6 +77,13 @@ pub(super) struct Situation<'a, P> {
     pub(super) presence: P,
 }
 
+impl<P> Situation<'_, P> {
+    fn lendable(&self, peer: PeerId) -> u32 {
+        let home = self.shares.map_or(0, |shares| shares.of(peer));
+        home - floor_of(home)
+    }
+}
+
 /// What to ask of one lender.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Wish {
@@ -183,12 +190,8 @@ impl Line {
         // Lenders that see the same borrowers each begin their remainder where the one before left off.
         let asks = |peer: &PeerId| self.lent.get(peer).is_some_and(|loan| loan.wanted > 0);
         let turn = || {
-            situation
-                .members
-                .iter()
-                .take_while(|&&peer| peer < situation.id)
-                .filter(|peer| !asks(peer))
-                .count()
+            let earlier = situation.members.iter().take_while(|&&peer| peer < situation.id);
+            sum(earlier.filter(|peer| !asks(peer)).map(|&peer| situation.lendable(peer))) as usize
         };
         let wants =
             loans().map(|(peer, loan)| (loan.wanted, situation.shares.map_or(0, |shares| shares.of(peer))));
@@ -235,8 +238,6 @@ impl Line {
         let usable = self.usable();
         let mut needed = self.demand().saturating_sub(self.ceiling - usable);
         let missing = needed.saturating_sub(usable);
-        let lendable =
-            |peer| situation.shares.map_or(0, |shares| shares.of(peer) - floor_of(shares.of(peer)));
         let is_fresh = |peer: &&PeerId| **peer != situation.id && !self.borrowed.contains_key(peer);
         let fresh = situation.members.iter().take_while(|_| missing > 0).filter(is_fresh);
         for (&peer, &loan) in
@@ -244,7 +245,7 @@ impl Line {
         {
             let in_use = loan.usable.min(needed);
             needed -= in_use;
-            let wanted = in_use.saturating_add(missing).min(lendable(peer));
+            let wanted = in_use.saturating_add(missing).min(situation.lendable(peer));
             let hunger =
                 self.hunger.filter(|_| self.home == 0 && wanted > 0 && (usable == 0 || loan.usable > 0));
             if wanted > 0 || loan.held > 0 {
@@ -263,7 +264,7 @@ fn divide(mut left: u32, wants: &[(u32, u32)], turn: impl Fn() -> usize) -> Vec<
         let Some(each) = left.checked_div(unmet.len() as u32) else { break };
         if each == 0 {
             unmet.sort_by_key(|&place| wants[place].1);
-            let first = turn() * left as usize % unmet.len();
+            let first = turn() % unmet.len();
             unmet.iter().cycle().skip(first).take(left as usize).for_each(|&place| parts[place] += 1);
             break;
         }

@@ -1,5 +1,5 @@
-use super::KeyLength::{Long, Short};
-use super::{CancelKey, Directory, KeyLength};
+use crate::cancel::KeyLength::{Long, Short};
+use crate::cancel::{CancelKey, Directory, KeyLength};
 use crate::entropy::Entropy;
 use crate::ids::{ConnId, Seat, WorkerId};
 
