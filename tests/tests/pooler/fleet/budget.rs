@@ -95,6 +95,8 @@ fn a_node_joins_and_leaves_under_load() {
             .fold(ini, |ini: pgshoal_tests::PoolerBuilder, (id, entry)| ini.entry("peers", id, entry))
     };
     (1..=3).for_each(|id| fleet.node(id).reload(list_all));
+    // A new node uses its floor at once.
+    (1..=3).for_each(|id| fleet.node(id).wait_for_row(POOL, "home=3,borrowed=0,in_use=3"));
     fleet.node(4).edit(list_all);
     fleet.node(4).start();
     let fourth = Load::on(&fleet.node(4).address(), 6);
