@@ -143,6 +143,11 @@ impl Entrance {
         self.roles.iter().any(|role| matches!(role.keeping, Keeping::LookedUp(_)))
     }
 
+    /// Some logins need a server before they are let in.
+    pub(crate) fn asks_server(&self) -> bool {
+        self.looks_up() || self.passes_through()
+    }
+
     pub(crate) fn passes_through(&self) -> bool {
         self.methods.contains(&Method::Passthrough)
     }

@@ -43,7 +43,9 @@ pub(super) fn generate_ini(
     // The shortest timeouts must leave time for a connect, or nobody could ever be served.
     let (least_idle, least_wait) = if tier == Tier::Cores { ("0.004", "0.012") } else { ("0.02", "0.06") };
     // A look-up or a proof may wait 100 ms for the slot of a server that has just been opened.
-    let least_login = if entrance.looks_up() || entrance.passes_through() { "0.15" } else { "0.05" };
+    let least_login = if entrance.asks_server() { "0.15" } else { "0.05" };
+    // Under a cap of one, each new attempt's look-up or proof takes the slot that the last attempt waited for.
+    let [short, shortest] = if entrance.asks_server() { ["0.2"; 2] } else { ["0.06", least_wait] };
     let crowd = (applications - 1).to_string();
     set("pool_mode", true, &[&["transaction"; 8][..], &["session", "statement"]].concat());
     set("default_pool_size", false, &["1", "1", "1", "2", "2", "2", "3", "3", "6"]);
@@ -66,7 +68,7 @@ pub(super) fn generate_ini(
     set("server_connect_timeout", true, &["1", "0.4", "0.2"]);
     set("server_close_timeout", false, &["0.2", "0.06"]);
     set("server_login_retry", false, &["0.01", "0.05", "0.2"]);
-    set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", "0.06", least_wait]);
+    set("query_wait_timeout", true, &["120", "120", "120", "120", "0.2", "0.2", short, shortest]);
     set("query_timeout", true, &seldom(20, &["0.06", least_wait]));
     set("transaction_timeout", true, &seldom(20, &["0.06", least_wait]));
     set("idle_transaction_timeout", true, &seldom(12, &[least_idle, least_idle, "0.002"]));

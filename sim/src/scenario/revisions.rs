@@ -58,7 +58,7 @@ impl Scenario {
             1 => change!(config.transaction_timeout = timeout),
             2 => change!(config.idle_transaction_timeout = timeout.map(|timeout| timeout / 4)),
             3 => change!(config.client_idle_timeout = timeout),
-            4 => change!(config.query_wait_timeout = timeout),
+            4 => change!(config.query_wait_timeout = timeout.filter(|_| !self.entrance.asks_server())),
             5 => change!(config.query_wait_notify = Some(self.slack())),
             6 => change!(config.server_idle_timeout = timeout),
             7 => change!(config.server_lifetime = *rng.pick(&[long, Duration::from_secs(3600)])),
