@@ -20,8 +20,6 @@ const PEER_PORT: u16 = 7002;
 /// With its length.
 const HELLO_BYTES: usize = 31;
 const CLIENTS: usize = 6;
-/// The node's half of `default_pool_size`.
-const HOME_SHARE: usize = 4;
 const MAX_STEPS: usize = 64;
 
 /// A step is one of these, with `DIALLED` if it is on the node's own link, a length of one byte, and so many bytes.
@@ -43,13 +41,13 @@ struct Link {
 pub fn run(input: &[u8]) {
     if !spells_canary(input) {
         play(input, &secret());
-        let Outcome { servers, was_answered } = play(input, "the secret of another fleet");
-        assert!(servers <= HOME_SHARE && !was_answered, "a stranger is believed");
+        let Outcome { has_loans, was_answered } = play(input, "the secret of another fleet");
+        assert!(!has_loans && !was_answered, "a stranger is believed");
     }
 }
 
 struct Outcome {
-    servers: usize,
+    has_loans: bool,
     was_answered: bool,
 }
 
@@ -76,9 +74,7 @@ fn play(mut input: &[u8], secret: &str) -> Outcome {
             was_answered |= !lobby.hear(id).is_empty();
         }
     }
-    let servers = lobby.dialled.iter().filter(|(_, address)| !is_peer(address)).count();
-    assert!(!contains(&show_budget(&mut lobby), CANARY.as_bytes()));
-    Outcome { servers, was_answered }
+    Outcome { has_loans: has_loans(&mut lobby), was_answered }
 }
 
 fn secret() -> String {
@@ -94,7 +90,7 @@ fn lobby() -> Lobby {
         peer_secret: secret().into(),
         peer_loss_timeout: Some(Duration::from_secs(2)),
         peers: [(2, peer)].into(),
-        default_pool_size: 2 * HOME_SHARE as u32,
+        default_pool_size: 8,
         server_connect_timeout: None,
         auth_type: AuthType::Trust,
         users: [("u".into(), Secret::Plain(CANARY.into()))].into(),
@@ -110,14 +106,16 @@ fn lobby() -> Lobby {
     lobby
 }
 
-fn show_budget(lobby: &mut Lobby) -> Vec<u8> {
+/// As `SHOW BUDGET` tells it.
+fn has_loans(lobby: &mut Lobby) -> bool {
     let admin = lobby.accept(IpAddr::V4(Ipv4Addr::LOCALHOST));
     let fields = [PROTOCOL_3_0, b"user\0u\0database\0pgbouncer\0\0"].concat();
     lobby.say(admin, &encode(&[message(UNTAGGED, fields), message(b'Q', b"SHOW BUDGET\0")]));
     lobby.wait(Duration::from_millis(100));
     let heard = lobby.hear(admin);
-    assert!(contains(&heard, b"SHOW\0"), "the console does not answer: {}", heard.escape_ascii());
-    heard
+    assert!(contains(&heard, b"SHOW\0") && !contains(&heard, CANARY.as_bytes()), "{}", heard.escape_ascii());
+    let (null, zero) = (vec![0xff; 4], counted(b"0"));
+    !contains(&heard, &[counted(b"peer"), counted(b"2"), null.clone(), null, zero.clone(), zero].concat())
 }
 
 fn is_peer(address: &Address) -> bool {
@@ -220,6 +218,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             [up.clone(), request(&[0; 4]), wait(2), request(&other), wait(2), farewell.clone()].concat(),
             [up.clone(), dial(2, 8), request(plan), dial(2, 7), request(plan), step(HANG_UP | DIALLED, b"")]
                 .concat(),
+            up.clone(),
             [up, dial(1, 8), request(plan), dial(3, 9), request(plan), step(HANG_UP, b""), wait(25)].concat(),
         ]);
     }

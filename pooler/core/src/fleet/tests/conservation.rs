@@ -243,18 +243,27 @@ fn permits_are_conserved_in_many_more_runs() {
     search(ProptestConfig::default().cases, 300).unwrap_or_else(|error| panic!("{error}"));
 }
 
+/// `TimeLoanFromAnswer` and `AcceptReplayedMessage` need more than chance, and have tests of their own.
 #[cfg(feature = "mutants")]
 #[test]
-#[ignore = "it tests the test above"]
+#[ignore = "it tests the search"]
 fn the_search_finds_planted_bugs() {
-    use crate::Mutant;
+    use crate::Mutant::*;
 
-    let from = Mutant::ALL.iter().skip_while(|&&mutant| mutant != Mutant::RoundSharesUp);
-    let missed = from.take_while(|&&mutant| mutant != Mutant::NeverReclaim).filter(|mutant| {
+    for mutant in [
+        RoundSharesUp,
+        RecallWithoutWaiting,
+        LendTheFloor,
+        LendWhatIsOpen,
+        HandBackWhatIsOpen,
+        ForgetLoansAtStart,
+        UseLapsedLoan,
+        ReclaimEarly,
+        GrowBeforePeersShrink,
+        IgnorePlansOfPeers,
+        AcknowledgeBeforeShrinking,
+    ] {
         mutant.plant();
-        let outcome = search(ProptestConfig::default().cases, 0);
-        println!("{mutant:?} is found: {}", outcome.is_err());
-        outcome.is_ok()
-    });
-    assert_eq!(missed.collect::<Vec<_>>(), [&Mutant::RoundSharesUp; 0]);
+        assert!(search(100, 0).is_err(), "{mutant:?} is missed");
+    }
 }

@@ -75,6 +75,24 @@ fn a_loan_that_was_taken_back_is_not_confirmed_while_its_permits_are_in_use() {
 }
 
 #[test]
+fn an_answer_that_has_waited_for_a_frozen_borrower_is_of_no_use() {
+    let config = config(1..=2, 24);
+    let mut world = World::of(&config);
+    world.start(1, &Config { peer_loss_timeout: None, ..config });
+    world.set_clients(1, 100);
+    world.run(A_WHILE);
+    while world.host(1).fleet.peers[&2].lender.awaited.is_none() {
+        world.run(millis(1));
+    }
+    world.host(1).frozen_until = world.now + TIMEOUT + millis(500);
+    world.run(A_WHILE);
+    world.isolate(1);
+    world.set_clients(2, 100);
+    world.run(TIMEOUT - A_WHILE + millis(600));
+    assert_eq!(world.open(), [12, 12]);
+}
+
+#[test]
 fn a_restarted_borrower_ends_its_loans_and_a_restarted_lender_keeps_them() {
     let (mut world, config) = with_the_first_busy(Some(TIMEOUT));
     let connects = world.pool(1).connects;
