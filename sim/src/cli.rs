@@ -6,15 +6,18 @@ use std::ops::Range;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
-use clap::{ArgGroup, Parser};
+use clap::{ArgGroup, Parser, value_parser};
 use pgshoal_core::config::{Config, Loaded};
 
+use crate::fleet;
 use crate::report::{Story, Verdict};
 use crate::scenario::{Scenario, Settings, Tier, resets_everything};
 use crate::sweep::{self, Summary, Sweep};
 
 /// A run keeps a record of every statement, so its length is bounded.
 const MAX_DURATION: Duration = Duration::from_secs(3600);
+const MAX_NODES: i64 = 128;
+const MAX_POOLS: i64 = 10_000;
 const MAX_SOAK: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// Checks pgshoal's promises under simulated faults. Exits with 1 if one is broken, and 2 on a usage error.
@@ -45,6 +48,14 @@ struct Arguments {
 
     #[arg(long, value_enum, default_value_t = Tier::Cores)]
     tier: Tier,
+
+    /// Runs fleets of this many nodes, or of 2 to 8 as the seed says
+    #[arg(long, value_name = "NODES", conflicts_with = "config", value_parser = value_parser!(u16).range(2..=MAX_NODES))]
+    fleet: Option<Option<u16>>,
+
+    /// With --fleet: adds this many pools, each with a quiet client on two nodes
+    #[arg(long, value_name = "N", requires = "fleet", value_parser = value_parser!(u16).range(..=MAX_POOLS))]
+    pools: Option<u16>,
 
     /// Simulated time in which each seed's clients work and faults happen, such as 2 or 500ms
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, MAX_DURATION))]
@@ -103,11 +114,9 @@ pub fn main() -> ExitCode {
 impl Arguments {
     fn execute(&self) -> Result<bool, String> {
         let config = self.config.as_deref().map(load_config).transpose()?;
-        let settings = Settings {
-            tier: self.tier,
-            duration: self.duration.unwrap_or(self.tier.default_duration()),
-            config,
-        };
+        let fleet = self.fleet.map(|nodes| fleet::Shape { nodes, pools: self.pools.unwrap_or(0) });
+        let usual = if fleet.is_some() { fleet::DEFAULT_DURATION } else { self.tier.default_duration() };
+        let settings = Settings { tier: self.tier, duration: self.duration.unwrap_or(usual), config, fleet };
         #[cfg(feature = "mutants")]
         match &self.plant {
             Some(name) => crate::mutants::plant(name)?,
@@ -118,7 +127,12 @@ impl Arguments {
             Some(seed) => run_one(seed, &settings),
             None => self.run_sweep(&settings),
         };
-        let story = |seed| Story::of(&Scenario::generate(seed, &settings), self.replay(seed));
+        let story = |seed| match fleet {
+            Some(shape) => {
+                fleet::story(&fleet::Scenario::generate(seed, &settings, shape), self.replay(seed))
+            }
+            None => Story::of(&Scenario::generate(seed, &settings), self.replay(seed)),
+        };
         verdict.story = verdict.summary.failures.first().map(|&(seed, _)| story(seed));
         let text = if self.json { format!("{}\n", verdict.to_json()) } else { verdict.to_string() };
         // A reader that has seen enough may have closed the pipe.
@@ -149,6 +163,9 @@ impl Arguments {
     fn replay(&self, seed: u64) -> String {
         let program = std::env::args().next().unwrap_or_else(|| "pgshoal-sim".into());
         let mut command = format!("{} --seed {seed} --tier {}", quote(&program), self.tier.name());
+        command
+            .extend(self.fleet.map(|nodes| nodes.map_or(" --fleet".into(), |it| format!(" --fleet {it}"))));
+        command.extend(self.pools.map(|pools| format!(" --pools {pools}")));
         command.extend(self.duration.map(|duration| format!(" --duration {}", duration.as_secs_f64())));
         command.extend(self.config.as_deref().map(|path| format!(" --config {}", quote(path))));
         #[cfg(feature = "mutants")]
@@ -158,8 +175,8 @@ impl Arguments {
 }
 
 fn run_one(seed: u64, settings: &Settings) -> Verdict {
-    let (mut summary, started) = (Summary::default(), Instant::now());
-    let outcome = sweep::run(&Scenario::generate(seed, settings), false);
+    let (mut summary, started) = (Summary::new(settings), Instant::now());
+    let outcome = sweep::run_seed(seed, settings);
     summary.add(seed, &outcome, started.elapsed());
     Verdict {
         tier: settings.tier,

@@ -13,6 +13,7 @@ mod cli;
 mod cores;
 mod database;
 mod entrance;
+mod fleet;
 #[cfg(feature = "mutants")]
 mod mutants;
 mod network;

@@ -5,7 +5,8 @@ use std::thread;
 
 use pgshoal_core::Mutant;
 
-use crate::scenario::{Scenario, Settings};
+use crate::fleet::{DEFAULT_DURATION, Shape};
+use crate::scenario::Settings;
 use crate::sweep;
 
 const MAX_SEEDS: u64 = 2000;
@@ -20,8 +21,10 @@ pub(crate) fn plant(name: &str) -> Result<(), String> {
 /// The first seed on which the mutant's own promise is found broken, and how.
 fn catch(mutant: Mutant, settings: &Settings) -> Option<(u64, String)> {
     mutant.plant();
+    let fleet = Settings { fleet: Some(Shape::default()), duration: DEFAULT_DURATION, ..settings.clone() };
+    let settings = if mutant.needs_fleet() { &fleet } else { settings };
     (0..MAX_SEEDS).find_map(|seed| {
-        let violation = sweep::run(&Scenario::generate(seed, settings), false).violation?;
+        let violation = sweep::run_seed(seed, settings).violation?;
         (violation.promise as u8 == mutant.promise()).then_some((seed, violation.what))
     })
 }
@@ -39,12 +42,13 @@ pub(crate) fn hunt(settings: &Settings, threads: usize) -> bool {
     thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     let mut results = results.into_inner().expect("a run's panics are caught");
     results.sort_by_key(|&(index, ..)| index);
-    println!("{:<28} {:>7} {:>5}  finding", "planted bug", "promise", "seed");
+    println!("{:<34} {:>7} {:>5}  finding", "planted bug", "promise", "seed");
     for (_, mutant, caught) in &results {
         let (name, promise) = (format!("{mutant:?}"), mutant.promise());
+        let name = if mutant.needs_fleet() { format!("{name} --fleet") } else { name };
         match caught {
-            Some((seed, what)) => println!("{name:<28} {promise:>7} {seed:>5}  {what}"),
-            None => println!("{name:<28} {promise:>7} {:>5}  MISSED in {MAX_SEEDS} seeds", "-"),
+            Some((seed, what)) => println!("{name:<34} {promise:>7} {seed:>5}  {what}"),
+            None => println!("{name:<34} {promise:>7} {:>5}  MISSED in {MAX_SEEDS} seeds", "-"),
         }
     }
     let missed = results.iter().filter(|(.., caught)| caught.is_none()).count();

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 use pgshoal_core::{Mark, Marks};
 
+use crate::fleet;
 use crate::scenario::{Scenario, Settings, Tier};
 use crate::world::{Outcome, Violation};
 
@@ -19,14 +20,26 @@ pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
     }
 }
 
+pub(crate) fn run_seed(seed: u64, settings: &Settings) -> Outcome {
+    match settings.fleet {
+        Some(shape) => fleet::run(&fleet::Scenario::generate(seed, settings, shape), false),
+        None => run(&Scenario::generate(seed, settings), false),
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Summary {
+    pub(crate) is_fleet: bool,
     pub(crate) seeds: u64,
     pub(crate) transactions: u64,
     pub(crate) with_cancel: u64,
+    /// Of a server between workers, or in a fleet of a permit between nodes.
     pub(crate) with_move: u64,
     pub(crate) with_fault: u64,
     pub(crate) with_all_three: u64,
+    pub(crate) peer_messages: u64,
+    pub(crate) peer_bytes: u64,
+    pub(crate) node_time: Duration,
     /// Added up over the threads.
     pub(crate) busy: Duration,
     pub(crate) marks: Marks,
@@ -35,22 +48,38 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self { is_fleet: settings.fleet.is_some(), ..Self::default() }
+    }
+
     pub(crate) fn add(&mut self, seed: u64, outcome: &Outcome, took: Duration) {
         let (cancel, fault) = (outcome.tally.cancels > 0, outcome.tally.faults > 0);
-        let moved = outcome.marks.count(Mark::ServerMoved) > 0;
+        let moved = outcome.marks.count(self.mark_of_move()) > 0;
         self.seeds += 1;
         self.transactions += outcome.tally.transactions;
         self.with_cancel += u64::from(cancel);
         self.with_move += u64::from(moved);
         self.with_fault += u64::from(fault);
         self.with_all_three += u64::from(cancel && moved && fault);
+        self.peer_messages += outcome.tally.peer_messages;
+        self.peer_bytes += outcome.tally.peer_bytes;
+        self.node_time += outcome.tally.node_time;
         self.busy += took;
         self.marks.add(&outcome.marks);
         self.failures.extend(outcome.violation.clone().map(|violation| (seed, violation)));
     }
 
+    pub(crate) fn mark_of_move(&self) -> Mark {
+        if self.is_fleet { Mark::LoanGranted } else { Mark::ServerMoved }
+    }
+
+    /// Those that seeds of this kind are there to reach.
+    pub(crate) fn due_marks(&self) -> impl Iterator<Item = Mark> + '_ {
+        Mark::ALL.iter().copied().filter(|mark| fleet::MARKS.contains(mark) == self.is_fleet)
+    }
+
     pub(crate) fn missed_marks(&self) -> Vec<Mark> {
-        Mark::ALL.iter().copied().filter(|&mark| self.marks.count(mark) == 0).collect()
+        self.due_marks().filter(|&mark| self.marks.count(mark) == 0).collect()
     }
 }
 
@@ -67,7 +96,8 @@ const MAX_FAILURES: usize = 100;
 
 impl Sweep<'_> {
     pub(crate) fn run(&self) -> Summary {
-        let (next, summary, began) = (AtomicU64::new(0), Mutex::new(Summary::default()), Instant::now());
+        let (next, summary, began) =
+            (AtomicU64::new(0), Mutex::new(Summary::new(self.settings)), Instant::now());
         let count = self.seeds.end - self.seeds.start;
         let bar = match self.time_limit {
             Some(_) => {
@@ -83,7 +113,7 @@ impl Sweep<'_> {
                     return;
                 }
                 let (seed, started) = (self.seeds.start + offset, Instant::now());
-                let outcome = run(&Scenario::generate(seed, self.settings), false);
+                let outcome = run_seed(seed, self.settings);
                 let mut summary = summary.lock().expect("a run's panics are caught");
                 summary.add(seed, &outcome, started.elapsed());
                 bar.inc(1);

@@ -28,6 +28,8 @@ pub(crate) enum Party {
     Client(u32),
     Operator,
     Pooler,
+    /// Of a fleet, by its `peer_id`.
+    Node(u16),
     Backend(u32),
     Faults,
 }
@@ -38,6 +40,7 @@ impl fmt::Display for Party {
             Self::Client(id) => write!(f, "client {id}"),
             Self::Operator => f.write_str("operator"),
             Self::Pooler => f.write_str("pgshoal"),
+            Self::Node(id) => write!(f, "node {id}"),
             Self::Backend(id) => write!(f, "backend {id}"),
             Self::Faults => f.write_str("fault"),
         }

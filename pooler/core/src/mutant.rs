@@ -137,6 +137,11 @@ mod switch {
             PLANTED.set(Some(self));
         }
 
+        /// It does no harm on a single node.
+        pub fn needs_fleet(self) -> bool {
+            (Self::RoundSharesUp as u8..=Self::ForwardWithoutCounting as u8).contains(&(self as u8))
+        }
+
         pub(crate) fn is_planted(self) -> bool {
             PLANTED.get() == Some(self)
         }

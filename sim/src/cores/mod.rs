@@ -13,7 +13,7 @@ use crate::scenario::Scenario;
 use crate::world::{Outcome, World};
 
 /// Steps at one instant, above which something is spinning.
-const MAX_STEPS_PER_INSTANT: u32 = 100_000;
+pub(crate) const MAX_STEPS_PER_INSTANT: u32 = 100_000;
 
 pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
     let (mut world, mut net) = World::new(scenario, record);

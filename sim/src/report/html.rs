@@ -49,8 +49,11 @@ impl Story {
             }
         }
         writeln!(page, "<pre>{}\n\n{}</pre>", escape(&self.replay), escape(&self.setting.join("\n")))?;
-        let parties = self.events.iter().flat_map(|entry| [entry.from, entry.to]).chain([Party::Pooler]);
-        let lanes: BTreeSet<_> = parties.filter(|&party| party != Party::Faults).collect();
+        let parties = self.events.iter().flat_map(|entry| [entry.from, entry.to]);
+        let mut lanes: BTreeSet<_> = parties.filter(|&party| party != Party::Faults).collect();
+        if !lanes.iter().any(|party| matches!(party, Party::Node(_))) {
+            lanes.insert(Party::Pooler);
+        }
         let x = |party| MARGIN + LANE * lanes.range(..party).count();
         let (width, height) = (MARGIN + LANE * (lanes.len() - 1) + OVERHANG, TOP + ROW * self.events.len());
         writeln!(

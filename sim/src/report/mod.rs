@@ -10,7 +10,7 @@ pub(crate) use summary::Verdict;
 use crate::scenario::Scenario;
 use crate::sweep;
 use crate::trace::{Entry, Party};
-use crate::world::Violation;
+use crate::world::{Outcome, Violation};
 
 const PAGE_EVENTS: usize = 40;
 /// A run that passed has no culprits to follow, so its diagram shows how it began.
@@ -28,7 +28,24 @@ pub(crate) struct Story {
 impl Story {
     pub(crate) fn of(original: &Scenario, replay: String) -> Self {
         let scenario = shrink(original);
-        let outcome = sweep::run(&scenario, true);
+        let cast = format!(
+            "workers: {}; applications: {} of {}; faults: {} of {}; tasks of the operator: {} of {}",
+            scenario.workers,
+            scenario.applications.len(),
+            original.applications.len(),
+            scenario.faults.len(),
+            original.faults.len(),
+            scenario.tasks.len(),
+            original.tasks.len()
+        );
+        let ini = scenario.ini.as_deref().unwrap_or_default();
+        let mut story = Self::told(replay, sweep::run(&scenario, true), cast, ini);
+        story.setting.extend(scenario.entrance.describe());
+        story
+    }
+
+    /// `outcome` is that of a run that was recorded.
+    pub(crate) fn told(replay: String, outcome: Outcome, cast: String, ini: &str) -> Self {
         let mut events = outcome.trace;
         match &outcome.violation {
             Some(violation) => {
@@ -43,20 +60,9 @@ impl Story {
             }
             None => events.truncate(PASSING_EVENTS),
         }
-        let cast = format!(
-            "workers: {}; applications: {} of {}; faults: {} of {}; tasks of the operator: {} of {}",
-            scenario.workers,
-            scenario.applications.len(),
-            original.applications.len(),
-            scenario.faults.len(),
-            original.faults.len(),
-            scenario.tasks.len(),
-            original.tasks.len()
-        );
-        let config = scenario.ini.iter().flat_map(|ini| ini.lines()).filter(|line| !line.starts_with('['));
+        let config = ini.lines().filter(|line| !line.starts_with('['));
         let config: Vec<_> = config.map(|line| line.replace(" = ", "=")).collect();
-        let config = config.chunks(4).map(|chunk| chunk.join("; "));
-        let setting = [cast].into_iter().chain(config).chain(scenario.entrance.describe()).collect();
+        let setting = [cast].into_iter().chain(config.chunks(4).map(|chunk| chunk.join("; "))).collect();
         Self { replay, violation: outcome.violation, setting, events }
     }
 

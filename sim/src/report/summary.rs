@@ -37,6 +37,15 @@ impl Summary {
         self.transactions as f64 / self.busy.as_secs_f64().max(f64::EPSILON)
     }
 
+    /// For each node and second.
+    fn peer_rate(&self, count: u64) -> f64 {
+        (count as f64 / self.node_time.as_secs_f64().max(f64::EPSILON)).round()
+    }
+
+    fn movers(&self) -> &'static str {
+        if self.is_fleet { "nodes" } else { "workers" }
+    }
+
     /// The ways in which the seeds were too tame to be trusted.
     pub(crate) fn shortfalls(&self) -> Vec<String> {
         let missed = self.missed_marks().into_iter().map(|mark| format!("no seed reached {mark:?}"));
@@ -71,6 +80,8 @@ impl Verdict {
             "seeds_with_move": summary.with_move,
             "seeds_with_fault": summary.with_fault,
             "seeds_with_all_three": summary.with_all_three,
+            "peer_messages_per_node_second": summary.peer_rate(summary.peer_messages),
+            "peer_bytes_per_node_second": summary.peer_rate(summary.peer_bytes),
             "marks": Value::Object(marks.collect()),
             "shortfalls": self.shortfalls,
             "failures": failures.collect::<Vec<_>>(),
@@ -95,10 +106,16 @@ impl Verdict {
                 .map(|count| summary.percent(count));
         writeln!(
             f,
-            "  seeds with a cancel {cancel:.0}%, a move between workers {moved:.0}%, a fault {fault:.0}%, all three {all:.0}%"
+            "  seeds with a cancel {cancel:.0}%, a move between {} {moved:.0}%, a fault {fault:.0}%, all three {all:.0}%",
+            summary.movers()
         )?;
-        let missed = summary.missed_marks();
-        write!(f, "  coverage marks reached: {} of {}", Mark::ALL.len() - missed.len(), Mark::ALL.len())?;
+        if summary.is_fleet {
+            let [messages, bytes] =
+                [summary.peer_messages, summary.peer_bytes].map(|it| summary.peer_rate(it));
+            writeln!(f, "  each node sent its peers {messages} messages and {bytes} bytes a second")?;
+        }
+        let (missed, due) = (summary.missed_marks(), summary.due_marks().count());
+        write!(f, "  coverage marks reached: {} of {due}", due - missed.len())?;
         if missed.is_empty() { writeln!(f) } else { writeln!(f, ", not {missed:?}") }?;
         for (seed, violation) in summary.failures.iter().take(LISTED_FAILURES) {
             writeln!(f, "  seed {seed} broke {}: {}", violation.promise, violation.what)?;
@@ -115,11 +132,12 @@ impl fmt::Display for Verdict {
         let Some(hash) = self.hash else { return self.write_figures(f) };
         let (summary, seed, tier) = (&self.summary, self.seeds.start, self.tier.name());
         let result = if summary.failures.is_empty() { "all promises held" } else { "failed" };
-        let moves = summary.marks.count(Mark::ServerMoved);
+        let moves = summary.marks.count(summary.mark_of_move());
         writeln!(
             f,
-            "seed {seed} on tier {tier}: {result}; {} transactions, {moves} moves between workers",
-            summary.transactions
+            "seed {seed} on tier {tier}: {result}; {} transactions, {moves} moves between {}",
+            summary.transactions,
+            summary.movers()
         )?;
         writeln!(f, "trace hash {hash:016x}")
     }

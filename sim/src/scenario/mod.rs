@@ -63,6 +63,8 @@ pub(crate) struct Settings {
     pub(crate) duration: Duration,
     /// The pool settings to use in place of generated ones.
     pub(crate) config: Option<Config>,
+    /// Runs a fleet in place of one node.
+    pub(crate) fleet: Option<crate::fleet::Shape>,
 }
 
 #[derive(Clone, Debug)]
@@ -312,7 +314,7 @@ fn generate_tasks(rng: &mut Rng, Settings { tier, duration, .. }: &Settings, fau
 }
 
 /// Each run has a few kinds only, and several of each. Some have faults for logins on top.
-fn generate_faults(rng: &mut Rng, Settings { tier, duration, config }: &Settings) -> Vec<Fault> {
+fn generate_faults(rng: &mut Rng, Settings { tier, duration, config, .. }: &Settings) -> Vec<Fault> {
     let first_for_logins = FaultKind::DeclinedTls as usize;
     let (general, for_logins) = FaultKind::value_variants().split_at(first_for_logins);
     let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(general)).collect();

@@ -92,8 +92,9 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // When the run is over there is no clock to ask, and nobody to tell.
-        if let Ok(mut state) = self.shared.state.try_borrow_mut() {
-            let state = &mut *state;
+        if let Some(state) =
+            self.shared.state.try_borrow_mut().ok().as_deref_mut().filter(|it| it.has_network)
+        {
             state.net.close(state.now, self.wire, Side::Pooler);
             self.shared.stir(Side::Pooler);
         }
@@ -201,7 +202,7 @@ fn delay<T: 'static>(
     let (shared, (stamp, mut stamped)) = (shared.clone(), mpsc::unbounded_channel());
     spawn_local(async move {
         while let Some(letter) = letters.recv().await {
-            let delay = shared.with(|state| rng.duration(&state.world.weather.mail_delay));
+            let delay = shared.with(|state| rng.duration(&state.weather.mail_delay));
             drop(stamp.send(((delay > Duration::ZERO).then(|| tokio::time::Instant::now() + delay), letter)));
         }
     });
@@ -273,10 +274,10 @@ impl Platform for Simulated {
 
     fn start_job(&mut self, job: Job) {
         let (shared, outgoing) = (self.shared.clone(), self.outgoing.clone());
-        let delay = shared.with(|state| self.rng.duration(&state.world.weather.services.delay));
+        let delay = shared.with(|state| self.rng.duration(&state.weather.services.delay));
         spawn_local(async move {
             tokio::time::sleep(delay).await;
-            let (worker, mail) = shared.with(|state| job.run(&state.world.weather.services));
+            let (worker, mail) = shared.with(|state| job.run(&state.weather.services));
             drop(outgoing.send(Letter::ToWorker(worker, Parcel::Mail(mail))));
         });
     }

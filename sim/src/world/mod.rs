@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use checks::Judge;
-pub(crate) use checks::{Tally, Violation};
+pub(crate) use checks::{Promise, Tally, Violation};
 use client::{Ask, Client, Stage};
 use operator::Operator;
 use pgshoal_core::{Command, Marks, Shutdown};

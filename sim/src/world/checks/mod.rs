@@ -77,6 +77,10 @@ pub(crate) struct Tally {
     pub(crate) transactions: u64,
     pub(crate) cancels: u64,
     pub(crate) faults: u64,
+    /// In a fleet: what its nodes sent each other, and for how long they ran in all.
+    pub(crate) peer_messages: u64,
+    pub(crate) peer_bytes: u64,
+    pub(crate) node_time: Duration,
 }
 
 /// What is known about one client connection.
