@@ -1,20 +1,18 @@
-//! Links to and from peers: their handshake, and what each message adds to what is known.
+//! Links to and from peers: their ends, and what each message adds to what is known.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::balance::TICK;
-use super::codec::{Decode, Encode};
 use super::line::{Borrowed, Lent};
-use super::message::{Ask, Hello, Message, Plans, Standing, VERSION};
+use super::message::{Ask, Message, Plans, Standing};
 use super::peer::Dial;
 use super::seal::Seal;
-use super::{Action, Attempt, Fleet, LINK_REQUEST, LinkEvent, MAX_FORMER_PLANS, PeerId};
+use super::{Action, Attempt, Fleet, LinkEvent, MAX_FORMER_PLANS, PeerId};
 use crate::ids::Seat;
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::time::Instant;
-use crate::wire::{Reader, encode};
 
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
 /// Earlier processes of a peer that are remembered. If one of them speaks again, two share an id.
@@ -23,14 +21,14 @@ const DUPLICATE_MEMORY: Duration = Duration::from_secs(5);
 
 pub(super) struct Link {
     /// Whom we have dialled, or who the dialler says it is.
-    peer: PeerId,
-    stage: Stage,
+    pub(super) peer: PeerId,
+    pub(super) stage: Stage,
     /// The version of our plans that it has been told, and what it last said of its own.
     pub(super) told: u64,
-    plans: Plans,
+    pub(super) plans: Plans,
 }
 
-enum Stage {
+pub(super) enum Stage {
     /// With the hello that we have sent.
     Greeting(Vec<u8>),
     Borrowing(Seal),
@@ -77,7 +75,7 @@ impl Fleet {
         }
     }
 
-    fn is_awaited(&self, attempt: Attempt) -> bool {
+    pub(super) fn is_awaited(&self, attempt: Attempt) -> bool {
         !self.is_leaving
             && self
                 .peers
@@ -105,48 +103,6 @@ impl Fleet {
         if peer.borrower.contact.link.take_if(|link| *link == seat).is_some() {
             peer.borrower.awaits_answer = false;
         }
-    }
-
-    fn hello(&mut self, version: u8) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        Hello { version, id: self.id, incarnation: self.incarnation, nonce: self.entropy.bytes() }
-            .encode(&mut bytes);
-        bytes
-    }
-
-    fn greet(&mut self, now: Instant, seat: Seat, attempt: Attempt) {
-        if !self.is_awaited(attempt) {
-            return self.close(seat);
-        }
-        let (hello, mut packet) = (self.hello(VERSION), Vec::new());
-        encode::length_prefixed(&mut packet, |out| {
-            out.extend(LINK_REQUEST.to_be_bytes().iter().chain(&hello))
-        });
-        self.actions.push_back(Action::Send(seat, packet));
-        self.links.insert(
-            seat,
-            Link { peer: attempt.peer, stage: Stage::Greeting(hello), told: 0, plans: Vec::new() },
-        );
-        let lender = &mut self.peers.get_mut(&attempt.peer).expect("a known peer").lender;
-        (lender.contact.link, lender.dial) = (Some(seat), Dial::Linked(Some(now + attempt.patience)));
-        self.stir(now, attempt.patience);
-    }
-
-    fn welcome(&mut self, seat: Seat, theirs: &[u8]) {
-        let Some(hello) = Hello::decode(&mut Reader::new(theirs))
-            .ok()
-            .filter(|hello| hello.version > 0 && !self.is_leaving)
-        else {
-            return self.close(seat);
-        };
-        let (ours, mut frame) = (self.hello(hello.version.min(VERSION)), Vec::new());
-        encode::length_prefixed(&mut frame, |out| out.extend(&ours));
-        self.actions.push_back(Action::Send(seat, frame));
-        let stage = Stage::Unproven(
-            Seal::new(self.config.peer_secret.text(), [theirs, &ours], false),
-            hello.incarnation,
-        );
-        self.links.insert(seat, Link { peer: hello.id, stage, told: 0, plans: Vec::new() });
     }
 
     pub(super) fn send(&mut self, seat: Seat, message: &Message) {
@@ -219,33 +175,6 @@ impl Fleet {
             }
             _ => return Err(out_of_turn()),
         }
-        Ok(())
-    }
-
-    fn finish_greeting(&mut self, now: Instant, seat: Seat, theirs: &[u8]) -> Result<(), String> {
-        let link = self.links.get_mut(&seat).expect("a live link");
-        let hello =
-            Hello::decode(&mut Reader::new(theirs)).map_err(|_| "its answer is not that of a pgshoal")?;
-        match hello {
-            Hello { version, .. } if version != VERSION => {
-                return Err(format!("it speaks only version {version} of the protocol"));
-            }
-            Hello { incarnation, .. } if incarnation == self.incarnation => {
-                return Err("its address leads to this node: each needs one of its own".into());
-            }
-            Hello { id, .. } if id == self.id => {
-                return Err(format!("its address is answered by a node that shares our peer_id, {id}"));
-            }
-            Hello { id, .. } if id != link.peer => {
-                return Err(format!("its address is answered by a node with peer_id {id}"));
-            }
-            _ => {}
-        }
-        let Stage::Greeting(ours) = &link.stage else { unreachable!() };
-        link.stage = Stage::Borrowing(Seal::new(self.config.peer_secret.text(), [ours, theirs], true));
-        self.peers.get_mut(&link.peer).expect("a known peer").lender.dial = Dial::Linked(None);
-        self.send(seat, &Message::Proof);
-        self.stir(now, Duration::ZERO);
         Ok(())
     }
 

@@ -9,6 +9,7 @@
 
 mod balance;
 mod codec;
+mod handshake;
 mod line;
 mod links;
 mod message;

@@ -54,7 +54,7 @@ impl Network {
                 peers: IDS.iter().zip(list).filter_map(|(&id, to)| Some((id, entry((*to)?)))).collect(),
                 cancel_key_length: CancelKeyLength::Long,
                 auth_type: AuthType::Trust,
-                users: [("admin".into(), Secret::Plain("unused".to_owned().into()))].into(),
+                users: [("admin".into(), Secret::Plain("unused".into()))].into(),
                 admin_users: vec!["admin".into()],
                 ..Config::default()
             };
