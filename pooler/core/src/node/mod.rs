@@ -235,6 +235,8 @@ impl Node {
     }
 
     fn shut_down(&mut self, now: Instant, mode: Shutdown) {
+        // A second command can only hasten it.
+        let mode = self.shutdown.filter(|&earlier| earlier == Shutdown::WaitForServers).unwrap_or(mode);
         if self.shutdown.replace(mode).is_none() {
             self.requests.push_back(NodeRequest::ShuttingDown);
         }

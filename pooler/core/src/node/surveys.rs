@@ -15,6 +15,10 @@ use crate::time::{Instant, earliest};
 /// An overloaded node asks why all the time, and must not be made slower by it.
 const HOLDUP_PACE: Duration = Duration::from_millis(50);
 
+/// Nor must a console that asks in a loop. The rest after a round grows with the pools and connections.
+const REST_PER_POOL: Duration = Duration::from_micros(20);
+const REST_PER_CONNECTION: Duration = Duration::from_nanos(500);
+
 pub(super) enum Asker {
     Console(Seat),
     /// Its command is in force once every worker has answered.
@@ -40,6 +44,7 @@ pub(super) struct Surveys {
     running: Option<(Askers, BTreeMap<WorkerId, Survey>)>,
     next: Askers,
     quiet_until: Instant,
+    rested: Instant,
     period_began: Instant,
 }
 
@@ -50,16 +55,23 @@ impl Surveys {
             running: None,
             next: Askers::default(),
             quiet_until: Instant::ORIGIN,
+            rested: Instant::ORIGIN,
             period_began: Instant::ORIGIN,
         }
     }
 
     pub(super) fn next_deadline(&self, config: &Config) -> Option<Instant> {
-        let is_held_back = self.running.is_none() && !self.next.holdups.is_empty();
-        earliest(
-            is_held_back.then_some(self.quiet_until),
-            config.stats_period.map(|period| self.period_began + period),
-        )
+        earliest(self.next_start(), config.stats_period.map(|period| self.period_began + period))
+    }
+
+    /// When the next round may begin, if anybody wants one.
+    fn next_start(&self) -> Option<Instant> {
+        let Self { next, .. } = self;
+        let at_once =
+            (next.process || next.period || !next.confirmations.is_empty()).then_some(Instant::ORIGIN);
+        let for_consoles = (!next.consoles.is_empty()).then_some(self.rested);
+        let for_holdups = (!next.holdups.is_empty()).then_some(self.quiet_until.max(self.rested));
+        earliest(at_once, earliest(for_consoles, for_holdups)).filter(|_| self.running.is_none())
     }
 
     pub(super) fn forget(&mut self, seat: Seat) {
@@ -92,10 +104,8 @@ impl Node {
     }
 
     fn begin_survey(&mut self, now: Instant) {
-        let Surveys { next, running, quiet_until, .. } = &mut self.surveys;
-        let is_wanted =
-            next.process || next.period || !next.consoles.is_empty() || !next.confirmations.is_empty();
-        if running.is_none() && (is_wanted || (!next.holdups.is_empty() && now >= *quiet_until)) {
+        if self.surveys.next_start().is_some_and(|start| start <= now) {
+            let Surveys { next, running, quiet_until, .. } = &mut self.surveys;
             if !next.holdups.is_empty() {
                 *quiet_until = now + HOLDUP_PACE;
             }
@@ -128,6 +138,11 @@ impl Node {
     }
 
     fn finish_survey(&mut self, now: Instant, askers: Askers, answers: Vec<Survey>) {
+        let work = answers.iter().map(|survey| {
+            REST_PER_POOL * survey.pools.len() as u32 + REST_PER_CONNECTION * survey.worker.slots_used
+        });
+        self.surveys.rested =
+            now + Some(work.sum()).filter(|&rest| rest >= Duration::from_millis(1)).unwrap_or_default();
         self.book.tidy(now, &self.config);
         if askers.period {
             self.book.end_period(now, self.config.log_stats);

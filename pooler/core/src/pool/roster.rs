@@ -232,6 +232,14 @@ impl Roster {
         self.shares.iter().min_by_key(|(_, share)| share.ready + share.incoming).map(|(&worker, _)| worker)
     }
 
+    /// Those that are logged in and not closing.
+    pub(super) fn servers(&self) -> impl Iterator<Item = Permit> + '_ {
+        self.permits
+            .iter()
+            .filter(|(_, (_, stage))| matches!(stage, Stage::Ready | Stage::Moving))
+            .map(|(&permit, _)| permit)
+    }
+
     pub(super) fn has_server(&self) -> bool {
         self.shares.values().any(|share| share.ready + share.incoming > 0)
     }

@@ -177,3 +177,24 @@ fn a_new_pool_mode_is_for_new_clients() {
     rig.write(newcomer, &query("BEGIN"));
     assert!(rig.await_news(newcomer).contains("0A000"));
 }
+
+#[test]
+fn a_transaction_on_the_old_host_keeps_nobody_from_hearing_that_the_new_one_is_down() {
+    let mut rig = Rig::start("");
+    let (_holder, client) = (rig.holder("d", "u0"), rig.client("d", "u0"));
+    rig.network.faults.insert("192.0.2.2", crate::rig::network::Fault::Refusing);
+    rig.reload("[databases]\n* = host=192.0.2.2");
+    assert_eq!(rig.select(client), "08006: could not connect to server 192.0.2.2:5432: refused");
+}
+
+#[test]
+fn a_second_shutdown_never_slows_the_first() {
+    use pgshoal_core::{Command, Shutdown};
+    let mut rig = Rig::start("");
+    let holder = rig.holder("d", "u0");
+    for mode in [Shutdown::WaitForServers, Shutdown::WaitForClients] {
+        rig.drive_node(|node, now| node.command(now, Command::Shutdown(Some(mode))));
+    }
+    rig.settle();
+    assert!(rig.ask(holder, "COMMIT").starts_with("CZ57P01"));
+}

@@ -18,6 +18,14 @@ const SPARE_PACE: Duration = Duration::from_millis(50);
 const SPARE_RETRY: Duration = Duration::from_secs(1);
 
 impl Pool {
+    /// One that a waiter could get. A stale one is closed when it is released.
+    pub(super) fn has_lasting_server(&self) -> bool {
+        match self.stale.is_empty() {
+            true => self.roster.has_server(),
+            false => self.roster.servers().any(|permit| !self.stale.contains(&permit)),
+        }
+    }
+
     /// The servers that it keeps open for nobody in particular.
     pub(super) fn minimum(&self) -> u32 {
         let is_wanted = self.clients > 0 || self.is_resident;
@@ -78,7 +86,7 @@ impl Broker {
         address: Address,
     ) {
         let pool = &mut self.pools[id.index()];
-        let is_first = !pool.roster.has_server();
+        let is_first = !pool.has_lasting_server();
         let before = pool.roster.place(now, permit, Some((worker, Stage::Ready)));
         assert!(matches!(before, Some(Stage::Opening { .. })));
         if pool.stale.contains(&permit) {
@@ -129,7 +137,7 @@ impl Broker {
             pool.next_spare = now + retry.max(SPARE_PACE);
         }
         // Whoever came after this attempt began gets an attempt of their own: the server may be back.
-        let has_server = pool.roster.has_server();
+        let has_server = pool.has_lasting_server();
         let is_hopeless = has_tried_all && !failure.is_transient && !has_server && pool.roster.opening() == 0;
         if !has_server {
             pool.greeting = None;
