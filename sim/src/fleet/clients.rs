@@ -18,6 +18,7 @@ use crate::world::Promise;
 pub(super) type Spot = (NodeId, usize);
 
 pub(super) const LONGEST_SHORT_QUERY: Duration = millis(120);
+const SLOW_QUERY: Duration = millis(700);
 /// Long enough that a cancel in its first half must be in time.
 const DOOMED_QUERY: Duration = millis(250);
 
@@ -30,6 +31,8 @@ pub(super) struct Clients {
     pub(super) served: BTreeSet<Spot>,
     /// That of a client who has left.
     pub(super) stale_key: Option<Vec<u8>>,
+    /// Every transaction that begins before this is slow.
+    pub(super) slow_until: Duration,
     last_id: u32,
 }
 
@@ -67,6 +70,12 @@ impl World {
     pub(super) fn load_everywhere(&mut self) {
         let nodes: Vec<_> = self.operator.all_nodes().collect();
         self.set_load(&nodes, self.scenario.busy_pools, self.crowd(nodes.len().div_ceil(2)));
+    }
+
+    pub(super) fn add_load(&mut self, node: NodeId) {
+        let clients = self.crowd(2);
+        self.note(Party::Operator, || format!("at least {clients} clients in the first pool of node {node}"));
+        self.clients.load.entry((node, 0)).or_insert(clients);
     }
 
     pub(super) fn shift_load(&mut self, rng: &mut Rng) {
@@ -207,6 +216,7 @@ impl World {
         if client.to_send.is_empty() {
             let is_long = is_storm && rng.chance(1.0 / 12.0);
             let longest = if is_long { self.scenario.longest_transaction } else { LONGEST_SHORT_QUERY };
+            let longest = if self.now < self.clients.slow_until { SLOW_QUERY } else { longest };
             let sleep = Statement::Sleep(millis(rng.duration(&(longest / 3..longest)).as_millis() as u64));
             client.to_send = match rng.chance(0.15) {
                 true => vec![Statement::Commit, sleep, Statement::Begin],

@@ -7,7 +7,7 @@ use pgshoal_core::{Command, Shutdown};
 
 use super::process::Life;
 use super::scenario::{FaultKind, NodeId, millis};
-use super::world::{Act, World};
+use super::world::World;
 use crate::rng::Rng;
 use crate::trace::Party;
 
@@ -77,13 +77,16 @@ impl World {
         let nodes: Vec<_> =
             self.latest.keys().copied().filter(|&node| self.running(node).is_some()).collect();
         let Some(&busiest) = nodes.iter().max_by_key(|&&node| self.backends_of(node, None)) else { return };
-        let victim = if rng.chance(0.5) { busiest } else { *rng.pick(&nodes) };
+        let victim =
+            if fault.kind != FaultKind::Restart && rng.chance(0.5) { busiest } else { *rng.pick(&nodes) };
         let share = if fault.kind == FaultKind::PowerLoss { 1.0 } else { *rng.pick(&[0.5, 1.0, 1.0]) };
         let others = self.operator.all_nodes().filter(|&node| node != victim && rng.chance(share)).collect();
         self.inflict(number, (fault.kind, fault.lasts), victim, others);
-        // A limit can be passed only if the others want what the victim may still be using.
-        if rng.chance(0.6) && self.act == Act::Storm {
-            self.load_everywhere();
+        // A limit can be passed only if one node wants what another may still be using.
+        match rng.below(5) {
+            0 | 1 => self.load_everywhere(),
+            2 | 3 => self.add_load(victim),
+            _ => {}
         }
     }
 
@@ -109,7 +112,7 @@ impl World {
             FaultKind::ResetLinks | FaultKind::WrongAddress => self.reset_links(|nodes, _| {
                 nodes.contains(&victim) && nodes.iter().any(|node| trouble.others.contains(node))
             }),
-            FaultKind::Kill => self.kill(victim),
+            FaultKind::Kill | FaultKind::Restart => self.kill(victim),
             FaultKind::PowerLoss => {
                 trouble.effect = Some(Effect::Hold);
                 self.kill(victim);
@@ -181,11 +184,13 @@ impl World {
         self.processes[index].touch(self.now);
     }
 
+    pub(super) fn is_past_faults(&self) -> bool {
+        self.scenario.faults.iter().all(|fault| fault.at + fault.lasts * 5 / 4 < self.now)
+    }
+
     /// No fault is at work or to come, and every member runs.
     pub(super) fn is_sound(&self) -> bool {
-        self.faults.is_quiet_since(self.now)
-            && self.scenario.faults.iter().all(|fault| fault.at < self.now)
-            && self.operator.members().iter().all(|&node| self.running(node).is_some())
+        self.is_past_faults() && self.operator.members().iter().all(|&node| self.running(node).is_some())
     }
 
     /// Every transaction from the time of the last trouble has ended, and every link has been made anew.

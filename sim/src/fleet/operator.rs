@@ -22,6 +22,8 @@ struct File {
 
 enum Step {
     Pause(Duration),
+    /// With slow transactions, so that no node can shrink at once.
+    LoadEverywhere,
     /// Writes the node's file, and has it reloaded if the node is up.
     Write(NodeId, File),
     Start {
@@ -32,8 +34,9 @@ enum Step {
     /// Until the node has taken its signals.
     AwaitSignals(NodeId),
     AwaitEnd(NodeId),
-    /// Until the nodes have had the time to shrink to their new shares.
-    AwaitCalm,
+    /// A new node uses its floor until it has heard from a peer. So the others get the time to shrink to their new
+    /// shares, unless that floor is 0 or the node is sure to hear from them before its first client.
+    AwaitRoom(NodeId),
 }
 
 pub(super) struct Operator {
@@ -73,7 +76,11 @@ impl Operator {
                 self.steps.push_back(Step::Write(node, self.last.clone()));
                 match is_hasty {
                     true => self.steps.push_back(Step::Start { node, is_hasty }),
-                    false => afterwards = vec![Step::AwaitCalm, Step::Start { node, is_hasty }],
+                    false => {
+                        let start = [Step::AwaitRoom(node), Step::Start { node, is_hasty }];
+                        afterwards
+                            .extend(start.into_iter().chain([Step::Pause(millis(40)), Step::LoadEverywhere]));
+                    }
                 }
             }
             Change::Leave if reloaded.len() <= 2 => return,
@@ -84,11 +91,14 @@ impl Operator {
                 self.steps.extend([Step::Stop(node, mode), Step::AwaitEnd(node)]);
             }
         }
-        let longest = millis(*rng.pick(&[1, 300, 1200])) / reloaded.len() as u32;
+        let longest = millis(*rng.pick(&[1, 1, 300, 1200])) / reloaded.len() as u32;
         while !reloaded.is_empty() {
             let node = reloaded.swap_remove(rng.below(reloaded.len() as u64) as usize);
+            if reloaded.is_empty() {
+                self.steps.extend([Step::LoadEverywhere, Step::Pause(millis(160))]);
+            }
             self.steps.push_back(Step::Write(node, self.last.clone()));
-            if longest > millis(1) {
+            if longest > millis(1) && !reloaded.is_empty() {
                 self.steps
                     .extend([Step::AwaitSignals(node), Step::Pause(rng.duration(&(millis(0)..longest)))]);
             }
@@ -179,7 +189,16 @@ impl World {
                 return self.process_of(node).is_none_or(|it| self.processes[it].weather.signals.is_empty());
             }
             Step::AwaitEnd(node) => return self.process_of(node).is_none(),
-            Step::AwaitCalm => return self.has_calmed_down(),
+            Step::AwaitRoom(node) => {
+                let File { limits, members } = &self.operator.files[&node];
+                let has_floor = limits.sizes().any(|size| size.div_ceil(members.len() as u32) >= 4);
+                self.clients.load.retain(|spot, _| spot.0 != node);
+                return !has_floor || self.has_calmed_down() || self.is_past_faults();
+            }
+            Step::LoadEverywhere => {
+                self.load_everywhere();
+                self.clients.slow_until = self.now + millis(200);
+            }
         }
         true
     }

@@ -92,6 +92,8 @@ pub(super) enum FaultKind {
     /// The address of one node leads to another.
     WrongAddress,
     Kill,
+    /// It is killed and started again at once, so that its loans are still in use.
+    Restart,
     PowerLoss,
     Shutdown,
     Freeze,
@@ -279,8 +281,8 @@ fn generate_changes(rng: &mut Rng, nodes: u16, limits: Limits) -> Vec<(Change, u
     let count = *rng.pick(&[0, 0, 1, 1, 2]);
     let change = |_| {
         let resized = Change::Limits(Limits { reserve: limits.reserve, ..Limits::generate(rng, nodes) });
-        let join = *rng.pick(&[Change::Join, Change::Join, Change::HastyJoin]);
-        (*rng.pick(&[resized, resized, join, join, Change::Leave, Change::Leave, Change::Leave]), rng.u64())
+        let join = *rng.pick(&[Change::Join, Change::Join, Change::Join, Change::HastyJoin]);
+        (*rng.pick(&[resized, resized, join, join, join, Change::Leave, Change::Leave]), rng.u64())
     };
     (0..count).map(change).collect()
 }

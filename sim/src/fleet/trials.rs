@@ -157,7 +157,10 @@ impl World {
         let is_running =
             |node: &NodeId| self.running(*node).is_some_and(|it| self.processes[it].thaws_at <= self.now);
         let survivors: Vec<_> = self.operator.members().into_iter().filter(is_running).collect();
-        if self.expect_servers(&survivors, home, wait + RECALL, &format!("a survivor of node {lost}")) {
+        let has_shares =
+            self.expect_servers(&survivors, home, wait + RECALL, &format!("a survivor of node {lost}"));
+        // By then a node that is cut off must have closed what it had borrowed.
+        if has_shares && self.now >= self.act_began + wait + LONGEST_SHORT_QUERY * 2 {
             self.end_trial();
         }
     }

@@ -216,6 +216,7 @@ impl World {
         self.cue(self.now + TICK, Cue::Tick);
         self.wants_census = true;
         self.judge.tally.node_time += TICK * self.processes.iter().filter(|it| it.is_alive()).count() as u32;
+        self.count_again();
         self.operate();
         match self.act {
             Act::Storm

@@ -80,7 +80,7 @@ pub(super) struct Situation<'a, P> {
 impl<P> Situation<'_, P> {
     fn lendable(&self, peer: PeerId) -> u32 {
         let home = self.shares.map_or(0, |shares| shares.of(peer));
-        home - floor_of(home)
+        home - unlent_floor(home)
     }
 }
 
@@ -95,6 +95,10 @@ pub(super) struct Wish {
 /// What a node never lends, and so may use when it has forgotten its loans.
 pub(super) fn floor_of(home: u32) -> u32 {
     home / 4
+}
+
+fn unlent_floor(home: u32) -> u32 {
+    if planted!(LendTheFloor) { 0 } else { floor_of(home) }
 }
 
 fn sum(counts: impl Iterator<Item = u32>) -> u32 {
@@ -140,7 +144,7 @@ impl Line {
 
     /// Answers the borrowers that wait, and sets the ceiling. Returns those that should ask again.
     pub(super) fn balance(&mut self, situation: &Situation<'_, impl Fn(PeerId) -> Presence>) -> Vec<PeerId> {
-        let floor = if planted!(LendTheFloor) { 0 } else { floor_of(self.home) };
+        let floor = unlent_floor(self.home);
         let (kept, targets) = self.targets(floor, situation);
         // Nothing that is borrowed is lent on: all that is open counts as if it were on the home share.
         let in_use = if planted!(LendWhatIsOpen) { kept } else { kept.max(self.open) };

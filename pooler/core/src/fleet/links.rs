@@ -11,7 +11,6 @@ use super::seal::Seal;
 use super::{Action, Attempt, Fleet, LinkEvent, MAX_FORMER_PLANS, PeerId};
 use crate::ids::Seat;
 use crate::marks::Mark;
-use crate::mutant::planted;
 use crate::time::Instant;
 
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
@@ -279,8 +278,7 @@ impl Fleet {
         let own = self.config.peer_loss_timeout;
         lender.timeout = Some(timeout.max(crate::config::SHORTEST_PEER_LOSS)).filter(|_| !timeout.is_zero());
         // The lender's clock starts later and runs twice as long, which leaves room for any drift.
-        let from = if planted!(TimeLoanFromAnswer) { now } else { sent };
-        lender.good_until = lender.timeout.into_iter().chain(own).min().map(|timeout| from + timeout / 2);
+        lender.good_until = lender.timeout.into_iter().chain(own).min().map(|timeout| sent + timeout / 2);
         let mut is_news = lender.must_ask
             || lender.contact.plans != self.links[&seat].plans
             || lender.acknowledged != version;

@@ -9,7 +9,6 @@ use sha2::Sha256;
 
 use super::codec::{Decode, Encode};
 use super::message::Message;
-use crate::mutant::planted;
 use crate::wire::{Reader, encode};
 
 const TAG_BYTES: usize = 32;
@@ -71,7 +70,7 @@ impl Seal {
         let mut reader = Reader::new(content);
         let (counter, message) = <(u64, Message)>::decode(&mut reader).map_err(|_| Unsealed::Malformed)?;
         reader.finish().map_err(|_| Unsealed::Malformed)?;
-        if counter <= self.received && !planted!(AcceptReplayedMessage) {
+        if counter <= self.received {
             return Ok(None);
         }
         self.received = counter;

@@ -1,4 +1,4 @@
-//! Promise 2 across nodes. Backends are counted at the database, at each login, against every limit.
+//! Promise 2 across nodes. Backends are counted at the database, at each login and each tick, against every limit.
 //!
 //! Four kinds are left out: those that have outlived `server_close_timeout`, the orphans of a crash, those that a
 //! silent node has had no chance to close, and the share of a node that was started before its peers listed it.
@@ -106,6 +106,10 @@ impl World {
     pub(in crate::fleet) fn end_changes(&mut self) {
         self.judge.limits = vec![self.operator.last_limits()];
         self.judge.hasty_joins.clear();
+    }
+
+    /// An exception can end without a login.
+    pub(in crate::fleet) fn count_again(&mut self) {
         (0..self.scenario.busy_pools).for_each(|pool| self.count_backends(pool));
     }
 

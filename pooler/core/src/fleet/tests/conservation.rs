@@ -243,7 +243,6 @@ fn permits_are_conserved_in_many_more_runs() {
     search(ProptestConfig::default().cases, 300).unwrap_or_else(|error| panic!("{error}"));
 }
 
-/// `TimeLoanFromAnswer` and `AcceptReplayedMessage` need more than chance, and have tests of their own.
 #[cfg(feature = "mutants")]
 #[test]
 #[ignore = "it tests the search"]
