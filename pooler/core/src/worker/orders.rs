@@ -1,6 +1,7 @@
 //! What a worker does when the node or another worker tells it to.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::closing::Exit;
 use super::enforcing::Farewell;
@@ -16,6 +17,8 @@ use crate::pool::{Event, Order, Verdict};
 use crate::relay::Greeting;
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
+
+const FAREWELL_GRACE: Duration = Duration::from_secs(1);
 
 impl Worker {
     pub(super) fn open_mail(&mut self, now: Instant, message: ToWorker) {
@@ -176,10 +179,10 @@ impl Worker {
                 Some(Role::Inquirer(_)) => self.give_up_inquiry(id, "the pooler is shutting down"),
                 Some(Role::Console(_)) => self.dismiss_console(now, id, &Farewell::Shutdown.error()),
                 Some(Role::Call(_)) => self.end_call(id, Err("the pooler is shutting down")),
-                // The node says farewell on them once its servers are closed.
-                Some(Role::Stranger { .. } | Role::Link) => {
-                    self.arm(id, now + self.config.server_close_timeout)
-                }
+                // The node says farewell on them once its servers are closed, so they must outlast those. A server
+                // may yet have to be cleaned up, and may then take its whole timeout.
+                Some(Role::Link) => self.arm(id, now + self.config.server_close_timeout * 2 + FAREWELL_GRACE),
+                Some(Role::Stranger { .. }) => self.arm(id, now + self.config.server_close_timeout),
                 Some(Role::Login(_) | Role::Requester) => drop(self.close(id)),
                 _ => {}
             }
