@@ -34,6 +34,21 @@ fn a_seed_gives_the_same_hash_in_a_fresh_process_and_another_seed_another() {
 }
 
 #[test]
+fn a_fleet_keeps_its_promises_and_replays_exactly() {
+    for (tier, seeds) in [("cores", 0..6), ("turmoil", 0..2)] {
+        let hash = |seed: u32| {
+            let (status, result) = json(&["--fleet", "3", "--tier", tier, "--seed", &seed.to_string()]);
+            assert_eq!(status, 0, "{result}");
+            assert!(result["marks"]["LoanGranted"].as_u64().unwrap() > 0, "{result}");
+            result["trace_hash"].as_str().unwrap().to_owned()
+        };
+        let hashes: Vec<_> = seeds.clone().map(hash).collect();
+        assert_eq!(hashes, seeds.map(hash).collect::<Vec<_>>(), "on {tier}");
+        assert_ne!(hashes[0], hashes[1], "on {tier}");
+    }
+}
+
+#[test]
 fn a_sweep_gives_the_same_figures_on_any_number_of_threads() {
     for (tier, seeds) in [("cores", "0..60"), ("turmoil", "0..6")] {
         let sweep = |threads| json(&["--tier", tier, "--seeds", seeds, "--threads", threads]);
@@ -93,6 +108,8 @@ fn a_mistake_is_named_and_is_not_taken_for_a_broken_promise() {
         (&["--seed", "1", "--duration", "soon"], "ms, s, m or h"),
         (&["--seed", "1", "--tier", "real"], "turmoil"),
         (&["--seed", "1", "--config", "/not/here.ini"], "/not/here.ini"),
+        (&["--seed", "1", "--fleet", "1"], "2..=128"),
+        (&["--seed", "1", "--pools", "9"], "--fleet"),
         (&[], "--seeds"),
     ] {
         let (status, _, stderr) = sim(arguments);

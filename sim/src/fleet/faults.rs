@@ -154,6 +154,8 @@ impl World {
         match kind {
             FaultKind::DelayedMail => process.weather.mail_delay.end = Duration::ZERO,
             FaultKind::LostMessages => self.reset_links(|_, is_damaged| is_damaged),
+            // Cancels that have gone round in a circle wait for each other until their time is up.
+            FaultKind::WrongAddress => self.reset_links(|[from, to], _| from == to),
             // A trial's freeze has no set end.
             FaultKind::Freeze if number == TRIAL_FAULT => {
                 (process.thaws_at, process.impaired_until) = (self.now, self.now);

@@ -92,13 +92,16 @@ impl Operator {
             }
         }
         let longest = millis(*rng.pick(&[1, 1, 300, 1200])) / reloaded.len() as u32;
+        let is_rolling = longest > millis(1);
+        // The nodes that are reloaded last are slow to shrink.
+        let slow = if is_rolling { 1 } else { reloaded.len() };
         while !reloaded.is_empty() {
-            let node = reloaded.swap_remove(rng.below(reloaded.len() as u64) as usize);
-            if reloaded.is_empty() {
+            if reloaded.len() == slow {
                 self.steps.extend([Step::LoadEverywhere, Step::Pause(millis(160))]);
             }
+            let node = reloaded.swap_remove(rng.below(reloaded.len() as u64) as usize);
             self.steps.push_back(Step::Write(node, self.last.clone()));
-            if longest > millis(1) && !reloaded.is_empty() {
+            if is_rolling && !reloaded.is_empty() {
                 self.steps
                     .extend([Step::AwaitSignals(node), Step::Pause(rng.duration(&(millis(0)..longest)))]);
             }

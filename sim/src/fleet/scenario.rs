@@ -162,7 +162,12 @@ impl Scenario {
         let pool = |number: usize| Pool { database: format!("db{}", number / 2), user: USERS[number % 2] };
         let pools: Vec<_> = busy.iter().copied().chain(4..4 + usize::from(shape.pools)).map(pool).collect();
         let duration = settings.duration;
+        // Where a fault may come, the operator waits so long before starting a new node that little can go wrong.
+        let is_growing = seed % 8 == 1;
         let mut changes = generate_changes(rng, nodes, limits);
+        if is_growing {
+            changes = [Change::Join, Change::Leave].map(|change| (change, rng.u64())).into();
+        }
         if shape.pools > 0 {
             // The quiet pools would take what a trial expects to find of the limits that they share.
             (limits.database, limits.user, limits.server) = (0, 0, 0);
@@ -192,7 +197,7 @@ impl Scenario {
             longest_transaction: millis(*rng.pick(&[150, 400, 1200])),
             cancel_chance: *rng.pick(&[0.02, 0.05, 0.2]),
             shifts,
-            faults: generate_faults(rng, duration),
+            faults: if is_growing { Vec::new() } else { generate_faults(rng, duration) },
             changes,
             trial: *rng.pick(&[Trial::Skew, Trial::Equal, Trial::Crowd, loss, loss]),
             pools,
@@ -268,7 +273,7 @@ fn generate_postgres(rng: &mut Rng, pools: &[Pool]) -> Options {
 fn generate_faults(rng: &mut Rng, duration: Duration) -> Vec<Fault> {
     let kinds: Vec<_> = (0..rng.range(1..5)).map(|_| *rng.pick(FaultKind::value_variants())).collect();
     let stretch = duration.as_millis().div_ceil(DEFAULT_DURATION.as_millis()) as u64;
-    let count = if rng.chance(0.1) { 0 } else { rng.range(2..8) * stretch };
+    let count = rng.range(2..8) * stretch;
     let fault = |_| {
         let longest = millis(*rng.pick(&[60, 400, 1500, 1500]));
         let (at, lasts) = (rng.duration(&(Duration::ZERO..duration)), rng.duration(&(longest / 4..longest)));
@@ -278,11 +283,11 @@ fn generate_faults(rng: &mut Rng, duration: Duration) -> Vec<Fault> {
 }
 
 fn generate_changes(rng: &mut Rng, nodes: u16, limits: Limits) -> Vec<(Change, u64)> {
-    let count = *rng.pick(&[0, 0, 1, 1, 2]);
+    let count = *rng.pick(&[0, 1, 1, 1, 2]);
     let change = |_| {
         let resized = Change::Limits(Limits { reserve: limits.reserve, ..Limits::generate(rng, nodes) });
         let join = *rng.pick(&[Change::Join, Change::Join, Change::Join, Change::HastyJoin]);
-        (*rng.pick(&[resized, resized, join, join, join, Change::Leave, Change::Leave]), rng.u64())
+        (*rng.pick(&[join, resized, join, Change::Leave, join, resized, Change::Leave]), rng.u64())
     };
     (0..count).map(change).collect()
 }

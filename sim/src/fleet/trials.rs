@@ -6,12 +6,11 @@ use super::clients::LONGEST_SHORT_QUERY;
 use super::faults::TRIAL_FAULT;
 use super::scenario::{FaultKind, NodeId, Trial, millis};
 use super::world::{Act, World};
-use crate::trace::Party;
 use crate::world::Promise;
 
 /// The time in which the budget must follow the load.
 const FOLLOWING: Duration = millis(2000);
-/// How long equal demand is watched for new connections.
+/// How long equal demand is watched for churn.
 const WATCH: Duration = millis(1000);
 /// For a node to recall its share from peers that answer, and to open its servers.
 const RECALL: Duration = millis(600);
@@ -25,7 +24,7 @@ pub(super) enum Stage {
     /// This node alone is busy, and so many others have been before it.
     Busy(NodeId, u8),
     Evening,
-    /// With the number of logins so far.
+    /// With the number of servers that have been closed so far.
     Even(u64),
     Crowded,
     Without(NodeId),
@@ -34,6 +33,11 @@ pub(super) enum Stage {
 impl World {
     pub(super) fn end_storm(&mut self) {
         self.clients.load.clear();
+        if self.scenario.loss_timeout.is_none() {
+            let gone: Vec<_> =
+                self.operator.all_nodes().filter(|&it| self.process_of(it).is_none()).collect();
+            gone.into_iter().for_each(|node| self.reclaim(node));
+        }
         self.faults.last_trouble = self.now;
         self.begin(Act::Healing);
     }
@@ -89,11 +93,11 @@ impl World {
                 {
                     // Its peers must refuse, since it answers.
                     self.reclaim(members[0]);
-                    self.begin(Act::Trial(Stage::Even(self.judge.busy_logins)));
+                    self.begin(Act::Trial(Stage::Even(self.judge.closed)));
                 }
             }
-            Stage::Even(logins) if self.judge.busy_logins > logins => {
-                let what = format!("a server was opened after {FOLLOWING:?} of equal demand on all nodes");
+            Stage::Even(closed) if self.judge.closed > closed => {
+                let what = format!("a server was closed after {FOLLOWING:?} of equal demand on all nodes");
                 self.violate(Promise::Capacity, Vec::new(), what);
             }
             Stage::Even(_) if elapsed >= WATCH => self.end_trial(),
@@ -124,7 +128,7 @@ impl World {
         let within = FOLLOWING + TURN * load.len() as u32;
         if self.now >= self.act_began + within {
             let what = format!("node {node} has served nobody in {} for {within:.1?}", self.pool_name(pool));
-            self.violate(Promise::Capacity, vec![Party::Node(node)], what);
+            self.violate(Promise::Capacity, Vec::new(), what);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::fleet::process::Life;
 use crate::fleet::scenario::NodeId;
 use crate::fleet::world::World;
 use crate::postgres::Tag;
@@ -44,7 +45,10 @@ impl World {
         let client = self.clients.present.get_mut(&id).expect("the client is there");
         let (cancels, request, home) = (&mut client.cancels, client.request, client.spot.0);
         (cancels.open_since, cancels.target) = (Some(self.now), Some(request));
-        cancels.certain = (cancels.is_doomed && landing.members.contains(&home)).then_some((request, since));
+        // A node that is shutting down has closed its listeners, to its peers too.
+        let is_reachable =
+            landing.members.contains(&home) && self.processes[client.process].life == Life::Running;
+        cancels.certain = (cancels.is_doomed && is_reachable).then_some((request, since));
         let text = || format!("cancel of r{request} on node {home}, with a key of {} bytes", key.len());
         self.judge.trace.note(self.now, Party::Client(id), Party::Node(landing.node), text);
     }

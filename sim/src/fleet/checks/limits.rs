@@ -82,13 +82,13 @@ impl World {
         self.judge
             .backends
             .insert(session, Backend { process, wire, pool, taken_at, freed_at: Some(self.now) });
-        self.judge.busy_logins += u64::from(pool < self.scenario.busy_pools);
         self.narrate(process, pool, "opens", session);
         self.count_backends(pool);
     }
 
     pub(super) fn backend_ended(&mut self, session: SessionId) {
         if let Some(Backend { process, pool, .. }) = self.judge.backends.remove(&session) {
+            self.judge.closed += u64::from(pool < self.scenario.busy_pools);
             self.narrate(process, pool, "loses", session);
         }
     }

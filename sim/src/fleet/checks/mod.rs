@@ -26,8 +26,8 @@ pub(super) struct Judge {
     /// By the hub's wire: the process that dialled, and its own wire.
     diallers: Vec<(usize, WireId)>,
     backends: BTreeMap<SessionId, Backend>,
-    /// Those of servers in the busy pools.
-    pub(super) busy_logins: u64,
+    /// How many backends of the busy pools have ended.
+    pub(super) closed: u64,
     /// All that are in some node's file, or may not have been left yet.
     limits: Vec<Limits>,
     /// For each node that was started before its peers listed it: how many nodes it listed.
@@ -51,7 +51,7 @@ impl Judge {
             trace,
             diallers,
             backends,
-            busy_logins: 0,
+            closed: 0,
             limits,
             hasty_joins,
             heard,
