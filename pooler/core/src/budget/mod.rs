@@ -103,6 +103,10 @@ impl Limit {
         self.ceiling().is_none_or(|max| self.open + if stake.earmarked { 0 } else { self.earmarked } < max)
     }
 
+    fn is_overdrawn(&self) -> bool {
+        self.ceiling().is_some_and(|max| self.open - self.leaving > max)
+    }
+
     fn row(&self) -> Option<LimitRow> {
         Some(LimitRow {
             setting: self.scope.setting(),
@@ -212,8 +216,13 @@ impl Budget {
     }
 
     /// Lets a permit that is about to be closed take over the place in the reserve that another of its pool has.
-    /// Returns whether it has.
+    /// If it is the pool's size that is overdrawn, it takes over a place under that: one in the reserve would be
+    /// filled again at once. Returns whether it has.
     pub(crate) fn trade_reserve(&self, leaving: &mut Claim, staying: &mut Claim) -> bool {
+        let limits = leaving.limits.iter().chain(&staying.limits).map(|&index| &self.limits[index]);
+        let is_overdrawn =
+            limits.filter(|it| matches!(it.scope, Scope::Pool(..))).any(|it| it.is_overdrawn());
+        let (giver, taker) = if is_overdrawn { (staying, leaving) } else { (leaving, staying) };
         let place = |claim: &Claim, is_wanted: fn(&Scope) -> bool| {
             claim
                 .limits
@@ -221,13 +230,13 @@ impl Budget {
                 .position(|&index| is_wanted(&self.limits[index].scope))
                 .filter(|_| !claim.is_leaving)
         };
-        let ordinary = place(leaving, |scope| matches!(scope, Scope::Pool(..)));
+        let ordinary = place(giver, |scope| matches!(scope, Scope::Pool(..)));
         let Some((ordinary, reserve)) =
-            ordinary.zip(place(staying, |scope| matches!(scope, Scope::Reserve(..))))
+            ordinary.zip(place(taker, |scope| matches!(scope, Scope::Reserve(..))))
         else {
             return false;
         };
-        let (given, taken) = (&mut leaving.limits[ordinary], &mut staying.limits[reserve]);
+        let (given, taken) = (&mut giver.limits[ordinary], &mut taker.limits[reserve]);
         let is_same_pool = self.limits[*given].scope.parts() == self.limits[*taken].scope.parts();
         if is_same_pool {
             std::mem::swap(given, taken);
@@ -257,10 +266,10 @@ impl Budget {
 
     /// Whether a limit has fallen below what is open, and this pool is among those that must close a server.
     pub(crate) fn is_overdrawn(&self, account: &Account) -> bool {
-        account.stakes().map(|stake| &self.limits[stake.limit]).any(|limit| {
-            limit.ceiling().is_some_and(|max| limit.open - limit.leaving > max)
-                && limit.holders.contains_key(&account.pool)
-        })
+        account
+            .stakes()
+            .map(|stake| &self.limits[stake.limit])
+            .any(|limit| limit.is_overdrawn() && limit.holders.contains_key(&account.pool))
     }
 
     /// The limits between a pool and a permit, among those for which `is_in_the_way` holds.

@@ -159,3 +159,24 @@ fn a_pool_with_two_hosts_evicts_only_when_both_are_full() {
         Some(("max_server_connections", "a".into()))
     );
 }
+
+#[test]
+fn a_recalled_share_is_freed_before_the_reserve_whichever_server_goes() {
+    for goes_first in [0, 1] {
+        let (mut budget, names) = (Budget::for_fleet(), || ("d".to_owned(), "u".to_owned()));
+        let limits = vec![(Scope::Pool(names().0, names().1), 1), (Scope::Reserve(names().0, names().1), 1)];
+        let mut account = budget.open_account(pool(1), limits, hosts(&["h"], 0));
+        budget.share_fresh(|_| 1);
+        account.is_overdue = true;
+        let mut claims = vec![budget.take(&mut account), budget.take(&mut account)];
+        let recalled =
+            budget.limited().map(|(scope, _)| u32::from(matches!(scope, Scope::Reserve(..)))).collect();
+        budget.set_shares(recalled);
+        assert!(budget.is_overdrawn(&account));
+
+        let mut leaving = claims.remove(goes_first);
+        budget.trade_reserve(&mut leaving, &mut claims[0]);
+        budget.give_back(leaving);
+        assert!(!budget.is_overdrawn(&account) && budget.refuses(&mut account));
+    }
+}
