@@ -60,7 +60,7 @@ sim: ## Check every promise under simulated faults, on both tiers
 	$(SIM) --seeds 0..200 --tier turmoil
 	$(SIM) --fleet --seeds 0..200 --require-coverage
 	$(SIM) --fleet --seeds 0..20 --tier turmoil
-	$(SIM) --fleet 64 --seeds 2..4 --duration 1
+	$(SIM) --fleet 64 --seeds 0..1
 
 soak: ## Run fresh seeds for as long as asked, in the simulator and against PostgreSQL
 	@$(MAKE) --no-print-directory --jobs=2 soak-sim soak-postgres

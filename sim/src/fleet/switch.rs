@@ -168,12 +168,11 @@ impl World {
         while let Some(((sender, recipient), message)) = route.and_then(|it| Some((it, lane.next_message()?)))
         {
             let key = cancel_key(&message);
+            let is_answer = from == 1 && !lane.earlier.is_empty() && message.get(KIND_AT) == Some(&b'A');
             match (key, relay.ends[from]) {
                 (Some(key), _) => self.cancel_forwarded(sender, recipient, key),
-                (None, End::Process(lender, _)) if from == 1 && !lane.earlier.is_empty() => {
-                    if message.get(KIND_AT) == Some(&b'A') {
-                        self.lender_answered(lender, recipient, relay.asked_at);
-                    }
+                (None, End::Process(lender, _)) if is_answer => {
+                    self.lender_answered(lender, recipient, relay.asked_at)
                 }
                 _ => {}
             }
