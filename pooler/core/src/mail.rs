@@ -4,7 +4,7 @@
 use std::sync::{Arc, Weak};
 
 use crate::cancel::{CancelKey, Forward, KeyId, KeyLength, Requester};
-use crate::census::{Cause, Listing, SocketRow, Stats, Survey};
+use crate::census::{Cause, Listing, Observation, SocketRow, Stats, Survey};
 use crate::config::{Address, Config, PasswordSource, Route};
 use crate::console::{Command, Rank, Reply};
 use crate::fleet::{Attempt, LinkEvent, PeerId};
@@ -13,6 +13,7 @@ use crate::job::Asker;
 use crate::login::{Answer, Authenticator, Inquiry, Lane, Learned};
 use crate::node::{Question, Ticket};
 use crate::pool::{Membership, Order, Report};
+use crate::relay::{Channel, Notification, Subscription};
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
 use crate::worker::{Backend, Birth};
@@ -32,6 +33,11 @@ pub(crate) enum ToNode {
     /// A cancel for a console that waits for its command.
     CancelCommand(ConnId),
     AskCensus(ConnId),
+    /// For the listeners of this pool, in this encoding.
+    OpenHub(ConnId, PoolId, Box<[u8]>),
+    /// With its own pool.
+    CloseHub(PoolId),
+    Observed(Box<Observation>),
     /// The pool's first waiter is about to time out.
     AskHoldup(PoolId),
     Surveyed(Box<Survey>),
@@ -88,6 +94,19 @@ pub(crate) enum ToWorker {
     /// With the place at which the next one begins.
     Page(ConnId, Vec<SocketRow>, Option<usize>),
     Survey,
+    /// With whether a slot is free. `None` if its listeners' pool is paused or gone.
+    HubPool(ConnId, Option<Membership>, bool),
+    /// These two go to the worker that has the pool's hub, and the three after them come from there.
+    Subscribe(PoolId, Seat, Subscription),
+    Unsubscribe(PoolId, WorkerId, Vec<Channel>),
+    Subscribed {
+        client: ConnId,
+        is_granted: bool,
+        had_channels: bool,
+    },
+    /// The hub counts the pointers that are on their way.
+    Notify(PoolId, Vec<Arc<Notification>>, Arc<()>),
+    HubLost(PoolId, Option<Arc<()>>),
     /// For the client with this id.
     Discipline(Ticket, u64, Sanction),
     Resolve(String),

@@ -14,6 +14,8 @@ pub(crate) use stats::{BUCKET_MICROS, CancelOutcome, Cancels, Cause, Errors, His
 
 use crate::config::{Config, PoolMode, Route};
 use crate::ids::PoolId;
+use crate::relay::Feature;
+use crate::sql::Pin;
 use crate::time::Instant;
 
 /// The whole node. Each worker has answered for a moment of its own.
@@ -33,6 +35,8 @@ pub struct Census {
     /// The limits on servers that pools share, and that a pool in use is under.
     pub(crate) limits: Vec<LimitRow>,
     pub(crate) hosts: Vec<HostRow>,
+    /// With how many clients each stands for. Sorted.
+    pub(crate) observations: Vec<(Observation, u64)>,
     /// Sorted by id.
     pub(crate) peers: Vec<PeerRow>,
     /// Only with `limit_scope = fleet`.
@@ -104,6 +108,11 @@ pub(crate) struct PoolCounts {
     pub(crate) servers_tested: u32,
     pub(crate) servers_login: u32,
     pub(crate) servers_closing: u32,
+    /// Those of the active ones that are pinned, and for each of `Pin::ALL` how many are for that reason.
+    pub(crate) servers_pinned: u32,
+    pub(crate) pins: [u32; Pin::ALL.len()],
+    /// Clients that listen through the shared connection.
+    pub(crate) listeners: u32,
     pub(crate) oldest_wait: Duration,
     /// Of a transaction or a request, and so not of a session that is idle.
     pub(crate) oldest_checkout: Duration,
@@ -123,6 +132,9 @@ impl PoolCounts {
         self.servers_tested += other.servers_tested;
         self.servers_login += other.servers_login;
         self.servers_closing += other.servers_closing;
+        self.servers_pinned += other.servers_pinned;
+        self.pins.iter_mut().zip(other.pins).for_each(|(sum, count)| *sum += count);
+        self.listeners += other.listeners;
         self.oldest_wait = self.oldest_wait.max(other.oldest_wait);
         self.oldest_checkout = self.oldest_checkout.max(other.oldest_checkout);
     }
@@ -176,6 +188,15 @@ pub(crate) struct LimitRow {
     pub(crate) name: String,
     pub(crate) max: u32,
     pub(crate) in_use: u32,
+}
+
+/// What `session_state = observe` has seen a client use.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Observation {
+    pub(crate) database: String,
+    pub(crate) user: String,
+    pub(crate) application: String,
+    pub(crate) feature: Feature,
 }
 
 /// A host name that has been looked up.

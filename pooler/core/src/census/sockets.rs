@@ -79,6 +79,8 @@ pub(crate) struct SocketRow {
     pub(crate) last_request: Instant,
     pub(crate) wait: Duration,
     pub(crate) close_needed: bool,
+    /// Of the client that it is or serves.
+    pub(crate) pins: crate::relay::Pins,
     /// The id of the server that it holds, or of the client that it serves.
     pub(crate) link: Option<u64>,
     /// Of the server that it is or holds.

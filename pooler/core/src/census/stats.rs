@@ -147,6 +147,8 @@ counted! {
         ServerConnect = "server_connect",
         ServerUnavailable = "server_unavailable",
         ServerLost = "server_lost",
+ /// A listener fell too far behind, or the connection that it shared was lost.
+ Listener = "listener",
         /// A command of the console, a reload or a shutdown.
         Admin = "admin",
     }

@@ -167,9 +167,10 @@ impl Config {
     }
 
     /// Nothing that a client asked for reaches such a connection.
-    pub(super) fn own_route(&self, database: &str, user: &str, purpose: Purpose) -> Option<Route> {
+    pub(crate) fn own_route(&self, database: &str, user: &str, purpose: Purpose) -> Option<Route> {
         let mut route = self.route_as(database, user)?;
-        route.startup_parameters = vec![("application_name".into(), "pgshoal authentication".into())];
+        let name = if purpose == Purpose::Hub { "pgshoal listener" } else { "pgshoal authentication" };
+        route.startup_parameters = vec![("application_name".into(), name.into())];
         route.variant.purpose = purpose;
         let is_lookup = purpose == Purpose::Lookups;
         Some(Route {

@@ -54,7 +54,7 @@ pub use route::{Address, Purpose, Replication, Route, Variant};
 pub use secret::{AuthType, Confidential, ScramVerifier, Secret, Users};
 pub(crate) use settings::EMPTY_QUERY;
 pub use settings::{
-    Config, Database, HostChoice, LogFormat, PoolMode, Process, ProtocolVersion, UserSettings,
+    Config, Database, HostChoice, LogFormat, PoolMode, Process, ProtocolVersion, SessionState, UserSettings,
 };
 pub use show::SettingRow;
 pub use text::FILE_BYTES_MAX;

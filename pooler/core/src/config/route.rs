@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::kind::is_socket_directory;
 
-use super::settings::{Config, Database, HostChoice, PoolMode};
+use super::settings::{Config, Database, HostChoice, PoolMode, SessionState};
 use super::{CONSOLE_DATABASE, FALLBACK_DATABASE, is_valid_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +43,8 @@ pub enum Purpose {
     Clients,
     Lookups,
     Proof,
+    /// The connection that a pool's listeners share.
+    Hub,
 }
 
 /// What a client needs in its server's startup packet. Clients that differ in this share no server, but they
@@ -71,6 +73,9 @@ pub struct Route {
     pub connect_query: Option<String>,
     pub variant: Variant,
     pub pool_mode: PoolMode,
+    pub session_state: SessionState,
+    /// Of this node. 0 means no limit.
+    pub max_pins: u32,
     /// 0 means no limit, as in the two below.
     pub pool_size: u32,
     pub max_db_connections: u32,
@@ -109,7 +114,7 @@ impl Route {
     /// The pool has one client, which holds one server from its login on. That server is never reused.
     #[inline]
     pub(crate) fn is_private(&self) -> bool {
-        self.variant.replication.is_some() || self.variant.purpose == Purpose::Proof
+        self.variant.replication.is_some() || matches!(self.variant.purpose, Purpose::Proof | Purpose::Hub)
     }
 
     #[inline]
@@ -138,6 +143,10 @@ impl Config {
         let entry = self.entry(database).filter(|_| is_valid_name(user))?;
         let overrides = self.user_settings.get(user).cloned().unwrap_or_default();
 
+        let pool_size = overrides.pool_size.or(entry.pool_size).unwrap_or(self.default_pool_size);
+        let max_pins =
+            overrides.max_pinned_connections.or(entry.max_pinned_connections).or(self.max_pinned_connections);
+        let max_pins = max_pins.unwrap_or(pool_size - pool_size / 4);
         Some(Route {
             database: database.to_owned(),
             user: user.to_owned(),
@@ -149,7 +158,9 @@ impl Config {
             startup_parameters: startup_parameters(entry),
             variant: Variant::default(),
             pool_mode: overrides.pool_mode.or(entry.pool_mode).unwrap_or(self.pool_mode),
-            pool_size: overrides.pool_size.or(entry.pool_size).unwrap_or(self.default_pool_size),
+            session_state: overrides.session_state.or(entry.session_state).unwrap_or(self.session_state),
+            max_pins: max_pins.div_ceil(self.sharers()),
+            pool_size,
             max_db_connections: own_limit(entry.max_db_connections, self.max_db_connections),
             max_user_connections: own_limit(overrides.max_user_connections, self.max_user_connections),
             min_pool_size: entry.min_pool_size.unwrap_or(self.min_pool_size).div_ceil(self.sharers()),

@@ -28,6 +28,7 @@ impl Scene {
             limits: Vec::new(),
             peers: Vec::new(),
             shares: Vec::new(),
+            observations: Vec::new(),
             hosts: Vec::new(),
             totals: Stats::default(),
             errors: Default::default(),

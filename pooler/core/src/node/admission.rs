@@ -112,6 +112,14 @@ impl Node {
         self.stop_if_drained();
     }
 
+    /// A hub waits for no slot and evicts nobody: its clients can be pinned instead.
+    pub(super) fn open_hub(&mut self, now: Instant, seat: Seat, of: PoolId, encoding: &[u8]) {
+        let membership = self.broker.join_as_hub(seat.worker, of, encoding);
+        self.tend_fleet(now);
+        let has_room = membership.as_ref().is_some_and(|membership| self.broker.has_room(membership.pool));
+        self.send(seat.worker, ToWorker::HubPool(seat.conn, membership, has_room));
+    }
+
     pub(super) fn admit_to_console(&mut self, seat: Seat, rank: Rank, key_length: KeyLength) {
         let max = if rank == Rank::Admin { MAX_CONSOLES } else { MAX_CONSOLES_FOR_STATS };
         if self.headcount.consoles >= max {

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::census::{Cancels, DatabaseStats, Errors, Histogram, Reloads, Stats};
+use crate::census::{Cancels, DatabaseStats, Errors, Histogram, Observation, Reloads, Stats};
 use crate::config::{CONSOLE_DATABASE, Config, Route};
 use crate::time::Instant;
 
 /// Clients choose names, so past this many pools only those in use are listed.
 const MAX_POOLS: usize = 16_384;
 
+/// Clients choose the names of applications too. Past this many rows, new ones go by one name.
+const MAX_OBSERVATIONS: usize = 4096;
+
 #[derive(Default)]
 pub(super) struct Book {
+    observations: BTreeMap<Observation, u64>,
     pages: BTreeMap<String, Page>,
     pools: usize,
     pub(super) totals: Stats,
@@ -102,6 +106,28 @@ impl Book {
         if is_logged {
             log_period(&self.totals.since(&before), now - began);
         }
+    }
+
+    pub(super) fn observe(&mut self, mut seen: Observation) {
+        if self.observations.len() >= MAX_OBSERVATIONS && !self.observations.contains_key(&seen) {
+            (seen.database, seen.user, seen.application) = ("*".into(), "*".into(), "*".into());
+        }
+        if !self.observations.contains_key(&seen) {
+            let Observation { database, user, application, feature } = &seen;
+            tracing::info!(
+                database,
+                user,
+                application,
+                feature = feature.label(),
+                "session state that would be {}",
+                feature.fate()
+            );
+        }
+        *self.observations.entry(seen).or_default() += 1;
+    }
+
+    pub(super) fn observations(&self) -> Vec<(Observation, u64)> {
+        self.observations.iter().map(|(seen, &clients)| (seen.clone(), clients)).collect()
     }
 
     pub(super) fn count_reload(&mut self, has_succeeded: bool) {

@@ -21,7 +21,7 @@ pub(crate) use queue::{Queue, Step};
 use crate::config::{Address, ProtocolVersion, Route};
 use crate::ids::{Permit, WorkerId};
 use crate::login::Learned;
-use crate::relay::Greeting;
+use crate::relay::{Greeting, PinGauge};
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
 
@@ -83,6 +83,7 @@ pub(crate) struct Terms {
     pub(crate) route: Arc<Route>,
     /// The servers that are to be closed at their next release.
     pub(crate) stale: Arc<BTreeSet<Permit>>,
+    pub(crate) pins: Arc<PinGauge>,
     /// It opens no server, and keeps none that is released.
     pub(crate) is_paused: bool,
     /// The configuration has no such pool any more. Its clients are closed between transactions.

@@ -17,6 +17,9 @@ const WAITS_PER_REPORT: u32 = 256;
 /// How far the head of the queue advances between reports.
 const REPORT_STEP: Duration = Duration::from_millis(1);
 
+/// Idle servers that are looked at for one with a client's settings.
+const MAX_COMPARED: usize = 64;
+
 #[derive(Debug, Clone, Copy)]
 struct Waiter {
     client: ConnId,
@@ -172,6 +175,17 @@ impl Queue {
     #[inline]
     pub(crate) fn push_idle(&mut self, server: ConnId, expires: Instant) {
         self.idle.push_back(Idle { server, expires });
+    }
+
+    /// Gives up `server` for the latest of a few idle ones that suits better.
+    pub(crate) fn trade(
+        &mut self,
+        server: ConnId,
+        expires: Instant,
+        mut suits: impl FnMut(ConnId) -> bool,
+    ) -> Option<ConnId> {
+        let better = self.idle.iter_mut().rev().take(MAX_COMPARED).find(|idle| suits(idle.server))?;
+        Some(std::mem::replace(better, Idle { server, expires }).server)
     }
 
     pub(crate) fn expired_servers(&self, now: Instant) -> Vec<ConnId> {

@@ -10,11 +10,37 @@ pub(crate) struct Errand {
     completed: usize,
     rows: usize,
     last_row: Vec<u8>,
+    /// For a probe: all rows, and the notifications that came meanwhile.
+    kept: Option<Box<Kept>>,
+}
+
+#[derive(Default)]
+struct Kept {
+    rows: Vec<Vec<u8>>,
+    row_bytes: usize,
+    notifications: Vec<u8>,
 }
 
 type Outcome = Result<(), ErrorResponse>;
 
 impl Errand {
+    pub(crate) fn keeping_all() -> Self {
+        Self { kept: Some(Box::default()), ..Self::default() }
+    }
+
+    /// `None` if they were too long to keep.
+    pub(crate) fn kept_rows(&self) -> Option<&[Vec<u8>]> {
+        self.kept
+            .as_ref()
+            .filter(|kept| kept.row_bytes <= MAX_COLLECTED_BYTES as usize)
+            .map(|kept| &*kept.rows)
+    }
+
+    /// Whole messages.
+    pub(crate) fn take_notifications(&mut self) -> Vec<u8> {
+        self.kept.as_mut().map(|kept| std::mem::take(&mut kept.notifications)).unwrap_or_default()
+    }
+
     /// Returns how much was consumed and, at ReadyForQuery, how it went. To end inside a transaction or to
     /// start a COPY is a `WireError`: the server is of no use then.
     pub(crate) fn read(
@@ -27,6 +53,14 @@ impl Errand {
             consumed += message.wire_len();
             match (message.tag, message.body) {
                 (b'Z', b"I") => return Ok((consumed, Some(self.error.clone().map_or(Ok(()), Err)))),
+                (b'D', body) if self.kept.is_some() => {
+                    let kept = self.kept.get_or_insert_default();
+                    kept.row_bytes += body.len();
+                    kept.rows.extend((kept.row_bytes <= MAX_COLLECTED_BYTES as usize).then(|| body.to_vec()));
+                }
+                (b'A', _) => self.kept.iter_mut().for_each(|kept| {
+                    kept.notifications.extend_from_slice(&input[consumed - message.wire_len()..consumed])
+                }),
                 (b'D', body) => {
                     self.rows += 1;
                     body.clone_into(&mut self.last_row);
@@ -35,9 +69,9 @@ impl Errand {
                 (b'S', body) => _ = server.settings.report(body)?,
                 (b'C', body) => {
                     self.completed += 1;
-                    server.completed(body.strip_suffix(&[0]).unwrap_or(body));
+                    server.completed(body.strip_suffix(&[0]).unwrap_or(body), false);
                 }
-                (b'1' | b'2' | b'3' | b'T' | b'I' | b'N' | b'A', _) => {}
+                (b'1' | b'2' | b'3' | b'T' | b'I' | b'N', _) => {}
                 (tag, _) => return Err(WireError::Unexpected(tag)),
             }
         }

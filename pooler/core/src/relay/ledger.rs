@@ -453,6 +453,14 @@ impl Ledger {
         self.phase == Phase::Normal && self.entries.back().is_some_and(|entry| entry.request.owes_ready())
     }
 
+    /// Whether SQL of the client's has been sent behind this request.
+    pub(super) fn has_requests_after(&self, serial: Serial) -> bool {
+        let runs_sql = |entry: &Entry| matches!(entry.request, Request::Execute | Request::Query);
+        self.entries
+            .iter()
+            .any(|entry| entry.serial > serial && entry.origin == Origin::Client && runs_sql(entry))
+    }
+
     pub(super) fn backlog(&self) -> Backlog {
         let requests =
             || self.entries.iter().filter(|entry| entry.origin == Origin::Client).map(|entry| entry.request);

@@ -10,6 +10,7 @@ mod replies;
 mod requests;
 mod restore;
 mod settings;
+mod state;
 mod statements;
 #[cfg(test)]
 mod tests;
@@ -26,12 +27,14 @@ pub(crate) use pipe::{Pipe, Sink};
 pub(crate) use replies::ReplyStop;
 pub(crate) use requests::RequestStop;
 pub(crate) use settings::{Greeting, ServerSettings, Settings};
+use state::State;
+pub(crate) use state::{Channel, Feature, Notification, PinGauge, Pins, Probe, Subscription};
 use statements::Statements;
 pub(crate) use statements::{Allowance, ServerStatements};
 pub(crate) use upstream::{ServerSession, Tally};
 use watch::Watch;
 
-use crate::config::{Config, PoolMode};
+use crate::config::{Config, PoolMode, SessionState};
 use crate::mutant::planted;
 use crate::wire::{HEADER_BYTES, Header, WireError};
 
@@ -40,9 +43,10 @@ const MAX_COLLECTED_BYTES: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Relay {
-    /// These two stay as they were at the login: the client's state is where they have put it.
+    /// These three stay as they were at the login: the client's state is where they have put it.
     mode: PoolMode,
     statements_follow: bool,
+    session_state: SessionState,
     max_message_bytes: u32,
     refuses_queries: bool,
     ledger: Ledger,
@@ -61,19 +65,26 @@ pub(crate) struct Relay {
     /// Only for a client that has used the extended protocol where statements follow it.
     statements: Option<Box<Statements>>,
     watch: Option<Box<Watch>>,
+    pub(crate) state: Option<Box<State>>,
 }
 
 /// The state in which a client leaves its server.
 #[derive(Debug)]
 pub(crate) enum Remains {
     /// Between requests.
-    Quiet { in_transaction: bool, tainted: bool },
+    /// A server that is `soiled` has state of the client's that no replay would undo.
+    Quiet { in_transaction: bool, tainted: bool, soiled: bool },
     /// Anywhere else. Only closing is safe: a Sync would commit an open batch.
     Busy(Backlog),
 }
 
 impl Relay {
-    pub(crate) fn new(mode: PoolMode, settings: Settings, config: &Config) -> Self {
+    pub(crate) fn new(
+        mode: PoolMode,
+        session_state: SessionState,
+        settings: Settings,
+        config: &Config,
+    ) -> Self {
         let (requests, replies) = Default::default();
         let mut relay = Self {
             mode,
@@ -90,6 +101,8 @@ impl Relay {
             settings,
             statements: None,
             watch: None,
+            state: None,
+            session_state: if mode == PoolMode::Session { SessionState::Off } else { session_state },
         };
         relay.configure(config);
         relay
@@ -136,10 +149,12 @@ impl Relay {
         self.ledger.is_settled() && !self.requests.is_half_sent() && self.replies.is_between_messages()
     }
 
-    /// The pool mode lets go of the server here.
+    /// The pool mode lets go of the server here, unless a probe finds a pin.
     #[inline]
     pub(crate) fn can_release(&self) -> bool {
-        self.mode != PoolMode::Session && self.is_at_rest()
+        self.mode != PoolMode::Session
+            && self.is_at_rest()
+            && self.state.as_ref().is_none_or(|state| !state.holds_server())
     }
 
     /// A transaction block or a batch is open on the server.
@@ -162,7 +177,11 @@ impl Relay {
                 let subscribed =
                     self.listening && self.mode != PoolMode::Session && !planted!(LeakNotifications);
                 let in_transaction = self.ledger.in_transaction();
-                Remains::Quiet { in_transaction, tainted: self.ledger.finish_checkout() || subscribed }
+                let soiled = self.state.as_ref().is_some_and(|state| state.has_soiled_server());
+                // No command unloads a library.
+                let tainted =
+                    self.ledger.finish_checkout() || subscribed || self.pins().has(crate::sql::Pin::Load);
+                Remains::Quiet { in_transaction, tainted, soiled }
             }
             false => Remains::Busy(self.backlog()),
         };

@@ -136,8 +136,17 @@ impl Relay {
     }
 
     fn notification(&mut self) -> Fate {
-        if self.listening || self.mode == PoolMode::Session || planted!(LeakNotifications) {
+        let state = self.state.as_deref();
+        if self.listening
+            || self.mode == PoolMode::Session
+            || state.is_some_and(|state| state.hears_own_server())
+            || planted!(LeakNotifications)
+        {
             return Fate::Forward;
+        }
+        // It comes by the shared connection too.
+        if state.is_some_and(|state| state.is_server_listening()) {
+            return Fate::Drop;
         }
         // An earlier client listened where we could not see it, such as in a function.
         self.ledger.taint();
@@ -149,6 +158,7 @@ impl Relay {
         let can_be_told_later = server.settings.report(body)?;
         if reading != *server.settings.reading() {
             server.statements.distrust_recent_literals();
+            self.note_new_encoding(server);
         }
         if let Some(statements) = &mut self.statements {
             statements.setting_reported();
@@ -165,8 +175,9 @@ impl Relay {
         let command = body.strip_suffix(&[0]).unwrap_or(body);
         let serial = self.ledger.first_serial();
         let fate = self.ledger.reply(b'C')?;
-        server.completed(command);
-        self.listening |= command == b"LISTEN";
+        server.completed(command, self.follows_state());
+        self.listening |= command == b"LISTEN" && !self.follows_state();
+        self.note_tag(serial, command);
         if let Some(statements) = &mut self.statements {
             statements.completed(command);
         }
@@ -198,6 +209,9 @@ impl Relay {
         let fate = self.ledger.ready(status)?;
         if let Some(statements) = &mut self.statements {
             statements.ready(serial, server);
+        }
+        if self.state.is_some() {
+            self.note_ready();
         }
         if !self.ledger.is_settled() {
             return Ok(fate);
@@ -239,6 +253,7 @@ impl Relay {
             return Ok(Verdict::Pass(Fate::Forward));
         };
         let mut verdict = Verdict::Pass(if origin == Origin::Aside { Fate::Drop } else { Fate::Forward });
+        verdict = self.note_error(serial).map_or(verdict, Verdict::Replace);
         if let Some(statements) = &mut self.statements {
             verdict = statements.explain(failed, body, server).map_or(verdict, Verdict::Replace);
             statements.abandon(serial, &mut Upstream { ledger: &mut self.ledger, server, marks });

@@ -106,6 +106,7 @@ impl Relay {
             && let Some((serial, steps)) =
                 watch.scan(&before[..before.len() - after.len()], self.requests.is_between_messages())
         {
+            self.note_hints(serial, &steps, server);
             self.watch_request(serial, steps, server);
         }
         after

@@ -42,7 +42,7 @@ pub(super) fn lost_by<'a>(
         }
         Effect::ResetAll => !IDENTITY.contains(&name),
         Effect::DiscardAll => true,
-        Effect::Set(_) | Effect::Deallocate(_) | Effect::DeallocateAll => false,
+        Effect::Set(_) | Effect::Deallocate(_) | Effect::DeallocateAll | Effect::Hint(_) => false,
     };
     startup
         .in_order_of_setting()

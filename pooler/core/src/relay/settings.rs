@@ -2,7 +2,7 @@
 //!
 //! Values are bytes in the client's encoding. Names are lower case, as PostgreSQL ignores their case.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::upstream::OWN_NAME;
@@ -24,6 +24,7 @@ const READ_LITERALS: [&[u8]; 5] =
     [b"client_encoding", b"datestyle", b"intervalstyle", b"standard_conforming_strings", b"timezone"];
 const APPLICATION_NAME: &[u8] = b"application_name";
 const IN_HOT_STANDBY: &[u8] = b"in_hot_standby";
+const MAX_SETTABLE: usize = 512;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 /// Names and values, sorted by name and packed, so that two sets compare in one `memcmp`.
@@ -71,6 +72,11 @@ impl Settings {
     pub(super) fn dialect(&self) -> Dialect {
         let value = |name: &[u8]| self.get(name).unwrap_or_default();
         Dialect::new(value(b"client_encoding"), value(b"standard_conforming_strings"))
+    }
+
+    /// Those that may change what a statement means. A custom setting, such as a tenant's id, is read when it runs.
+    pub(super) fn context(&self) -> Self {
+        Self::pack(self.iter().filter(|&(name, _)| name != APPLICATION_NAME && !name.contains(&b'.')))
     }
 
     /// Those by which literals are read.
@@ -187,17 +193,27 @@ pub(crate) struct ServerSettings {
     dialect: Dialect,
     /// `applied` has settings that the server does not report, and a statement may have changed them.
     in_doubt: bool,
+    /// Those that a session here is known to have set, and so may set.
+    settable: BTreeSet<Box<[u8]>>,
 }
 
 impl ServerSettings {
     pub(crate) fn new(greeting: Arc<Greeting>) -> Self {
         let applied = greeting.settings_for(&Settings::default());
-        let (context, dialect) = (applied.without_application_name(), applied.dialect());
-        Self { greeting, reading: applied.reading(), applied, context, dialect, in_doubt: false }
+        let (context, dialect) = (applied.context(), applied.dialect());
+        Self {
+            greeting,
+            reading: applied.reading(),
+            applied,
+            context,
+            dialect,
+            in_doubt: false,
+            settable: BTreeSet::new(),
+        }
     }
 
     fn apply(&mut self, settings: Settings) {
-        (self.context, self.dialect) = (settings.without_application_name(), settings.dialect());
+        (self.context, self.dialect) = (settings.context(), settings.dialect());
         self.reading = settings.reading();
         self.applied = settings;
     }
@@ -267,7 +283,40 @@ impl ServerSettings {
         self.in_doubt = self.applied.iter().any(|(name, _)| !self.is_reported(name));
     }
 
-    fn is_reported(&self, name: &[u8]) -> bool {
+    pub(super) fn unreported(&self) -> impl Iterator<Item = &[u8]> {
+        self.applied.iter().map(|(name, _)| name).filter(|name| !self.is_reported(name))
+    }
+
+    /// One of the unreported values depends on the encoding.
+    pub(super) fn has_foreign_values(&self) -> bool {
+        self.applied
+            .iter()
+            .any(|(name, value)| !(name.is_ascii() && value.is_ascii()) && !self.is_reported(name))
+    }
+
+    /// The encoding in which text arrives. With `SQL_ASCII` on either side, it is the server's.
+    pub(super) fn wire_encoding(&self) -> &[u8] {
+        let [client, server] = [self.applied.get(b"client_encoding"), self.greeting.get(b"server_encoding")]
+            .map(Option::unwrap_or_default);
+        if [client, server].contains(&&b"SQL_ASCII"[..]) { server } else { client }
+    }
+
+    pub(super) fn is_settable(&self, name: &[u8]) -> bool {
+        self.settable.contains(name)
+    }
+
+    /// These are all the unreported settings that the session has.
+    pub(super) fn probed(&mut self, set: &[(&[u8], &[u8])]) {
+        if self.settable.len() > MAX_SETTABLE {
+            self.settable.clear();
+        }
+        self.settable.extend(set.iter().map(|&(name, _)| name.into()));
+        let reported = self.applied.iter().filter(|(name, _)| self.is_reported(name));
+        self.apply(Settings::collect(reported.chain(set.iter().copied())));
+        self.in_doubt = false;
+    }
+
+    pub(super) fn is_reported(&self, name: &[u8]) -> bool {
         self.greeting.get(name).is_some()
     }
 

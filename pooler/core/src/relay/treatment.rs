@@ -30,6 +30,9 @@ impl Relay {
         if matches!(request, Request::Sync | Request::CopyEnd) {
             return Ok(Treatment::Unchanged);
         }
+        if self.state.is_some() && self.is_held_by_state(request) {
+            return Ok(Treatment::Wait);
+        }
         // PostgreSQL 18 would not commit a Query behind our Execute. The client's own messages ran nothing.
         if request.owes_ready() && self.ledger.have_only_we_executed() {
             if self.ledger.is_owed() {
@@ -104,9 +107,12 @@ impl Relay {
             }
             (Request::Query, _) => {
                 let dialect = server.settings.dialect();
-                // Once it is under way, it is too late for a stand-in.
+                // Once it is under way, it is too late for a refusal or a stand-in.
+                let steps = sql::scan(text_of(&message.body[..HEAD_BYTES]), dialect);
+                if let Some(treatment) = self.vet_hints(request, &steps, server, marks) {
+                    return treatment;
+                }
                 if let Some(statements) = &self.statements {
-                    let steps = sql::scan(text_of(&message.body[..HEAD_BYTES]), dialect);
                     let upstream = &mut Upstream { ledger: &mut self.ledger, server, marks };
                     if !statements.prepare_for(request, &steps, upstream) {
                         return Treatment::Wait;
@@ -120,6 +126,9 @@ impl Relay {
             (_, None) => Vec::new(),
         };
         if !steps.is_empty() {
+            if let Some(treatment) = self.vet_hints(request, &steps, server, marks) {
+                return treatment;
+            }
             let upstream = &mut Upstream { ledger: &mut self.ledger, server, marks };
             if self
                 .statements
@@ -128,6 +137,7 @@ impl Relay {
             {
                 return Treatment::Wait;
             }
+            self.note_hints(self.ledger.next_serial(), &steps, server);
             self.watch_request(self.ledger.next_serial(), steps, server);
         }
         if let (Request::Query, Some(statements)) = (request, &mut self.statements) {
@@ -187,7 +197,7 @@ impl Relay {
             return treatment;
         };
 
-        let steps = match (request, &self.statements, &mut self.watch) {
+        let mut steps = match (request, &self.statements, &mut self.watch) {
             (Request::Parse, None, _) => {
                 sql::scan_one(text_of(message.definition(&mention)), server.settings.dialect())
             }
@@ -205,7 +215,10 @@ impl Relay {
             let watch = self.watch.get_or_insert_default();
             match request {
                 Request::Parse | Request::Close => watch.redefine(mention.name, steps, &self.ledger),
-                _ => watch.bound(message.portal(), steps),
+                _ => {
+                    Self::bind_hints(&mut steps, message, &mention);
+                    watch.bound(message.portal(), steps)
+                }
             }
         }
         treatment

@@ -1,7 +1,9 @@
 //! A server as the relay sees it, and putting messages of our own between those of its client.
 
+use std::sync::Arc;
+
 use super::ledger::{Ledger, Origin, Request, Serial};
-use super::{ServerSettings, ServerStatements};
+use super::{PinGauge, ServerSettings, ServerStatements};
 use crate::marks::Marks;
 use crate::wire::encode;
 
@@ -31,13 +33,15 @@ pub(crate) struct ServerSession {
     pub(crate) settings: ServerSettings,
     pub(crate) statements: ServerStatements,
     pub(crate) tally: Tally,
+    /// Of its pool.
+    pub(crate) pins: Arc<PinGauge>,
     /// Messages of ours that are in the ledger and have not been handed on yet.
     injected: Vec<u8>,
 }
 
 impl ServerSession {
     pub(crate) fn new(settings: ServerSettings, statements: ServerStatements) -> Self {
-        Self { settings, statements, tally: Tally::default(), injected: Vec::new() }
+        Self { settings, statements, tally: Tally::default(), pins: Arc::default(), injected: Vec::new() }
     }
 
     #[inline]
@@ -50,10 +54,10 @@ impl ServerSession {
         self.injected.shrink_to(RETAINED_INJECTED_BYTES);
     }
 
-    /// Takes note of a CommandComplete, whoever ran the command.
+    /// Takes note of a CommandComplete, whoever ran the command. `is_followed` if a probe will tell what it has set.
     #[inline]
-    pub(super) fn completed(&mut self, command: &[u8]) {
-        if matches!(command, b"SET" | b"RESET" | b"DISCARD ALL") {
+    pub(super) fn completed(&mut self, command: &[u8], is_followed: bool) {
+        if !is_followed && matches!(command, b"SET" | b"RESET" | b"DISCARD ALL") {
             self.settings.doubt_unreported();
         }
         if drops_all_statements(command) {

@@ -129,7 +129,7 @@ impl Watch {
             Effect::ResetAll => command == b"RESET",
             Effect::DiscardAll => command == b"DISCARD ALL",
             Effect::Deallocate(_) => command == b"DEALLOCATE",
-            Effect::DeallocateAll => false,
+            Effect::DeallocateAll | Effect::Hint(_) => false,
         };
         let steps = running.steps.iter().filter(|step| step.ordinal == ordinal && fits(&step.effect));
         steps.map(|step| step.effect.clone()).collect()

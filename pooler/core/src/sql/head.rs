@@ -3,6 +3,7 @@
 //! A statement is counted but has no effect if it spells its name as `U&"…"`, or if a dotted name is so long
 //! that the head ends inside it.
 
+use super::hints::{Hint, Pin, is_telling_verb};
 use super::lexer::{Token, begins_word, continues_word};
 use super::{Dialect, Effect};
 
@@ -29,11 +30,14 @@ fn is_verb(word: &[u8]) -> bool {
 pub(super) fn is_plainly_inert(sql: &[u8]) -> bool {
     let word = &sql[..sql.iter().position(|byte| !continues_word(*byte)).unwrap_or(sql.len())];
     if !word.eq_ignore_ascii_case(b"set") {
-        return !word.is_empty() && !is_verb(word);
+        return !word.is_empty() && !is_verb(word) && !is_telling_verb(word);
     }
+    let is_local =
+        sql.get(3..11).is_some_and(|next| next[..7].eq_ignore_ascii_case(b" local ") && begins_word(next[7]));
     let ends_with = |end: &[u8]| sql[sql.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end);
     // Only a comment or a vertical tab could hide the last word.
-    !(ends_with(b"default") || ends_with(b"local") || ends_with(b"names"))
+    is_local
+        && !(ends_with(b"default") || ends_with(b"local") || ends_with(b"names"))
         && memchr::memchr3(b'-', b'/', 0x0b, sql).is_none()
 }
 
@@ -87,7 +91,17 @@ impl Head {
             [b"set", b"constraints", next, ..] if !follows_name(next) => return false,
             [b"set", rest @ ..] => {
                 let (is_local, rest) = split_scope(rest);
+                // A name that is spelled `U&"…"`, or that has not ended yet.
+                let is_cut = self.is_settled
+                    && !rest.iter().any(|token| matches!(*token, b"=" | b"to" | b"from"))
+                    && rest.contains(&&b"."[..]);
+                if !is_local && (is_cut || has_escaped_name(rest)) {
+                    emit(Effect::Hint(Hint::Pin { pin: Pin::Setting, is_sure: true }));
+                }
                 read_set(rest, &mut |name, is_default| {
+                    if !is_local {
+                        emit(Effect::Hint(Hint::Setting(setting(name, dialect))));
+                    }
                     if is_default {
                         emit(Effect::Reset { name: setting(name, dialect), is_local });
                     } else if lists_sets && !is_local {
@@ -98,6 +112,7 @@ impl Head {
             [b"reset", b"all"] => emit(Effect::ResetAll),
             [b"reset", rest @ ..] => {
                 if let Some(name) = reset_name(rest).filter(|_| !self.is_settled) {
+                    emit(Effect::Hint(Hint::Setting(setting(name, dialect))));
                     emit(Effect::Reset { name: setting(name, dialect), is_local: false });
                 }
             }
@@ -116,6 +131,11 @@ impl Head {
 /// Most keywords may also be names, as in `SET local.x = 1`. The next token tells.
 fn follows_name(token: &[u8]) -> bool {
     matches!(token, b"." | b"=" | b"to" | b"from")
+}
+
+fn has_escaped_name(tokens: Tokens<'_>) -> bool {
+    let name = tokens.split(|token| matches!(*token, b"=" | b"to" | b"from")).next().unwrap_or_default();
+    !matches!(name, [b"role" | b"schema", b"u", ..] | [b"session" | b"time", ..]) && name.contains(&&b"&"[..])
 }
 
 /// Takes LOCAL or SESSION off what follows SET, and says whether it was LOCAL.
@@ -143,8 +163,8 @@ fn read_set(tokens: Tokens<'_>, found: &mut dyn FnMut(Tokens<'_>, bool)) {
         [b"session", b"authorization", value @ ..] => {
             found(&[b"session_authorization"], matches!(value, [b"default"]));
         }
-        [b"role", _] => found(&[b"role"], false),
-        [b"schema", _] => found(&[b"search_path"], false),
+        [b"role", _, ..] => found(&[b"role"], false),
+        [b"schema", _, ..] => found(&[b"search_path"], false),
         [b"xml", b"option", _] => found(&[b"xmloption"], false),
         [b"session", b"characteristics", modes @ ..] => {
             for mode in modes {

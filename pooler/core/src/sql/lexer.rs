@@ -97,6 +97,9 @@ pub(super) struct Lexer {
     continuation: Option<Continuation>,
     name: Name,
     opening_tag: Name,
+    /// While this is set, [`Self::literal`] can tell what a string held.
+    pub(super) keeps_literals: bool,
+    literal: Option<Name>,
 }
 
 pub(super) fn begins_word(byte: u8) -> bool {
@@ -116,6 +119,8 @@ impl Lexer {
             continuation: None,
             name: Name::EMPTY,
             opening_tag: Name::EMPTY,
+            keeps_literals: false,
+            literal: None,
         }
     }
 
@@ -129,6 +134,9 @@ impl Lexer {
             let (state, token) = match self.step(byte, raw) {
                 Move::Leave(state, token) => (state, token),
                 Move::Take(state, token) => {
+                    if self.keeps_literals {
+                        self.keep(raw, state, token);
+                    }
                     self.lead = self.is_lead(raw).then_some(raw);
                     *input = rest;
                     (state, token)
@@ -152,10 +160,27 @@ impl Lexer {
         self.dialect.clip(self.name.start())
     }
 
+    /// The last string, once it has ended. `None` if it is long, or has an escape or dollar quotes.
+    pub(super) fn literal(&self) -> Option<&[u8]> {
+        self.literal.as_ref().filter(|literal| literal.len <= MAX_NAME).map(Name::start)
+    }
+
+    fn keep(&mut self, raw: u8, next: State, token: Option<Token>) {
+        match (self.state, next) {
+            (_, State::String { .. }) if token.is_some() => self.literal = Some(Name::EMPTY),
+            (State::String { .. }, State::String { .. }) => {
+                self.literal.iter_mut().for_each(|literal| literal.push(raw))
+            }
+            (State::StringEnd { .. }, State::String { .. })
+            | (_, State::StringEscape | State::DollarString) => self.literal = None,
+            _ => {}
+        }
+    }
+
     /// How many bytes cannot change the state.
     fn skippable(&self, input: &[u8]) -> usize {
         let stop = match self.state {
-            _ if self.dialect.has_pairs() => return 0,
+            _ if self.dialect.has_pairs() || self.keeps_literals => return 0,
             State::String { .. } => memchr::memchr2(b'\'', b'\\', input),
             State::DollarString => memchr::memchr(b'$', input),
             State::LineComment => memchr::memchr2(b'\n', b'\r', input),

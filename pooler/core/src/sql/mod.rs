@@ -1,19 +1,22 @@
-//! What a client's SQL does to its session, as far as the first words of each statement tell.
+//! What a client's SQL does to its session, as far as its words tell.
 //!
 //! PostgreSQL parses a whole text before it runs any of it, so only valid texts need to be read rightly, and a
 //! text is read in one dialect even if it changes the settings that make one.
 
 mod dialect;
 mod head;
+mod hints;
 mod lexer;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use dialect::Dialect;
 use head::Head;
+use hints::Spotter;
+pub(crate) use hints::{Hint, Pin};
 use lexer::{Lexer, Token};
 
-/// Effects past this many in one text are left out.
+/// Effects past this many in one text are left out, and a hint that says so takes their place.
 const MAX_STEPS: usize = 1024;
 
 /// A setting goes by its name in lower case, whichever form of SET or RESET named it.
@@ -30,6 +33,7 @@ pub(crate) enum Effect {
     DiscardAll,
     Deallocate(Box<[u8]>),
     DeallocateAll,
+    Hint(Hint),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,13 +54,18 @@ pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
     let mut sql = sql.trim_ascii();
     sql = sql.strip_suffix(b";").unwrap_or(sql).trim_ascii_end();
     let last_statement = memchr::memrchr(b';', sql).map_or(sql, |at| &sql[at + 1..]).len();
-    if last_statement == sql.len() && head::is_plainly_inert(sql) {
+    let has_telltale = hints::has_telltale(sql);
+    if last_statement == sql.len() && !has_telltale && head::is_plainly_inert(sql) {
         return Vec::new();
     }
     let mut scanner = Scanner::new(dialect);
     while let Some(token) = scanner.lexer.next(&mut sql) {
         scanner.take(token);
-        if sql.len() <= last_statement && scanner.head.is_settled() {
+        if sql.len() <= last_statement
+            && scanner.head.is_settled()
+            && scanner.spotter.is_settled()
+            && !has_telltale
+        {
             break;
         }
     }
@@ -96,6 +105,7 @@ pub(crate) struct Scanner {
     dialect: Dialect,
     lexer: Lexer,
     head: Head,
+    spotter: Spotter,
     ordinal: u32,
     is_behind_reset: bool,
     has_ended: bool,
@@ -108,6 +118,7 @@ impl Scanner {
             dialect,
             lexer: Lexer::new(dialect),
             head: Head::new(),
+            spotter: Spotter::default(),
             ordinal: 0,
             is_behind_reset: false,
             has_ended: false,
@@ -141,21 +152,36 @@ impl Scanner {
     /// allows none of the counted statements there.
     fn take(&mut self, token: Token) {
         if token == Token::Symbol(b';') {
-            self.end_statement();
-        } else if !self.head.is_settled() {
+            return self.end_statement();
+        }
+        if !self.head.is_settled() {
             self.head.push(token, self.lexer.name(), self.dialect);
         }
+        let emit = &mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint));
+        self.spotter.push(token, &mut self.lexer, self.dialect, emit);
     }
 
     fn end_statement(&mut self) {
+        self.spotter.end_statement(&mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint)));
+        self.lexer.keeps_literals = false;
         let is_counted = self.head.read(self.dialect, self.is_behind_reset, &mut |effect| {
             self.is_behind_reset |=
                 matches!(effect, Effect::Reset { .. } | Effect::ResetAll | Effect::DiscardAll);
-            if self.steps.len() < MAX_STEPS {
-                self.steps.push(Step { ordinal: self.ordinal, effect });
-            }
+            add(&mut self.steps, self.ordinal, effect);
         });
         self.ordinal = self.ordinal.saturating_add(is_counted.into());
         self.head.clear();
     }
+}
+
+fn add(steps: &mut Vec<Step>, ordinal: u32, effect: Effect) {
+    let (is_hint, is_ordered) = (
+        matches!(effect, Effect::Hint(_)),
+        matches!(effect, Effect::Hint(Hint::Listen(_) | Hint::Unlisten(_))),
+    );
+    if steps.len() > MAX_STEPS || (is_hint && !is_ordered && steps.iter().any(|step| step.effect == effect)) {
+        return;
+    }
+    let overflow = Effect::Hint(Hint::Pin { pin: Pin::Setting, is_sure: false });
+    steps.push(Step { ordinal, effect: if steps.len() < MAX_STEPS { effect } else { overflow } });
 }

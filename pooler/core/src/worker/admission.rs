@@ -222,7 +222,7 @@ impl Worker {
         let client = Client {
             pool,
             key: key.id(),
-            relay: Relay::new(route.pool_mode, Settings::default(), &self.config),
+            relay: Relay::new(route.pool_mode, route.session_state, Settings::default(), &self.config),
             link: Link::Free,
             ungreeted: Some(Box::new(Ungreeted { startup, key, deadline })),
             is_retrying: false,

@@ -219,6 +219,7 @@ impl Worker {
             match server.usage {
                 Use::Serving { client: id } => client = Some(id),
                 Use::Held => self.tend(now, server_id),
+                Use::Errand(_, super::server::Chore::Probe { .. }) => {}
                 _ if planted!(ReleaseDuringCancel) => {}
                 _ => unreachable!("a server is held while its cancel is on its way"),
             }

@@ -6,7 +6,7 @@ use super::pools::pool_in;
 use super::server::{Chore, Use};
 use super::{Input, Timer, Worker};
 use crate::census::Cause;
-use crate::config::EMPTY_QUERY;
+use crate::config::{EMPTY_QUERY, Purpose};
 use crate::ids::{ConnId, PoolId};
 use crate::marks::Mark;
 use crate::mutant::planted;
@@ -44,6 +44,11 @@ impl Worker {
     pub(super) fn settle(&mut self, now: Instant, id: PoolId) {
         while let Some(step) = self.pool(id).queue.poll_step() {
             match step {
+                Step::Serve { client, server }
+                    if self.pool(id).terms.route.variant.purpose == Purpose::Hub =>
+                {
+                    self.serve_hub(client, server)
+                }
                 Step::Serve { client, server } if !self.pool(id).terms.route.is_for_clients() => {
                     self.serve_inquirer(now, client, server)
                 }
@@ -74,17 +79,50 @@ impl Worker {
     /// Returns whether the client can send its request at once.
     #[inline]
     fn assign(&mut self, now: Instant, id: ConnId, server_id: ConnId, queued_since: Instant) -> bool {
+        let serial = self.conns.live(id).birth.serial;
         let (client, server) = self.conns.pair(id, server_id);
         assert!(matches!(server.usage, Use::Idle) && server.courier.is_none());
-        if !server.backend.needs_check(now, &self.config) {
+        let is_matching = server.backend.session.settings.matches(&client.relay.settings);
+        let server_id = if is_matching || client.ungreeted.is_some() {
+            server_id
+        } else {
+            self.find_matching(now, id, server_id)
+        };
+        let (client, server) = self.conns.pair(id, server_id);
+        let is_handover = server.backend.last_client.is_some_and(|last| last != serial);
+        let sql = if self.config.server_reset_on_handover
+            && is_handover
+            && !self.config.server_reset_query.is_empty()
+        {
+            Some(&*self.config.server_reset_query)
+        } else if server.backend.needs_check(now, &self.config) {
+            Some(&*self.config.server_check_query).filter(|&sql| sql != EMPTY_QUERY)
+        } else if is_matching && client.ungreeted.is_none() {
+            return self.begin_serving(now, id, server_id, queued_since);
+        } else {
             return self.prepare(now, id, server_id, queued_since);
-        }
-        let sql = Some(&*self.config.server_check_query).filter(|&sql| sql != EMPTY_QUERY);
+        };
         self.outbox.send(server_id, |out| encode::query(out, sql.unwrap_or_default()));
         client.link = Link::Preparing { server: server_id, queued_since };
         self.marks.hit(Mark::ServerChecked);
         self.start_errand(now, server_id, Chore::Check { client: Some(id) });
         false
+    }
+
+    /// An idle server that has the client's settings already, or else the one that it was given.
+    fn find_matching(&mut self, now: Instant, id: ConnId, given: ConnId) -> ConnId {
+        let backend = &self.conns.server(given).backend;
+        let expires = backend.idle_expiry(backend.last_used.unwrap_or(now), &self.config);
+        let client = self.conns.client(id);
+        let (wanted, pool) = (client.relay.settings.clone(), pool_in(&mut self.pools, client.pool));
+        let better = pool
+            .queue
+            .trade(given, expires, |idle| self.conns.server(idle).backend.session.settings.matches(&wanted));
+        if better.is_some() {
+            self.marks.hit(Mark::MatchingServerPreferred);
+            self.timers.wake_by(Timer::Pool(pool.id), &mut pool.armed, Some(expires));
+        }
+        better.unwrap_or(given)
     }
 
     /// Gives a server the client's settings. Returns whether the client can send its request at once.
@@ -134,6 +172,7 @@ impl Worker {
     /// Returns false for a login, which needed the server only to vouch for its settings.
     #[inline]
     fn begin_serving(&mut self, now: Instant, id: ConnId, server_id: ConnId, queued_since: Instant) -> bool {
+        let serial = self.conns.live(id).birth.serial;
         let (client, server) = self.conns.pair(id, server_id);
         client.is_retrying = false;
         if client.ungreeted.is_some() {
@@ -150,7 +189,7 @@ impl Worker {
             return false;
         }
         client.link = Link::Serving { server: server_id, since: now };
-        server.usage = Use::Serving { client: id };
+        (server.usage, server.backend.last_client) = (Use::Serving { client: id }, Some(serial));
         client.relay.begin_checkout(&mut server.backend.session);
         pool_in(&mut self.pools, client.pool).stats.waits.observe(now - queued_since, 1);
         true
@@ -175,7 +214,8 @@ impl Worker {
         let stats = &mut pool_in(&mut self.pools, client.pool).stats;
         stats.sent_bytes += consumed as u64;
         client.pace.note_replies(now, &client.relay, std::mem::take(&mut session.tally), stats);
-        let (is_deaf, must_leave) = (client.is_deaf, client.farewell.is_some());
+        let (is_deaf, must_leave, has_state) =
+            (client.is_deaf, client.farewell.is_some(), client.relay.state.is_some());
         self.watch_clock(id);
         match stop {
             Err(error) => {
@@ -186,6 +226,9 @@ impl Worker {
             Ok(ReplyStop::Released) => self.release(now, id),
             Ok(ReplyStop::NeedsInput) => {
                 self.wake_client(now, id);
+                if has_state {
+                    self.deliver_notifications(id);
+                }
                 if must_leave {
                     self.dismiss_if_draining(now, id);
                 }
@@ -218,6 +261,13 @@ impl Worker {
     /// Ends a checkout where the pool mode does.
     #[inline]
     pub(super) fn release(&mut self, now: Instant, id: ConnId) {
+        if self.conns.client(id).relay.state.is_none() || self.account_for_state(now, id) {
+            self.let_go(now, id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn let_go(&mut self, now: Instant, id: ConnId) {
         self.unlink(now, id);
         self.watch_clock(id);
         self.wake_client(now, id);
@@ -239,6 +289,21 @@ impl Worker {
                 Use::Errand(_, Chore::Replay { client, .. } | Chore::Check { client }) => *client = None,
                 _ => unreachable!("a server that is being prepared runs a check or a replay"),
             },
+            Link::Probing { server, .. } => {
+                let Remains::Quiet { tainted, soiled, .. } = client.relay.finish_checkout() else {
+                    unreachable!("it was at rest")
+                };
+                let server = self.conns.server(server);
+                let Use::Errand(_, Chore::Probe { client, probe, .. }) = &mut server.usage else {
+                    unreachable!("its server is being probed")
+                };
+                // What no probe can see was only suspected, and counts as a pin.
+                server.was_pinned |= probe.is_partial;
+                (*client, server.is_unfit, server.needs_cleaning) =
+                    (None, server.is_unfit || tainted, soiled || !probe.is_empty());
+                (server.needs_reset, server.backend.last_used) =
+                    (self.config.server_reset_query_always, Some(now));
+            }
             Link::Serving { server, .. } => {
                 let (remains, is_session) = (client.relay.finish_checkout(), client.relay.is_for_session());
                 self.take_back(now, server, remains, is_session);
@@ -252,8 +317,9 @@ impl Worker {
         self.update_flow(now, id);
         self.end_cancels(id);
         match remains {
-            Remains::Quiet { in_transaction, tainted } => {
+            Remains::Quiet { in_transaction, tainted, soiled } => {
                 let server = self.conns.server(id);
+                server.needs_cleaning = soiled;
                 server.needs_rollback = in_transaction && !planted!(SkipRollback);
                 server.needs_reset =
                     (is_session || self.config.server_reset_query_always) && !planted!(SkipReset);

@@ -63,13 +63,18 @@ pub(super) enum Link {
         server: ConnId,
         since: Instant,
     },
+    /// It is between transactions, and its server is being asked what it has left there.
+    Probing {
+        server: ConnId,
+        since: Instant,
+    },
 }
 
 impl Link {
     pub(super) fn queued_since(self) -> Option<Instant> {
         match self {
             Self::Queued { since } | Self::Preparing { queued_since: since, .. } => Some(since),
-            Self::Free | Self::Serving { .. } => None,
+            Self::Free | Self::Serving { .. } | Self::Probing { .. } => None,
         }
     }
 }
@@ -161,6 +166,7 @@ impl Worker {
     /// We have answered a client that has no server.
     pub(super) fn note_idle(&mut self, now: Instant, id: ConnId) {
         self.conns.client(id).pace = Pace::new(now);
+        self.deliver_notifications(id);
         self.watch_clock(id);
     }
 
@@ -181,7 +187,7 @@ impl Worker {
         let consumed = pipe.finish();
         pool_in(&mut self.pools, pool).stats.received_bytes += consumed as u64;
         pace.note_requests(now, relay);
-        let is_timed = timeouts.is_some();
+        let (is_timed, has_state) = (timeouts.is_some(), relay.state.is_some());
         match stop {
             Err(error) => return self.reject(now, id, error, input),
             Ok(_) if *is_deaf && relay.backlog() == Backlog::Pipeline => {
@@ -201,6 +207,9 @@ impl Worker {
             }
             Ok(RequestStop::NeedsInput | RequestStop::NeedsReplies | RequestStop::LostBegin) => {}
         }
+        if has_state {
+            self.serve_state(id, server);
+        }
         if is_timed {
             self.watch_clock(id);
         }
@@ -212,7 +221,9 @@ impl Worker {
         let is_closing =
             self.conns.server(server).backend.is_stale || self.shutdown == Some(Shutdown::WaitForServers);
         let (pool, client) = self.pool_and_client(id);
-        !client.relay.is_for_session() && (pool.queue.is_contended() || pool.terms.is_paused || is_closing)
+        let has_news = client.relay.state.as_ref().is_some_and(|state| state.channels.has_backlog());
+        !client.relay.is_for_session()
+            && (pool.queue.is_contended() || pool.terms.is_paused || is_closing || has_news)
     }
 
     /// Returns the length of the input, all of which is void now.
@@ -273,6 +284,7 @@ impl Worker {
 
     fn leave(&mut self, now: Instant, id: ConnId) {
         self.unlink(now, id);
+        self.strike_all(id);
         let client = self.conns.client(id);
         let leave = ToNode::Leave(client.key, client.pool, std::mem::take(&mut client.visitor.user));
         self.tell_node(leave);

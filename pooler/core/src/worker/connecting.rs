@@ -8,12 +8,12 @@ use super::pools::pool_in;
 use super::server::{Backend, CancelTarget, idle_role};
 use super::{Output, Role, Worker};
 use crate::census::Cause;
-use crate::config::{Address, ProtocolVersion, Purpose, Route, Secret, SslMode};
+use crate::config::{Address, PoolMode, ProtocolVersion, Purpose, Route, Secret, SessionState, SslMode};
 use crate::ids::{ConnId, PoolId};
 use crate::login::{Credentials, KeySet, ServerLogin, ServerOutcome, ServerWelcome, TlsFacts};
 use crate::marks::Mark;
 use crate::pool::{Event, Failure, Opening};
-use crate::relay::{Errand, Greeting, ServerSession, ServerSettings, ServerStatements};
+use crate::relay::{Errand, Greeting, Probe, ServerSession, ServerSettings, ServerStatements};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, encode, sqlstate};
 
@@ -55,7 +55,8 @@ pub(super) enum Stage {
     Socket,
     Tls(Address),
     Login(Address, Box<ServerLogin>),
-    ConnectQuery(Box<Backend>, Errand),
+    /// The query, and then the probe for the settings that it has made.
+    ConnectQuery(Box<Backend>, Errand, Option<Probe>),
 }
 
 impl Connecting {
@@ -168,7 +169,7 @@ impl Worker {
             Address::Tcp { host, .. } if connecting.tls.is_some() => Some(host.clone()),
             _ => None,
         };
-        let backend = Box::new(Backend {
+        let mut backend = Box::new(Backend {
             pool: connecting.pool,
             permit: connecting.order.permit,
             target: CancelTarget { address: address.clone(), tls_host, key: welcome.cancel_key },
@@ -181,14 +182,16 @@ impl Worker {
             expires: now,
             opened: now,
             last_used: None,
+            last_client: None,
             is_stale: false,
         });
+        backend.session.pins = pool_in(&mut self.pools, connecting.pool).terms.pins.clone();
         // A physical replication connection takes no SQL.
         let takes_sql = connecting.route.variant.replication != Some(crate::config::Replication::Physical);
         match connecting.route.connect_query.as_ref().filter(|_| takes_sql) {
             Some(sql) => {
                 self.outbox.send(id, |out| encode::query(out, sql));
-                connecting.stage = Stage::ConnectQuery(backend, Errand::default());
+                connecting.stage = Stage::ConnectQuery(backend, Errand::default(), None);
             }
             None => self.finish_connect(now, id, backend),
         }
@@ -196,7 +199,7 @@ impl Worker {
 
     fn read_connect_query(&mut self, now: Instant, id: ConnId, input: &[u8]) -> usize {
         let Connecting { stage, route, .. } = self.conns.connecting(id);
-        let Stage::ConnectQuery(backend, errand) = stage else { unreachable!() };
+        let Stage::ConnectQuery(backend, errand, probe) = stage else { unreachable!() };
         match errand.read(input, &mut backend.session) {
             Ok((consumed, None)) => consumed,
             Ok((consumed, Some(outcome))) => {
@@ -207,7 +210,21 @@ impl Worker {
                         "connect_query failed: {error}"
                     );
                 }
-                let Stage::ConnectQuery(mut backend, _) = std::mem::replace(stage, Stage::Socket) else {
+                let settings = &mut backend.session.settings;
+                let is_followed = route.pool_mode != PoolMode::Session
+                    && matches!(route.session_state, SessionState::Follow | SessionState::Strict);
+                let next = route
+                    .connect_query
+                    .as_ref()
+                    .filter(|_| is_followed && probe.is_none())
+                    .map(|sql| Probe::after(sql, settings));
+                probe.iter().for_each(|probe| _ = probe.read(errand, settings));
+                if let Some(next) = next.filter(|next| !next.is_empty()) {
+                    self.outbox.send(id, |out| next.encode(out));
+                    (*errand, *probe) = (Errand::keeping_all(), Some(next));
+                    return consumed;
+                }
+                let Stage::ConnectQuery(mut backend, ..) = std::mem::replace(stage, Stage::Socket) else {
                     unreachable!()
                 };
                 backend.session.settings.preset();

@@ -9,6 +9,7 @@ use super::client::Client;
 use super::closing::Closing;
 use super::connecting::Connecting;
 use super::console::Console;
+use super::hub::Hub;
 use super::inquiring::Inquirer;
 use super::server::Server;
 use crate::census::NearEnd;
@@ -58,6 +59,7 @@ pub(super) enum Role {
     /// Takes a cancel to PostgreSQL.
     Courier(Box<Courier>),
     Inquirer(Box<Inquirer>),
+    Hub(Box<Hub>),
     /// To a peer: with a cancel, or to become a link.
     Call(Box<Call>),
     /// It says that it is a peer. After one frame it waits for the node to believe that.
@@ -164,6 +166,7 @@ impl Conns {
     role_accessor!(server, Server, Server);
     role_accessor!(closing, Closing, Closing);
     role_accessor!(courier, Courier, Courier);
+    role_accessor!(hub, Hub, Hub);
     role_accessor!(inquirer, Inquirer, Inquirer);
 
     #[inline]

@@ -53,6 +53,14 @@ impl Worker {
         for id in ids {
             match self.conns.role(id) {
                 Some(Role::Client(_)) => self.enforce_on_client(now, id),
+                Some(Role::Hub(hub))
+                    if hub.own_pool().is_some_and(|pool| {
+                        let terms = &pool_in(&mut self.pools, pool).terms;
+                        terms.is_paused || !terms.stale.is_empty()
+                    }) =>
+                {
+                    self.close_hub(now, id, &"the database is paused, or its servers are being replaced")
+                }
                 Some(Role::Inquirer(inquirer))
                     if pool_in(&mut self.pools, inquirer.pool).terms.is_retired =>
                 {
@@ -85,7 +93,7 @@ impl Worker {
 
     fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
         let has_stale_server = match self.conns.client(id).link {
-            Link::Serving { server, .. } | Link::Preparing { server, .. } => {
+            Link::Serving { server, .. } | Link::Preparing { server, .. } | Link::Probing { server, .. } => {
                 self.conns.server(server).backend.is_stale
             }
             Link::Free | Link::Queued { .. } => false,
@@ -104,6 +112,11 @@ impl Worker {
         } else if has_stale_server && self.config.server_fast_close && is_in_session {
             client.farewell = Some(Farewell::FastClose);
         }
+        if let Link::Serving { server, .. } | Link::Probing { server, .. } = client.link
+            && !client.relay.pins().is_empty()
+        {
+            self.enforce_on_pin(id, server);
+        }
         self.watch_clock(id);
         self.dismiss_if_draining(now, id);
     }
@@ -121,7 +134,7 @@ impl Worker {
             (Link::Free | Link::Queued { .. }, _) if self.shutdown == Some(Shutdown::WaitForServers) => {
                 Farewell::Shutdown
             }
-            (_, None) | (Link::Preparing { .. }, _) => return,
+            (_, None) | (Link::Preparing { .. } | Link::Probing { .. }, _) => return,
             (Link::Serving { .. }, _) if !client.relay.is_at_rest() => return,
             (_, Some(farewell)) => {
                 self.marks.hit(Mark::ClientSentAway);

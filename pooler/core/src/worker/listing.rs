@@ -31,6 +31,7 @@ impl Listing {
             Role::Login(_) | Role::Admission(_) => self == Self::Sockets,
             Role::Lingering { .. }
             | Role::Inquirer(_)
+            | Role::Hub(_)
             | Role::Call(_)
             | Role::Stranger { .. }
             | Role::Link => false,
@@ -93,7 +94,7 @@ impl Worker {
 
     pub(super) fn state_of(&self, now: Instant, server: &Server) -> SocketState {
         match server.usage {
-            Use::Serving { .. } => SocketState::ServerActive,
+            Use::Serving { .. } | Use::Hub(_) => SocketState::ServerActive,
             Use::Held => SocketState::ServerBeingCancelled,
             Use::Errand(..) => SocketState::ServerTested,
             Use::Idle | Use::Offered if server.backend.needs_check(now, &self.config) => {
@@ -117,6 +118,7 @@ impl Worker {
             last_request: conn.birth.time,
             wait: Duration::ZERO,
             close_needed: false,
+            pins: Default::default(),
             link: None,
             backend_pid: None,
             tls: None,
@@ -147,7 +149,8 @@ impl Worker {
                 } else {
                     SocketState::ClientWaiting
                 };
-                if let Link::Serving { server, since } = client.link {
+                row.pins = client.relay.pins();
+                if let Link::Serving { server, since } | Link::Probing { server, since } = client.link {
                     let conn = self.linked(server);
                     let Role::Server(server) = &conn.role else {
                         unreachable!("a client is served by a server")
@@ -185,7 +188,8 @@ impl Worker {
                     let conn = self.linked(client);
                     row.link = Some(conn.birth.serial);
                     if let Role::Client(client) = &conn.role {
-                        row.last_request = row.last_request.max(client.pace.since);
+                        (row.last_request, row.pins) =
+                            (row.last_request.max(client.pace.since), client.relay.pins());
                     }
                 }
             }
@@ -202,6 +206,7 @@ impl Worker {
             }
             Role::Lingering { .. }
             | Role::Inquirer(_)
+            | Role::Hub(_)
             | Role::Call(_)
             | Role::Stranger { .. }
             | Role::Link => unreachable!("no listing covers it"),

@@ -15,19 +15,22 @@ mod console;
 mod dialling;
 mod enforcing;
 mod greeting;
+mod hub;
 mod inquiring;
 mod jobs;
 mod links;
+mod listeners;
 mod listing;
 mod orders;
 mod outbox;
 mod pace;
 mod pools;
+mod probing;
 mod server;
 mod survey;
 mod waiting;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use admission::overload_error;
@@ -72,6 +75,8 @@ pub struct Worker {
     conns: Conns,
     /// By the index of their `PoolId`.
     pools: Vec<Option<Box<Pool>>>,
+    /// By the pool of their listeners.
+    hubs: BTreeMap<PoolId, ConnId>,
     timers: Timers<Timer>,
     next_pulse: Option<Instant>,
     outbox: Outbox,
@@ -104,6 +109,7 @@ impl Worker {
             entropy,
             conns: Conns::new(id, workers),
             pools: Vec::new(),
+            hubs: BTreeMap::new(),
             timers: Timers::new(),
             next_pulse: None,
             outbox: Outbox::default(),
@@ -156,7 +162,7 @@ impl Worker {
                 self.end_call(id, if is_reset { Err("it reset the connection") } else { Ok(()) })
             }
             Role::Stranger { .. } | Role::Link => self.lose_link(id),
-            Role::Inquirer(_) => unreachable!("it has no socket"),
+            Role::Inquirer(_) | Role::Hub(_) => unreachable!("it has no socket"),
         }
         self.run(now);
     }
@@ -178,6 +184,7 @@ impl Worker {
 
     fn unblock(&mut self, now: Instant, id: ConnId) {
         self.conns.live(id).blocked = false;
+        self.deliver_notifications(id);
         self.to_reread.push_back(id);
         self.update_flow_around(now, id);
     }
@@ -268,6 +275,7 @@ impl Worker {
             Role::Closing(_) => self.press_closing(now, id),
             Role::Courier(_) => self.finish_courier(now, id, false),
             Role::Inquirer(_) => self.time_out_inquiry(now, id),
+            Role::Hub(_) => self.time_out_hub(now, id),
             Role::Call(_) => self.end_call(id, Err("it did not answer in time")),
             Role::Stranger { .. } | Role::Link => self.lose_link(id),
         }
@@ -345,6 +353,7 @@ impl Worker {
                 Some(Role::Stranger { .. } | Role::Link) => self.read_link(now, id, rest.bytes),
                 Some(
                     Role::Call(_)
+                    | Role::Hub(_)
                     | Role::Requester
                     | Role::Lingering { .. }
                     | Role::Closing(_)

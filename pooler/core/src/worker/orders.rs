@@ -29,6 +29,18 @@ impl Worker {
             ToWorker::Console(id, reply) => self.answer_console(id, reply),
             ToWorker::List(seat, listing, from) => self.list(now, seat, listing, from),
             ToWorker::Page(id, rows, next) => self.show_page(now, id, rows, next),
+            ToWorker::HubPool(id, membership, has_room) => self.seat_hub(now, id, membership, has_room),
+            ToWorker::Subscribe(pool, seat, subscription) => {
+                self.subscribe_hub(now, pool, seat, subscription)
+            }
+            ToWorker::Unsubscribe(pool, worker, channels) => {
+                self.unsubscribe_hub(now, pool, worker, channels)
+            }
+            ToWorker::Subscribed { client, is_granted, had_channels } => {
+                self.hear_subscription(now, client, is_granted, had_channels)
+            }
+            ToWorker::Notify(pool, notifications, _token) => self.notify(now, pool, &notifications),
+            ToWorker::HubLost(pool, _token) => self.lose_listeners(now, pool),
             ToWorker::Survey => self.survey(now),
             ToWorker::Discipline(ticket, serial, sanction) => {
                 let was_found = self.discipline(now, serial, sanction);
@@ -160,6 +172,9 @@ impl Worker {
                 self.marks.hit(Mark::WaiterFailed);
                 match self.pool(id).terms.route.is_for_clients() {
                     true => self.dismiss(now, client, Cause::ServerUnavailable, &error),
+                    false if matches!(self.conns.role(client), Some(Role::Hub(_))) => {
+                        self.close_hub(now, client, &error)
+                    }
                     false => self.fail_inquirer(client, &error),
                 }
             }
@@ -176,6 +191,7 @@ impl Worker {
                     self.retire(now, id, &"the pooler is shutting down", Exit::Quiet);
                 }
                 Some(Role::Connecting(_)) => self.give_up_connect(now, id),
+                Some(Role::Hub(_)) => self.close_hub(now, id, &"the pooler is shutting down"),
                 Some(Role::Inquirer(_)) => self.give_up_inquiry(id, "the pooler is shutting down"),
                 Some(Role::Console(_)) => self.dismiss_console(now, id, &Farewell::Shutdown.error()),
                 Some(Role::Call(_)) => self.end_call(id, Err("the pooler is shutting down")),

@@ -1,6 +1,6 @@
 //! A pool as one worker sees it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::client::Client;
@@ -10,12 +10,15 @@ use crate::census::Stats;
 use crate::ids::{ConnId, PoolId};
 use crate::mail::ToNode;
 use crate::pool::{Event, Membership, Queue, Terms};
-use crate::relay::{Greeting, Settings};
+use crate::relay::{Channel, Greeting, Settings};
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
 
 /// Sets of startup settings that a pool remembers to be valid.
 const MAX_CHECKED_SETTINGS: usize = 32;
+
+/// The clients of one worker, by channel.
+pub(super) type Listeners = BTreeMap<Channel, BTreeSet<ConnId>>;
 
 pub(super) struct Pool {
     pub(super) id: PoolId,
@@ -24,6 +27,7 @@ pub(super) struct Pool {
     pub(super) is_killed: bool,
     pub(super) queue: Queue,
     pub(super) waits: Waits,
+    pub(super) listeners: Listeners,
     pub(super) greeting: Option<Arc<Greeting>>,
     /// A login may be among its waiters.
     pub(super) has_logins: bool,
@@ -85,6 +89,7 @@ impl Worker {
                 terms,
                 is_killed: false,
                 waits: Waits::new(),
+                listeners: Listeners::new(),
                 greeting: None,
                 has_logins: false,
                 trouble: None,

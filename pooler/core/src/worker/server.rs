@@ -15,7 +15,7 @@ use crate::mail::{MovingServer, ToNode};
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::pool::Event;
-use crate::relay::{Errand, ServerSession, Settings};
+use crate::relay::{Errand, Probe, ServerSession, Settings};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, encode, sqlstate};
 
@@ -34,6 +34,8 @@ pub(crate) struct Backend {
     pub(super) opened: Instant,
     /// When a client last released it.
     pub(super) last_used: Option<Instant>,
+    /// The id of the last client that has used it.
+    pub(super) last_client: Option<u64>,
     /// To be closed at its next release.
     pub(super) is_stale: bool,
 }
@@ -88,6 +90,10 @@ pub(super) struct Server {
     pub(super) courier: Option<ConnId>,
     pub(super) needs_rollback: bool,
     pub(super) needs_reset: bool,
+    /// A client has left state that no replay would undo.
+    pub(super) needs_cleaning: bool,
+    /// As of the last probe of this checkout.
+    pub(super) was_pinned: bool,
     /// To be closed at the end of this checkout.
     pub(super) is_unfit: bool,
 }
@@ -99,6 +105,7 @@ pub(super) enum Use {
         client: ConnId,
     },
     Errand(Errand, Chore),
+    Hub(ConnId),
     /// Released, and waiting for its cancel to be confirmed.
     Held,
 }
@@ -110,9 +117,15 @@ pub(super) enum Chore {
         resets: usize,
         client: Option<ConnId>,
     },
-    /// `server_check_query`, before this client gets it.
+    /// `server_check_query`, or the reset on a handover, before this client gets it.
     Check {
         client: Option<ConnId>,
+    },
+    /// `client` is `None` if it has left meanwhile.
+    Probe {
+        probe: Box<Probe>,
+        client: Option<ConnId>,
+        attempt: u8,
     },
     Rollback,
     Reset,
@@ -167,8 +180,10 @@ impl Worker {
         let session = &mut server.backend.session;
         let failure = match &mut server.usage {
             &mut Use::Serving { client } => return self.relay_replies(now, id, client, input),
+            &mut Use::Hub(hub) => return self.read_hub(now, hub, id, input.bytes),
             Use::Errand(errand, _) => match errand.read(input.bytes, session) {
                 Ok((consumed, outcome)) => {
+                    self.pass_on_notifications(id);
                     outcome.into_iter().for_each(|outcome| self.finish_errand(now, id, outcome));
                     return consumed;
                 }
@@ -188,8 +203,11 @@ impl Worker {
     #[inline]
     pub(super) fn tend(&mut self, now: Instant, id: ConnId) {
         let server = self.conns.server(id);
-        server.usage = Use::Held;
-        if server.is_unfit {
+        (server.usage, server.was_pinned) = (Use::Held, false);
+        // Cleaning would undo that query too.
+        let mut has_connect_query =
+            || pool_in(&mut self.pools, server.backend.pool).terms.route.connect_query.is_some();
+        if server.is_unfit || (server.needs_cleaning && has_connect_query()) {
             self.retire(now, id, &"it is not fit for another client", Exit::Quiet);
         } else if server.backend.is_stale {
             self.make_idle(now, id);
@@ -208,6 +226,10 @@ impl Worker {
             self.marks.hit(Mark::AbandonedTransactionRolledBack);
             self.outbox.send(id, |out| encode::query(out, "ROLLBACK"));
             self.start_errand(now, id, Chore::Rollback);
+        } else if std::mem::take(&mut server.needs_cleaning) && !planted!(SkipCleaning) {
+            self.marks.hit(Mark::ServerCleaned);
+            self.outbox.send(id, |out| encode::query(out, "DISCARD ALL"));
+            self.start_errand(now, id, Chore::Reset);
         } else if std::mem::take(&mut server.needs_reset) && !self.config.server_reset_query.is_empty() {
             self.outbox.send(id, |out| encode::query(out, &self.config.server_reset_query));
             self.start_errand(now, id, Chore::Reset);
@@ -274,6 +296,7 @@ impl Worker {
                 client.into_iter().for_each(|client| self.dismiss(now, client, Cause::Settings, &error));
                 self.tend(now, id);
             }
+            (Chore::Probe { .. }, _) => self.finish_probe(now, id),
             (Chore::Lookup { .. }, _) => {
                 if let Use::Errand(errand, Chore::Lookup { inquirer: Some(inquirer) }) =
                     std::mem::replace(&mut server.usage, Use::Held)
@@ -322,7 +345,8 @@ impl Worker {
         self.retire(now, id, reason, exit);
         let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, reason);
         match usage {
-            Use::Serving { client } => {
+            Use::Hub(hub) => self.close_hub(now, hub, reason),
+            Use::Serving { client } | Use::Errand(_, Chore::Probe { client: Some(client), .. }) => {
                 self.marks.hit(Mark::ServerLostInUse);
                 self.conns.client(client).link = Link::Free;
                 self.dismiss(now, client, Cause::ServerLost, &error);
@@ -373,6 +397,8 @@ pub(super) fn idle_role(backend: Box<Backend>) -> Role {
         courier: None,
         needs_rollback: false,
         needs_reset: false,
+        needs_cleaning: false,
+        was_pinned: false,
         is_unfit: false,
     }))
 }

@@ -24,7 +24,12 @@ impl Worker {
                         &mut counts.clients_active
                     } += 1;
                     counts.oldest_wait = counts.oldest_wait.max(waited.unwrap_or_default());
-                    if let Link::Serving { since, .. } = client.link {
+                    if let Some(state) = &client.relay.state {
+                        counts.servers_pinned += u32::from(!state.pins.is_empty());
+                        state.pins.iter().for_each(|pin| counts.pins[pin as usize] += 1);
+                        counts.listeners += u32::from(state.channels.is_connected);
+                    }
+                    if let Link::Serving { since, .. } | Link::Probing { since, .. } = client.link {
                         *held_since = earliest(*held_since, Some(since));
                         let began = client.pace.transaction_began().unwrap_or(now);
                         counts.oldest_checkout = counts.oldest_checkout.max(now - began);
@@ -51,6 +56,7 @@ impl Worker {
                 Role::Requester
                 | Role::Lingering { .. }
                 | Role::Inquirer(_)
+                | Role::Hub(_)
                 | Role::Call(_)
                 | Role::Stranger { .. }
                 | Role::Link => {}

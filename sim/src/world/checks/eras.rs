@@ -62,7 +62,7 @@ impl Era {
             };
             match purpose {
                 Purpose::Lookups => Some(own(LOOKUP_CONNECTIONS)),
-                Purpose::Proof => Some(own(0)),
+                Purpose::Proof | Purpose::Hub => Some(own(0)),
                 Purpose::Clients => (route.user == *user
                     && (route.is_forced || scenario.users.contains(user)))
                 .then_some(route),

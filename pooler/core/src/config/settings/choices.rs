@@ -68,3 +68,21 @@ pub(super) const AUTH_TYPE: Choice<AuthType> = Choice {
         ("passthrough", AuthType::Passthrough),
     ],
 };
+
+/// What becomes of the state that a client leaves in its session, where servers are shared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SessionState {
+    Follow,
+    Strict,
+    Observe,
+    Off,
+}
+
+pub(super) const SESSION_STATE: Choice<SessionState> = Choice {
+    options: &[
+        ("follow", SessionState::Follow),
+        ("strict", SessionState::Strict),
+        ("observe", SessionState::Observe),
+        ("off", SessionState::Off),
+    ],
+};

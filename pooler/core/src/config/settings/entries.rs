@@ -41,6 +41,10 @@ section! {
         pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the global `pool_mode`.
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
+        /// Overrides the global `session_state`. Not in PgBouncer.
+        session_state: Option<super::SessionState> = None, Optional(super::choices::SESSION_STATE);
+        /// Overrides the global `max_pinned_connections`. Not in PgBouncer.
+        max_pinned_connections: Option<u32> = None, Optional(COUNT);
         /// Overrides the global `min_pool_size`.
         min_pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the global `reserve_pool_size`. It may be spelled `reserve_pool`.
@@ -77,6 +81,10 @@ section! {
         password: Option<Secret> = None, Optional(Password);
         /// Overrides the database's and the global `pool_mode`.
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
+        /// Overrides the database's and the global `session_state`. Not in PgBouncer.
+        session_state: Option<super::SessionState> = None, Optional(super::choices::SESSION_STATE);
+        /// Overrides the database's and the global `max_pinned_connections`. Not in PgBouncer.
+        max_pinned_connections: Option<u32> = None, Optional(COUNT);
         /// Overrides the database's `pool_size` and `default_pool_size`. 0: no limit.
         pool_size: Option<u32> = None, OrUnset(Decimal(Optional(COUNT)));
         /// Overrides the database's and the global `reserve_pool_size`.

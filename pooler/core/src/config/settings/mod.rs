@@ -7,7 +7,7 @@ mod entries;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion};
+pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion, SessionState};
 pub(super) use entries::{DATABASE, USER};
 pub use entries::{Database, UserSettings};
 
@@ -206,6 +206,12 @@ section! {
         /// When a server goes back to its pool: after the client leaves, after each transaction, or after
         /// each statement.
         pool_mode: PoolMode = PoolMode::Session, POOL_MODE;
+        /// In transaction and statement mode, what becomes of `SET`, `LISTEN`, advisory locks and the like: see
+        /// [Session state](session-state.md). Not in PgBouncer.
+        session_state: SessionState = SessionState::Follow, choices::SESSION_STATE;
+        /// The most servers of one pool that are pinned to their clients. Left out: all but a quarter of its size,
+        /// rounded down. 0: no limit. Not in PgBouncer.
+        max_pinned_connections: Option<u32> = None, super::kind::Optional(COUNT);
         /// The most client connections, over all workers.
         max_client_conn: u32 = 100, COUNT;
         /// The most server connections for one pair of database and user. 0: no limit.
@@ -247,6 +253,9 @@ section! {
         server_reset_query: String = "DISCARD ALL".into(), TEXT;
         /// Runs `server_reset_query` at every release, in all pool modes.
         server_reset_query_always: bool = false, Switch;
+        /// Runs `server_reset_query` whenever a server goes to another client than its last, in all pool modes. Not in
+        /// PgBouncer.
+        server_reset_on_handover: bool = false, Switch;
         /// Run on a server that has been idle for `server_check_delay`, before a client gets it. `<empty>` is a
         /// query with no text. Empty: no check.
         server_check_query: String = EMPTY_QUERY.into(), TEXT;

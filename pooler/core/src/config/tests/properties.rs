@@ -135,6 +135,7 @@ fn to_toml(config: &Config) -> String {
         "listen_addr" | "admin_users" => format!("{key} = {:?}", Vec::from_iter(value.split_terminator(','))),
         "unix_socket_mode" => format!("{key} = 0o{value}"),
         "so_reuseport" => format!("{key} = {}", value == "1"),
+        _ if value.is_empty() => format!("{key} = \"\""),
         _ if ["port", "size", "connections", "timeout"].iter().any(|end| key.ends_with(end)) => {
             format!("{key} = {value}")
         }

@@ -25,6 +25,8 @@ fn an_entry_resolves_to_a_whole_route() {
         startup_parameters: vec![("timezone".into(), "UTC".into())],
         variant: Default::default(),
         pool_mode: PoolMode::Session,
+        session_state: crate::config::SessionState::Follow,
+        max_pins: 15,
         pool_size: 20,
         max_db_connections: 0,
         max_user_connections: 0,

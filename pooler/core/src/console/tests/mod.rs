@@ -45,6 +45,7 @@ impl Desk {
             limits: vec![],
             peers: Vec::new(),
             shares: Vec::new(),
+            observations: Vec::new(),
             hosts: vec![],
             totals: Default::default(),
             errors: Default::default(),
@@ -186,6 +187,7 @@ fn client(id: u64) -> SocketRow {
     SocketRow {
         id,
         worker: WorkerId(1),
+        pins: Default::default(),
         state: SocketState::ClientIdle,
         user: "alice".into(),
         database: "shop".into(),

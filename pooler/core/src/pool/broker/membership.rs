@@ -45,7 +45,13 @@ impl Name {
 impl Pool {
     pub(super) fn terms(&self) -> Terms {
         let (route, stale) = (self.route.clone(), self.stale.clone());
-        Terms { route, stale, is_paused: self.roster.is_paused, is_retired: self.is_retired }
+        Terms {
+            route,
+            stale,
+            pins: self.pins.clone(),
+            is_paused: self.roster.is_paused,
+            is_retired: self.is_retired,
+        }
     }
 
     fn membership(&mut self, worker: WorkerId) -> Membership {
@@ -62,6 +68,27 @@ impl Broker {
         pool.clients += 1;
         pool.learned.update(learned);
         pool.membership(worker)
+    }
+
+    /// Makes the pool of the one connection that the listeners of another pool share, if that is still there.
+    pub(crate) fn join_as_hub(
+        &mut self,
+        worker: WorkerId,
+        of: PoolId,
+        encoding: &[u8],
+    ) -> Option<Membership> {
+        let pool = self.pools.get(of.index()).filter(|pool| pool.id == of && !pool.roster.is_paused)?;
+        let mut route =
+            self.config.own_route(&pool.route.database, &pool.route.user, crate::config::Purpose::Hub)?;
+        route
+            .variant
+            .parameters
+            .extend((!encoding.is_empty()).then(|| ("client_encoding".into(), encoding.into())));
+        Some(self.join(worker, route, pool.learned.clone()))
+    }
+
+    pub(crate) fn has_room(&self, id: PoolId) -> bool {
+        self.budget.has_room(&self.pools[id.index()].account)
     }
 
     /// Makes the pools that keep a minimum with no client: those of entries that name their user.
@@ -90,6 +117,8 @@ impl Broker {
         roster.resize(&route, self.config.reserve_pool_timeout);
         roster.is_paused = self.pauses.covers(&route.database);
         let account = self.enrol(id, &route);
+        let pins = Arc::<crate::relay::PinGauge>::default();
+        pins.set_max(route.max_pins);
         self.pools.insert(Box::new(Pool {
             id,
             clients: 0,
@@ -98,6 +127,7 @@ impl Broker {
             account,
             leases: BTreeMap::new(),
             stale: Arc::default(),
+            pins,
             is_retired: false,
             is_resident: false,
             route: Arc::new(route),

@@ -23,7 +23,7 @@ use crate::entropy::Entropy;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::login::Learned;
 use crate::mutant::planted;
-use crate::relay::Greeting;
+use crate::relay::{Greeting, PinGauge};
 use crate::time::{Instant, Timers, earliest};
 
 pub(crate) struct Broker {
@@ -57,6 +57,7 @@ struct Pool {
     account: Account,
     leases: BTreeMap<Permit, Lease>,
     stale: Arc<BTreeSet<Permit>>,
+    pins: Arc<PinGauge>,
     is_retired: bool,
     /// It keeps its minimum with no client.
     is_resident: bool,

@@ -106,6 +106,7 @@ impl Broker {
         pool.roster.end_backoff();
         pool.next_spare = Instant::ORIGIN;
         pool.roster.resize(&route, self.config.reserve_pool_timeout);
+        pool.pins.set_max(route.max_pins);
         pool.route = Arc::new(route);
     }
 

@@ -28,7 +28,7 @@ impl Statements {
             let definition = Definition::new(bytes, settings.dialect(), &self.charge.allowance);
             self.named_bytes += definition.weight();
             self.has_steps |= !definition.steps.is_empty();
-            let context = settings.without_application_name();
+            let context = settings.context();
             // Settings can be long, and are not counted for each statement.
             let context = self.local_context.take().filter(|last| *last == context).unwrap_or(context);
             let statement = Statement::new(definition, self.local_context.insert(context).clone(), None);

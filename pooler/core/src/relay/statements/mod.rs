@@ -23,6 +23,7 @@ pub(crate) use cache::ServerStatements;
 pub(super) use local::too_long;
 use statement::{Definition, OVERHEAD_BYTES, Shape, Statement};
 use unnamed::Unnamed;
+pub(super) use uses::REFUSED_NAME;
 
 use super::Settings;
 use super::incoming::may_begin_transaction;
@@ -34,7 +35,7 @@ use crate::wire::{ErrorResponse, sqlstate};
 const RETAINED_CHANGES: usize = 4;
 
 /// What becomes of a client's request.
-pub(super) enum Treatment {
+pub(in crate::relay) enum Treatment {
     /// It is to be presented again when more replies have come.
     Wait,
     Unchanged,

@@ -16,7 +16,7 @@ use crate::wire::{ErrorResponse, encode};
 /// Each look-up passes all unconfirmed changes.
 const MAX_CHANGES: usize = 256;
 /// No statement has this name, so describing it fails.
-pub(super) const REFUSED_NAME: &[u8] = b"pgshoal_refused";
+pub(in crate::relay) const REFUSED_NAME: &[u8] = b"pgshoal_refused";
 
 impl Statements {
     /// Handles a Parse, Bind, Describe or Close of a statement.

@@ -117,7 +117,15 @@ impl Talk {
 
     fn under(mode: PoolMode, config: &Config) -> Self {
         let server = server(Allowance::new(config));
-        Self { relay: Relay::new(mode, server.settings.applied().clone(), config), server }
+        Self {
+            relay: Relay::new(
+                mode,
+                crate::config::SessionState::Off,
+                server.settings.applied().clone(),
+                config,
+            ),
+            server,
+        }
     }
 
     fn client_sends(&mut self, input: &[u8], yielding: bool) -> (Result<RequestStop, WireError>, Vec<u8>) {
@@ -137,7 +145,8 @@ impl Talk {
         for word in script.split_whitespace() {
             if let "free" | "unfit" = word {
                 assert!(std::mem::take(&mut released), "still held at {word:?}");
-                let Remains::Quiet { in_transaction: false, tainted } = self.relay.finish_checkout() else {
+                let Remains::Quiet { in_transaction: false, tainted, .. } = self.relay.finish_checkout()
+                else {
                     panic!("released in the middle of something");
                 };
                 assert_eq!(tainted, word == "unfit");

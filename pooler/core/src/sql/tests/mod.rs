@@ -2,7 +2,16 @@ mod properties;
 mod quoting;
 mod statements;
 
-use super::{Dialect, Effect, Scanner, Step, scan};
+use super::{Dialect, Effect, Scanner, Step};
+
+fn without_hints(mut steps: Vec<Step>) -> Vec<Step> {
+    steps.retain(|step| !matches!(step.effect, Effect::Hint(_)));
+    steps
+}
+
+fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
+    without_hints(super::scan(sql, dialect))
+}
 
 fn reset(name: &str) -> Effect {
     Effect::Reset { name: name.as_bytes().into(), is_local: false }
@@ -30,7 +39,7 @@ fn in_pieces(mut sql: &[u8], dialect: Dialect, sizes: &[usize]) -> Vec<Step> {
             break;
         }
     }
-    scanner.finish()
+    without_hints(scanner.finish())
 }
 
 /// The steps of a text, which must be the same whole and byte by byte.

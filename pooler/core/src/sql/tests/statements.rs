@@ -120,8 +120,8 @@ fn what_ends_with_the_transaction_is_no_set() {
 
 #[test]
 fn steps_past_the_limit_are_left_out() {
-    let steps = steps(&"RESET a;".repeat(MAX_STEPS + 5));
-    assert_eq!((steps.len(), steps.last()), (MAX_STEPS, Some(&(MAX_STEPS as u32 - 1, reset("a")))));
+    let steps = steps(&"DEALLOCATE a;".repeat(MAX_STEPS + 5));
+    assert_eq!((steps.len(), steps.last()), (MAX_STEPS, Some(&(MAX_STEPS as u32 - 1, deallocate("a")))));
 }
 
 #[test]
@@ -134,9 +134,13 @@ fn a_nul_ends_the_text() {
 
 #[test]
 fn ordinary_statements_allocate_nothing() {
-    for sql in
-        ["SELECT 1;", "BEGIN", "SET LOCAL a = 1", "/* a */ SET a = 'b-c'", "BEGIN; SELECT ';', $a$;$a$; END"]
-    {
+    for sql in [
+        "SELECT 1;",
+        "BEGIN",
+        "SET LOCAL a = 1",
+        "/* a */ SET LOCAL a = 'b-c'",
+        "BEGIN; SELECT ';', $a$;$a$; END",
+    ] {
         let counted =
             allocation_counter::measure(|| assert_eq!(scan(sql.as_bytes(), Dialect::default()), []));
         assert_eq!(counted.count_total, 0, "{sql}");

@@ -1,0 +1,161 @@
+//! The channels of a client that listens through its pool's shared connection.
+//!
+//! That connection subscribes before the client's `LISTEN` is passed on, so that nothing is missed. The command
+//! tags then tell whether it has committed, and until that is known its notifications are held back.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use crate::mutant::planted;
+use crate::relay::ledger::Serial;
+
+pub(crate) type Channel = Box<[u8]>;
+
+/// Of one client.
+pub(super) const MAX_CHANNELS: usize = 4096;
+/// Notifications that wait for a transaction to end, or for their client to read.
+const MAX_BACKLOG_BYTES: usize = 4 << 20;
+/// Changes that have not committed, past which a client is pinned.
+const MAX_CHANGES: usize = 2 * MAX_CHANNELS;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Change {
+    Listen(Channel),
+    Unlisten(Option<Channel>),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Channels {
+    committed: BTreeSet<Channel>,
+    /// Those for which its worker has it down, which are the committed ones and those that may become so.
+    pub(crate) enrolled: BTreeSet<Channel>,
+    /// The shared connection has confirmed one of them.
+    pub(crate) is_connected: bool,
+    /// By the request that has them, until their tags come.
+    sent: VecDeque<(Serial, Change)>,
+    run: Vec<Run>,
+    backlog: VecDeque<Arc<Notification>>,
+    backlog_bytes: usize,
+}
+
+/// A change that waits for its transaction.
+#[derive(Debug)]
+struct Run {
+    change: Change,
+    /// Those that have been made since. The tags do not name them, so a `ROLLBACK TO` is taken to mean the last.
+    savepoints: u32,
+    /// An error or a rollback has come since, so the end of the transaction alone does not commit it.
+    is_shaken: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Notification {
+    pub(crate) channel: Channel,
+    /// The whole message.
+    pub(crate) bytes: Box<[u8]>,
+}
+
+impl Channels {
+    pub(super) fn is_unused(&self) -> bool {
+        self.enrolled.is_empty() && self.sent.is_empty() && self.run.is_empty()
+    }
+
+    pub(super) fn has_room_for(&self, changes: usize) -> bool {
+        self.sent.len() + self.run.len() + changes <= MAX_CHANGES
+    }
+
+    pub(super) fn send(&mut self, serial: Serial, change: Change) {
+        self.sent.push_back((serial, change));
+    }
+
+    /// A `LISTEN` has run, and its transaction is open.
+    pub(super) fn is_tentative(&self) -> bool {
+        self.run
+            .iter()
+            .any(|run| matches!(&run.change, Change::Listen(channel) if !self.committed.contains(channel)))
+    }
+
+    /// Returns false for a `LISTEN` or `UNLISTEN` that was not foreseen.
+    pub(super) fn completed(&mut self, serial: Serial, command: &[u8]) -> bool {
+        while self.sent.pop_front_if(|(sent, _)| *sent < serial).is_some() {}
+        match command {
+            b"LISTEN" | b"UNLISTEN" => {
+                let fits = |(sent, change): &mut (Serial, Change)| {
+                    *sent == serial && matches!(change, Change::Listen(_)) == (command == b"LISTEN")
+                };
+                let Some((_, change)) = self.sent.pop_front_if(fits) else { return false };
+                self.run.push(Run { change, savepoints: 0, is_shaken: false });
+            }
+            b"SAVEPOINT" => {
+                self.run.iter_mut().for_each(|run| run.savepoints = run.savepoints.saturating_add(1))
+            }
+            b"RELEASE" => {
+                self.run.iter_mut().for_each(|run| run.savepoints = run.savepoints.saturating_sub(1))
+            }
+            b"ROLLBACK" if !planted!(KeepRolledBackListen) => {
+                self.run.retain(|run| run.savepoints > 0);
+                self.shake();
+            }
+            b"COMMIT" => self.commit(),
+            b"DISCARD ALL" => self.committed.clear(),
+            _ => {}
+        }
+        true
+    }
+
+    pub(super) fn shake(&mut self) {
+        self.run.iter_mut().for_each(|run| run.is_shaken = true);
+    }
+
+    /// The server is outside any transaction.
+    pub(super) fn idle(&mut self, next: Serial) {
+        while self.sent.pop_front_if(|(sent, _)| *sent < next).is_some() {}
+        self.run.retain(|run| !run.is_shaken);
+        self.commit();
+    }
+
+    fn commit(&mut self) {
+        for Run { change, .. } in self.run.drain(..) {
+            match change {
+                Change::Listen(channel) => _ = self.committed.insert(channel),
+                Change::Unlisten(Some(channel)) => _ = self.committed.remove(&channel),
+                Change::Unlisten(None) => self.committed.clear(),
+            }
+        }
+    }
+
+    pub(super) fn has_surplus(&self) -> bool {
+        self.enrolled.len() != self.committed.len()
+    }
+
+    /// Between transactions, strikes off the channels that it does not listen to, and returns them.
+    pub(crate) fn take_surplus(&mut self) -> Vec<Channel> {
+        self.is_connected &= !self.committed.is_empty();
+        self.enrolled.extract_if(.., |channel| !self.committed.contains(channel)).collect()
+    }
+
+    /// Returns false if the client has fallen too far behind.
+    pub(crate) fn hold(&mut self, notification: &Arc<Notification>) -> bool {
+        self.backlog_bytes += notification.bytes.len();
+        self.backlog.push_back(notification.clone());
+        self.backlog_bytes <= MAX_BACKLOG_BYTES
+    }
+
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// For when no commit can be on its way: what has come for other channels is older than their `LISTEN`.
+    pub(super) fn drop_premature(&mut self) {
+        self.backlog.retain(|held| self.committed.contains(&held.channel));
+        self.backlog_bytes = self.backlog.iter().map(|held| held.bytes.len()).sum();
+    }
+
+    /// Between transactions.
+    pub(crate) fn deliver(&mut self, out: &mut Vec<u8>) {
+        self.drop_premature();
+        self.backlog.drain(..).for_each(|held| out.extend_from_slice(&held.bytes));
+        self.backlog.shrink_to(4);
+        self.backlog_bytes = 0;
+    }
+}

@@ -1,0 +1,231 @@
+//! What a client leaves in its session, where servers are shared: settings, channels, and what pins it.
+//!
+//! Its requests give hints. Once it is between transactions, a [`Probe`] asks the server what has come of them,
+//! so rollbacks and savepoints need no following. The server is released only after that.
+
+mod channels;
+mod pins;
+mod probe;
+mod requests;
+
+use std::collections::BTreeSet;
+
+pub(crate) use channels::{Channel, Channels, Notification};
+use pins::Slot;
+pub(crate) use pins::{PinGauge, Pins};
+pub(crate) use probe::Probe;
+pub(crate) use requests::{Feature, Subscription};
+
+use super::ledger::Serial;
+use super::{Relay, ServerSession};
+use crate::config::SessionState;
+use crate::mutant::planted;
+use crate::sql::Pin;
+
+/// A client has none until its first hint.
+#[derive(Debug, Default)]
+pub(crate) struct State {
+    /// Settings that it may have changed. They are kept for as long as it is pinned, since a statement that it has
+    /// prepared there may change them at any time.
+    names: BTreeSet<Box<[u8]>>,
+    are_settings_in_doubt: bool,
+    has_reset: bool,
+    /// What it may have gained or lost since the last probe.
+    suspected: Pins,
+    pub(crate) pins: Pins,
+    slot: Option<Slot>,
+    /// Its server has run a `LISTEN` that the shared connection stands in for.
+    is_server_listening: bool,
+    /// Something has happened since it was last between transactions.
+    is_due: bool,
+    pub(crate) channels: Channels,
+    clearance: Clearance,
+    /// All notifications that are older than its next request have come.
+    is_fenced: bool,
+    /// The request that we have made fail, and the error that the client gets in place of the server's.
+    refusal: Option<(Serial, Vec<u8>)>,
+    /// What it has used, and the part of that which its worker has not been told.
+    seen: Vec<Feature>,
+    untold: usize,
+}
+
+/// Of the next request, with the shared connection.
+#[derive(Debug, Default, PartialEq, Eq)]
+enum Clearance {
+    #[default]
+    None,
+    Wanted(Vec<Channel>),
+    Awaited,
+    Granted,
+    Denied,
+}
+
+impl State {
+    /// The client keeps its server, with nothing to find out.
+    #[inline]
+    pub(super) fn holds_server(&self) -> bool {
+        matches!(self.clearance, Clearance::Wanted(_) | Clearance::Awaited)
+            || (!self.pins.is_empty() && !self.is_due)
+    }
+
+    /// The server may have something of the client's that no replay would undo.
+    pub(super) fn has_soiled_server(&self) -> bool {
+        !self.pins.is_empty()
+            || !self.suspected.is_empty()
+            || !self.names.is_empty()
+            || self.is_server_listening
+    }
+
+    pub(crate) fn hears_own_server(&self) -> bool {
+        self.pins.has(Pin::Listen) || self.suspected.has(Pin::Listen)
+    }
+
+    pub(super) fn is_server_listening(&self) -> bool {
+        self.is_server_listening
+    }
+
+    fn suspect(&mut self, pin: Pin) {
+        self.suspected.set(pin, true);
+        self.is_due = true;
+    }
+
+    fn recheck(&mut self, pin: Pin) {
+        if self.pins.has(pin) {
+            self.suspect(pin);
+        }
+    }
+
+    fn doubt_settings(&mut self) {
+        (self.are_settings_in_doubt, self.is_due) = (true, true);
+    }
+
+    fn is_unused(&self) -> bool {
+        !self.has_soiled_server()
+            && self.channels.is_unused()
+            && self.refusal.is_none()
+            && self.seen.is_empty()
+    }
+}
+
+impl Relay {
+    #[inline]
+    pub(super) fn follows_state(&self) -> bool {
+        matches!(self.session_state, SessionState::Follow | SessionState::Strict)
+    }
+
+    #[inline]
+    pub(crate) fn pins(&self) -> Pins {
+        self.state.as_ref().map_or(Pins::default(), |state| state.pins)
+    }
+
+    /// Takes in the tag of a command of the client's.
+    #[inline]
+    pub(super) fn note_tag(&mut self, serial: Serial, command: &[u8]) {
+        let is_telling = matches!(command, b"RESET" | b"DISCARD ALL" | b"DO" | b"LOAD" | b"LISTEN");
+        if (is_telling || self.state.is_some()) && self.follows_state() {
+            self.follow_tag(serial, command);
+        }
+    }
+
+    fn follow_tag(&mut self, serial: Serial, command: &[u8]) {
+        let has_own_settings = self.settings != self.startup;
+        if self.state.is_none() && matches!(command, b"RESET" | b"DISCARD ALL") && !has_own_settings {
+            return;
+        }
+        let state = self.state.get_or_insert_default();
+        let was_foreseen = state.channels.completed(serial, command);
+        state.is_due |= state.channels.has_surplus();
+        match command {
+            b"LISTEN" if was_foreseen => (state.is_server_listening, state.is_due) = (true, true),
+            b"LISTEN" => state.suspect(Pin::Listen),
+            b"UNLISTEN" => state.recheck(Pin::Listen),
+
+            b"LOAD" => {
+                state.pins.set(Pin::Load, true);
+                state.is_due = true;
+            }
+            // Its body is a string to us.
+            b"DO" => [Pin::AdvisoryLock, Pin::Temporary].into_iter().for_each(|pin| state.suspect(pin)),
+            b"RESET" | b"DISCARD ALL" => {
+                if has_own_settings || !state.names.is_empty() {
+                    state.has_reset = true;
+                    state.doubt_settings();
+                }
+                if command == b"DISCARD ALL" {
+                    state.pins.iter().for_each(|pin| state.suspect(pin));
+                    // With requests behind it, the suspicion may be one of theirs.
+                    if !self.ledger.has_requests_after(serial) {
+                        state.pins.set(Pin::Setting, false);
+                        state.suspected.set(Pin::Setting, false);
+                    }
+                }
+            }
+            _ if command.starts_with(b"DROP") || command.starts_with(b"DISCARD") => {
+                state.recheck(Pin::Temporary)
+            }
+            _ if command.starts_with(b"CLOSE") => state.recheck(Pin::Cursor),
+            _ if command.starts_with(b"DEALLOCATE") => state.recheck(Pin::Prepare),
+            _ => {}
+        }
+    }
+
+    /// The values that we hold are in the old encoding.
+    pub(super) fn note_new_encoding(&mut self, server: &ServerSession) {
+        if self.follows_state() && server.settings.has_foreign_values() {
+            self.state.get_or_insert_default().doubt_settings();
+        }
+    }
+
+    /// Takes in a ReadyForQuery.
+    pub(super) fn note_ready(&mut self) {
+        let Some(state) = &mut self.state else { return };
+        state.refusal.take_if(|(serial, _)| *serial < self.ledger.first_serial());
+        if !self.ledger.in_transaction() {
+            state.channels.idle(self.ledger.first_serial());
+            state.is_due |= state.channels.has_surplus();
+        }
+    }
+
+    /// Takes in an error. Returns what the client gets in its place, if we have provoked it.
+    pub(super) fn note_error(&mut self, failed: Serial) -> Option<Vec<u8>> {
+        let state = self.state.as_mut()?;
+        state.channels.shake();
+        state.refusal.take_if(|(serial, _)| *serial == failed).map(|(_, error)| error)
+    }
+
+    /// For a client that has state and is between transactions. Unless the probe is empty, it must be run and
+    /// its outcome given to [`Self::finish_probe`]. If it is, that takes an empty outcome.
+    pub(crate) fn begin_probe(&mut self, server: &ServerSession) -> Probe {
+        let Some(state) = self.state.as_mut().filter(|state| state.is_due) else { return Probe::default() };
+        // The last look before a pin ends takes in all that may have happened under it.
+        let is_in_doubt = state.are_settings_in_doubt || !state.names.is_empty();
+        let names = Some(&state.names).filter(|_| is_in_doubt && !planted!(SkipProbe));
+        let unlistens = state.is_server_listening && !state.hears_own_server();
+        Probe::new(names, state.has_reset, state.suspected, unlistens, &server.settings)
+    }
+
+    /// `found` is `None` if the probe has failed. Afterwards the client is pinned, or its server is free of it.
+    pub(crate) fn finish_probe(&mut self, probe: &Probe, found: Option<Pins>, server: &ServerSession) {
+        let Some(state) = &mut self.state else { return };
+        (state.is_due, state.clearance) = (false, Clearance::None);
+        state.pins.set(Pin::FailedProbe, found.is_none() && !planted!(ReleaseAfterFailedProbe));
+        state.pins.set(Pin::Setting, state.pins.has(Pin::Setting) || state.suspected.has(Pin::Setting));
+        if let Some(found) = found {
+            probe.pins.iter().for_each(|pin| state.pins.set(pin, found.has(pin) && !planted!(NeverPin)));
+            state.is_server_listening &= state.pins.has(Pin::Listen);
+            (state.suspected, state.are_settings_in_doubt, state.has_reset) = (Pins::default(), false, false);
+            self.settings = server.settings.applied().clone();
+        }
+        if state.pins.is_empty() {
+            state.names.clear();
+            (state.slot, state.suspected) = (None, Pins::default());
+        } else if state.slot.is_none() {
+            state.slot = Some(server.pins.take());
+        }
+    }
+
+    /// Lets go of a state that holds nothing.
+    pub(crate) fn tidy_state(&mut self) {
+        self.state.take_if(|state| state.is_unused());
+    }
+}

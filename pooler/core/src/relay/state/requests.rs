@@ -1,0 +1,298 @@
+//! What the hints of a request lead to before it is passed on: a note, a subscription, or a refusal.
+
+use super::channels::{Change, Channel, MAX_CHANNELS};
+use super::probe::{Carriage, carriage};
+use super::{Clearance, State};
+use crate::config::SessionState;
+use crate::marks::{Mark, Marks};
+use crate::mutant::planted;
+use crate::relay::incoming::{Incoming, Mention};
+use crate::relay::ledger::{Origin, Request};
+use crate::relay::statements::{REFUSED_NAME, Treatment};
+use crate::relay::upstream::Upstream;
+use crate::relay::{Relay, ServerSession};
+use crate::sql::{Effect, Hint, Pin, Step};
+use crate::wire::{ErrorResponse, Reader, WireError, sqlstate};
+
+/// Of settings that one client has changed in one checkout.
+const MAX_NAMES: usize = 256;
+const MAX_NAME_BYTES: usize = 1024;
+
+/// What `session_state = observe` reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Feature {
+    Setting,
+    Listen,
+    Pin(Pin),
+}
+
+impl Feature {
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Setting => "setting",
+            Self::Listen => "listen",
+            Self::Pin(pin) => pin.label(),
+        }
+    }
+
+    pub(crate) fn fate(self) -> &'static str {
+        if matches!(self, Self::Pin(_)) { "pinned" } else { "carried" }
+    }
+}
+
+/// What a client waits for from its pool's shared connection. With no channel, it waits until all notifications
+/// that have been sent so far have come.
+#[derive(Debug)]
+pub(crate) struct Subscription {
+    pub(crate) channels: Vec<Channel>,
+    pub(crate) encoding: Box<[u8]>,
+}
+
+fn hints(steps: &[Step]) -> impl Iterator<Item = &Hint> + Clone {
+    steps.iter().filter_map(|step| match &step.effect {
+        Effect::Hint(hint) => Some(hint),
+        _ => None,
+    })
+}
+
+/// The pin that a hint calls for, and whether it surely does.
+fn pin_of(hint: &Hint, server: &ServerSession) -> Option<(Pin, bool)> {
+    match hint {
+        &Hint::Pin { pin, is_sure } => Some((pin, is_sure)),
+        Hint::Setting(name) if matches!(carriage(name, &server.settings), Carriage::Impossible) => {
+            Some((Pin::Setting, true))
+        }
+        _ => None,
+    }
+}
+
+impl Relay {
+    /// Puts the values of a Bind in place of the parameters that name a setting.
+    pub(in crate::relay) fn bind_hints(steps: &mut [Step], bind: &Incoming<'_>, mention: &Mention<'_>) {
+        for Step { effect, .. } in steps {
+            let &mut Effect::Hint(Hint::BoundSetting(number)) = effect else { continue };
+            *effect = Effect::Hint(match parameter(&bind.body[mention.at.end + 1..], number) {
+                Ok(name) if name.len() <= MAX_NAME_BYTES => Hint::Setting(name.to_ascii_lowercase().into()),
+                _ if bind.is_whole() => Hint::Setting(Box::default()),
+                _ => Hint::Pin { pin: Pin::Setting, is_sure: false },
+            });
+        }
+    }
+
+    /// A notification that is older than the commit of a `LISTEN` is not for its client. So while that commit may
+    /// be the next request, the request waits until all older ones have come.
+    pub(in crate::relay) fn is_held_by_state(&mut self, request: Request) -> bool {
+        let Some(state) = &mut self.state else { return false };
+        if request == Request::Close {
+            [Pin::Cursor, Pin::Prepare].into_iter().for_each(|pin| state.recheck(pin));
+        }
+        if state.clearance == Clearance::None
+            && !self.ledger.is_owed()
+            && state.channels.is_tentative()
+            && !state.is_fenced
+        {
+            state.clearance = Clearance::Wanted(Vec::new());
+        }
+        let is_held = matches!(state.clearance, Clearance::Wanted(_) | Clearance::Awaited);
+        state.is_fenced &= is_held || !self.ledger.is_owed();
+        is_held
+    }
+
+    /// For a Query or an Execute. `None` if it may go on, after which [`Self::note_hints`] is due.
+    pub(in crate::relay) fn vet_hints(
+        &mut self,
+        request: Request,
+        steps: &[Step],
+        server: &mut ServerSession,
+        marks: &mut Marks,
+    ) -> Option<Treatment> {
+        hints(steps).next().filter(|_| self.follows_state())?;
+        let mut pins = hints(steps)
+            .filter_map(|hint| pin_of(hint, server))
+            .filter(|&(_, is_sure)| is_sure)
+            .map(|(pin, _)| pin);
+        let (mut pin, mut error) = (pins.next(), None);
+        let channels: Vec<_> = hints(steps)
+            .filter_map(|hint| if let Hint::Listen(channel) = hint { Some(channel.clone()) } else { None })
+            .collect();
+        if pin.is_none() && channels.is_empty() {
+            return None;
+        }
+        let state = self.state.get_or_insert_default();
+        let new = channels.iter().filter(|channel| !state.channels.enrolled.contains(*channel)).count();
+        match state.clearance {
+            _ if channels.is_empty() || state.hears_own_server() => {}
+            _ if state.channels.enrolled.len() + new > MAX_CHANNELS
+                || !state.channels.has_room_for(steps.len()) =>
+            {
+                let message = format_args!("a client may listen to at most {MAX_CHANNELS} channels");
+                error = Some(ErrorResponse::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+            }
+            Clearance::Denied => pin = pin.or(Some(Pin::Listen)),
+            Clearance::Granted if new == 0 => {}
+            _ => {
+                state.clearance = Clearance::Wanted(channels);
+                return Some(Treatment::Wait);
+            }
+        }
+        let error = error.or_else(|| state.reserve(pin?, self.session_state, server).err())?;
+        // What is still running may fail, and then the server skips this request by itself.
+        if self.ledger.is_owed() {
+            return Some(Treatment::Wait);
+        }
+        marks.hit(Mark::PinRefused);
+        let (mut upstream, mut reply) = (Upstream { ledger: &mut self.ledger, server, marks }, Vec::new());
+        error.encode_error(&mut reply);
+        (state.refusal, state.clearance, state.is_due) =
+            (Some((upstream.describe(REFUSED_NAME), reply)), Clearance::None, true);
+        if request == Request::Query {
+            upstream.sync(Origin::Client);
+        }
+        Some(Treatment::Replaced)
+    }
+
+    /// For the request with this serial, which is on its way or about to be.
+    pub(in crate::relay) fn note_hints(
+        &mut self,
+        serial: crate::relay::ledger::Serial,
+        steps: &[Step],
+        server: &ServerSession,
+    ) {
+        match self.session_state {
+            SessionState::Off => {}
+            SessionState::Observe => hints(steps).for_each(|hint| self.observe(hint, server)),
+            SessionState::Follow | SessionState::Strict => {
+                let is_cleared =
+                    self.state.as_ref().is_some_and(|state| state.clearance == Clearance::Granted);
+                hints(steps).for_each(|hint| self.follow_hint(serial, hint, is_cleared, server));
+                self.state.iter_mut().for_each(|state| state.clearance = Clearance::None);
+            }
+        }
+    }
+
+    fn follow_hint(
+        &mut self,
+        serial: crate::relay::ledger::Serial,
+        hint: &Hint,
+        is_cleared: bool,
+        server: &ServerSession,
+    ) {
+        if let Some((pin, _)) = pin_of(hint, server) {
+            return self.state.get_or_insert_default().suspect(pin);
+        }
+        match (hint, &mut self.state) {
+            (Hint::Setting(name), state) => {
+                let Carriage::By(name) = carriage(name, &server.settings) else { return };
+                let state = state.get_or_insert_default();
+                state.doubt_settings();
+                if state.names.len() + server.settings.unreported().count() >= 2 * MAX_NAMES {
+                    state.suspect(Pin::Setting);
+                } else if !(planted!(ForgetRole) && name == b"role") {
+                    state.names.insert(name.into());
+                }
+            }
+            (Hint::Listen(channel), Some(state))
+                if is_cleared && state.channels.enrolled.contains(channel) =>
+            {
+                state.channels.send(serial, Change::Listen(channel.clone()));
+                (state.is_server_listening, state.is_due) = (true, true);
+            }
+            // It was too far into a long text to be subscribed to in time, or there was no shared connection.
+            (Hint::Listen(_), state) => state.get_or_insert_default().suspect(Pin::Listen),
+            (Hint::Unlisten(channel), Some(state)) if !state.channels.enrolled.is_empty() => {
+                match state.channels.has_room_for(1) {
+                    true => state.channels.send(serial, Change::Unlisten(channel.clone())),
+                    false => state.suspect(Pin::Setting),
+                }
+            }
+            (Hint::Unlock, Some(state)) => state.recheck(Pin::AdvisoryLock),
+            _ => {}
+        }
+    }
+
+    fn observe(&mut self, hint: &Hint, server: &ServerSession) {
+        let feature = match (pin_of(hint, server), hint) {
+            (Some((pin, true)), _) => Feature::Pin(pin),
+            (_, Hint::Setting(name)) if matches!(carriage(name, &server.settings), Carriage::By(_)) => {
+                Feature::Setting
+            }
+            (_, Hint::Listen(_)) => Feature::Listen,
+            _ => return,
+        };
+        let state = self.state.get_or_insert_default();
+        if !state.seen.contains(&feature) {
+            state.seen.push(feature);
+            state.untold += 1;
+        }
+    }
+
+    /// Each is given once for a client.
+    pub(crate) fn take_observed(&mut self) -> Option<Feature> {
+        let state = self.state.as_mut()?;
+        state.untold = state.untold.checked_sub(1)?;
+        Some(state.seen[state.seen.len() - 1 - state.untold])
+    }
+
+    /// It is answered by [`Self::answer_subscription`].
+    pub(crate) fn take_subscription(&mut self, server: &ServerSession) -> Option<Subscription> {
+        let clearance = &mut self.state.as_mut()?.clearance;
+        let Clearance::Wanted(channels) = clearance else { return None };
+        let channels = std::mem::take(channels);
+        *clearance = Clearance::Awaited;
+        Some(Subscription { channels, encoding: server.settings.wire_encoding().into() })
+    }
+
+    pub(crate) fn answer_subscription(&mut self, is_granted: bool, had_channels: bool) {
+        let Some(state) = self.state.as_mut().filter(|state| state.clearance == Clearance::Awaited) else {
+            return;
+        };
+        state.clearance = match (had_channels, is_granted) {
+            (false, _) => Clearance::None,
+            (true, true) => Clearance::Granted,
+            (true, false) => Clearance::Denied,
+        };
+        state.channels.is_connected |= is_granted;
+        (state.is_fenced, state.is_due) = (!self.ledger.is_owed(), true);
+        if state.is_fenced {
+            state.channels.drop_premature();
+        }
+    }
+}
+
+impl State {
+    /// Makes sure that the client may be pinned.
+    fn reserve(&mut self, pin: Pin, mode: SessionState, server: &ServerSession) -> Result<(), ErrorResponse> {
+        let feature = pin.in_words();
+        if mode == SessionState::Strict {
+            let message = format_args!(
+                "{feature} would pin this client to its server, which session_state = strict forbids"
+            );
+            return Err(ErrorResponse::new(sqlstate::FEATURE_NOT_SUPPORTED, message));
+        }
+        if self.slot.is_none() {
+            self.slot = Some(server.pins.try_take().map_err(|max| {
+                let message = format_args!(
+                    "{feature} would pin this client to its server, but {max} are pinned already (max_pinned_connections)"
+                );
+                ErrorResponse::new(sqlstate::CONFIGURATION_LIMIT_EXCEEDED, message)
+            })?);
+            self.is_due = true;
+        }
+        Ok(())
+    }
+}
+
+/// `rest` is what follows the names in a Bind. NULL is empty.
+fn parameter(rest: &[u8], number: u16) -> Result<&[u8], WireError> {
+    let mut reader = Reader::new(rest);
+    let count =
+        |reader: &mut Reader<'_>| reader.bytes(2).map(|count| u16::from_be_bytes([count[0], count[1]]));
+    let formats = count(&mut reader)?;
+    reader.bytes(2 * usize::from(formats))?;
+    let mut value = &[][..];
+    for _ in 0..number.min(count(&mut reader)?) {
+        let length = reader.u32()?;
+        value = reader.bytes(if length == u32::MAX { 0 } else { length as usize })?;
+    }
+    Ok(value)
+}
