@@ -24,6 +24,7 @@ mod passthrough;
 mod pgbench;
 mod pool_passwd;
 mod pools;
+mod ports;
 mod process;
 mod queries;
 mod recommended;

@@ -16,7 +16,20 @@ pub enum NearEnd {
     Tcp(SocketAddr),
     Unix {
         peer_pid: u32,
+        /// The number at the end of the socket's name.
+        port: Option<u16>,
     },
+}
+
+impl NearEnd {
+    /// The one that a client has come through.
+    pub(crate) fn port(self) -> Option<u16> {
+        match self {
+            Self::Unknown => None,
+            Self::Tcp(address) => Some(address.port()),
+            Self::Unix { port, .. } => port,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

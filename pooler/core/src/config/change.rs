@@ -18,6 +18,7 @@ impl Config {
                 warnings.push(format!("{} keeps its old value until a restart", setting.key));
             }
         }
+        warnings.extend(config.keep_ports_of(self));
         // Its peers know a member by its id, and a file for a single node may lack all that a member needs.
         if self.is_fleet() && (config.peer_id != self.peer_id || config.check_peers().is_err()) {
             warnings.push(

@@ -1,4 +1,4 @@
-//! The `key=value key='quoted value'` text that describes a database, user or peer.
+//! The `key=value key='quoted value'` text that describes a database, user, peer or port.
 
 use super::document::{Assignment, Value};
 use super::error::{ConfigError, Location};

@@ -7,6 +7,7 @@ use super::error::{ConfigError, Location};
 use super::ini;
 use super::load::{Loaded, Text, is_one_of_a_fleet, read_text};
 use super::peers::PEER;
+use super::ports::PORT_ENTRY;
 use super::settings::{DATABASE, GLOBAL, USER};
 use super::table::{Table, last_of_each};
 use super::text::ReadFile;
@@ -31,6 +32,7 @@ pub fn ini_to_toml(path: &str, read: ReadFile<'_>) -> Result<String, ConfigError
             List::Databases => lines(&DATABASE, &entry.assignments),
             List::Users => lines(&USER, &entry.assignments),
             List::Peers => lines(&PEER, &entry.assignments),
+            List::Ports => lines(&PORT_ENTRY, &entry.assignments),
         };
     }
     Ok(text)

@@ -20,7 +20,7 @@ impl Document {
     }
 }
 
-/// One database, user or peer.
+/// One database, user, peer or port.
 pub(super) struct Entry {
     pub(super) at: Location,
     pub(super) list: List,
@@ -65,6 +65,7 @@ pub(super) enum List {
     Databases,
     Users,
     Peers,
+    Ports,
 }
 
 impl List {
@@ -73,6 +74,7 @@ impl List {
             Self::Databases => "databases",
             Self::Users => "users",
             Self::Peers => "peers",
+            Self::Ports => "ports",
         }
     }
 
@@ -82,25 +84,27 @@ impl List {
             Self::Databases => "database",
             Self::Users => "user",
             Self::Peers => "peer",
+            Self::Ports => "port",
         };
         format!("{noun} {}: ", quoted(name))
     }
 }
 
 impl Section {
-    const ALL: [(&str, Self); 5] = [
+    const ALL: [(&str, Self); 6] = [
         ("pgbouncer", Self::Global),
         ("pgshoal", Self::Global),
         ("databases", Self::List(List::Databases)),
         ("users", Self::List(List::Users)),
         ("peers", Self::List(List::Peers)),
+        ("ports", Self::List(List::Ports)),
     ];
 
     pub(super) fn named(at: &Location, name: &str) -> Result<Self, ConfigError> {
         let found = Self::ALL.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|&(_, section)| section).ok_or_else(|| {
             at.error(format_args!(
-                "unknown section {}, expected pgbouncer, pgshoal, databases, users or peers{}",
+                "unknown section {}, expected pgbouncer, pgshoal, databases, users, peers or ports{}",
                 quoted(name),
                 suggestion(name, Self::ALL.iter().map(|&(known, _)| known))
             ))

@@ -6,6 +6,7 @@ use super::error::{ConfigError, Location};
 use super::kind::{Kind, NAME};
 use super::overrides::Overrides;
 use super::peers::PEER;
+use super::ports::PORT_ENTRY;
 use super::route::Address;
 use super::secret::AuthType;
 use super::settings::{Config, DATABASE, Database, GLOBAL, USER};
@@ -69,7 +70,7 @@ impl Config {
     }
 
     fn check_listeners(&self, at: &Location) -> Result<(), ConfigError> {
-        match self.unix_socket_path() {
+        match self.unix_socket_paths().max_by_key(String::len) {
             Some(path) => check_socket_path(&path)
                 .map_err(|problem| at.error(format_args!("unix_socket_dir: {problem}"))),
             None if self.listen_addr.is_empty() => {
@@ -172,6 +173,10 @@ impl Loaded {
                     check_socket_path(&path).map_err(|problem| fail(format!("host: {problem}")))?;
                 }
                 self.config.peers.insert(id, peer);
+            }
+            List::Ports => {
+                let port = PORT_ENTRY.build(&subject, assignments, &mut self.warnings)?;
+                self.config.add_port(name, port).map_err(fail)?;
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ use super::text::{is_blank_or_comment, take_either_quoted};
 const PREFIX: &str = "PGSHOAL_";
 /// What scripts and images call the binary's path and version.
 const NOT_SETTINGS: [&str; 2] = ["BIN", "VERSION"];
-const LISTS: [List; 3] = [List::Databases, List::Users, List::Peers];
+const LISTS: [List; 4] = [List::Databases, List::Users, List::Peers, List::Ports];
 
 #[derive(Debug, Clone, Default)]
 pub struct Overrides {

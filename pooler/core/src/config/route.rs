@@ -219,6 +219,12 @@ impl Config {
         (!self.unix_socket_dir.is_empty()).then(|| socket_path(&self.unix_socket_dir, self.listen_port))
     }
 
+    /// That one, and then those of the further ports.
+    pub fn unix_socket_paths(&self) -> impl Iterator<Item = String> {
+        let ports = self.listen_ports().filter(|_| !self.unix_socket_dir.is_empty());
+        ports.map(|port| socket_path(&self.unix_socket_dir, port))
+    }
+
     pub(crate) fn addresses_of(&self, entry: &Database) -> Vec<Address> {
         match &entry.host {
             None => vec![Address::Unix(socket_path(&self.unix_socket_dir, entry.port))],

@@ -219,10 +219,11 @@ impl Worker {
             }
             return;
         };
+        let mode = self.config.pool_mode_on(self.conns.live(id).birth.near_end.port(), &route);
         let client = Client {
             pool,
             key: key.id(),
-            relay: Relay::new(route.pool_mode, route.session_state, Settings::default(), &self.config),
+            relay: Relay::new(mode, route.session_state, Settings::default(), &self.config),
             link: Link::Free,
             ungreeted: Some(Box::new(Ungreeted { startup, key, deadline })),
             is_retrying: false,

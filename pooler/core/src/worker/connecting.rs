@@ -8,7 +8,7 @@ use super::pools::pool_in;
 use super::server::{Backend, CancelTarget, idle_role};
 use super::{Output, Role, Worker};
 use crate::census::Cause;
-use crate::config::{Address, PoolMode, ProtocolVersion, Purpose, Route, Secret, SessionState, SslMode};
+use crate::config::{Address, ProtocolVersion, Purpose, Route, Secret, SessionState, SslMode};
 use crate::ids::{ConnId, PoolId};
 use crate::login::{Credentials, KeySet, ServerLogin, ServerOutcome, ServerWelcome, TlsFacts};
 use crate::marks::Mark;
@@ -211,7 +211,7 @@ impl Worker {
                     );
                 }
                 let settings = &mut backend.session.settings;
-                let is_followed = route.pool_mode != PoolMode::Session
+                let is_followed = self.config.may_lend_servers(route)
                     && matches!(route.session_state, SessionState::Follow | SessionState::Strict);
                 let next = route
                     .connect_query

@@ -210,7 +210,7 @@ impl Worker {
         self.run(now);
     }
 
-    /// For the console. It causes no output.
+    /// Before the first bytes: it tells a client's port. It causes no output.
     pub fn handle_near_end(&mut self, id: ConnId, near_end: NearEnd) {
         self.conns.get(id).into_iter().for_each(|conn| conn.birth.near_end = near_end);
     }

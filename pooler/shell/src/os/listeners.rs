@@ -18,8 +18,8 @@ pub(crate) struct Listeners(Mutex<Set>);
 
 #[derive(Default)]
 struct Set {
-    /// Declared first, so that it is dropped before its socket.
-    file: Option<SocketFile>,
+    /// Declared first, so that they are dropped before their sockets.
+    files: Vec<SocketFile>,
     unix: Vec<Socket>,
     /// For each address, one for each worker. The kernel spreads the clients.
     spread: Vec<Vec<Socket>>,
@@ -49,7 +49,7 @@ impl Listeners {
         if !config.listen_addr.is_empty() && set.tcp().next().is_none() {
             return Err("cannot listen on any address of listen_addr".into());
         }
-        if let Some(name) = config.unix_socket_path() {
+        for name in config.unix_socket_paths() {
             let group = identity::socket_group(config)?;
             set.bind_unix(&name, group, config)
                 .map_err(|error| format!("cannot listen on {name}: {error}"))?;
@@ -59,11 +59,19 @@ impl Listeners {
     }
 
     /// Takes sockets that listen already. Their files stay their maker's.
-    pub(crate) fn inherit(sockets: Vec<OwnedFd>, options: TcpOptions) -> Result<Self, String> {
+    pub(crate) fn inherit(
+        sockets: Vec<OwnedFd>,
+        config: &Config,
+        options: TcpOptions,
+    ) -> Result<Self, String> {
         let mut set = Set { options, ..Set::default() };
         for socket in sockets {
             set.inherit(socket.into())
                 .map_err(|error| format!("cannot use a socket from systemd: {error}"))?;
+        }
+        let given: Vec<_> = set.single.iter().chain(&set.unix).filter_map(super::stream::port_of).collect();
+        for port in config.ports.keys().filter(|port| !given.contains(port)) {
+            tracing::warn!("not listening on port {port}: systemd has passed no socket for it");
         }
         Ok(Self(Mutex::new(set)))
     }
@@ -92,7 +100,7 @@ impl Listeners {
     pub(crate) fn begin_drain(&self) {
         let mut set = self.set();
         if !std::mem::replace(&mut set.is_draining, true) {
-            set.file.iter().for_each(SocketFile::offer_to_successor);
+            set.files.iter().for_each(SocketFile::offer_to_successor);
             set.spread.clear();
             set.single.clear();
         }
@@ -100,7 +108,7 @@ impl Listeners {
 
     /// For the exit, which does not wait for all who share the set.
     pub(crate) fn remove_file(&self) {
-        self.set().file = None;
+        self.set().files.clear();
     }
 
     fn set(&self) -> MutexGuard<'_, Set> {
@@ -144,7 +152,7 @@ impl Set {
         socket.set_nonblocking(true)?;
         match name.starts_with('@') {
             true => socket.bind(&SockAddr::unix(system::unix_path(name)?)?)?,
-            false => self.file = Some(SocketFile::create(&socket, name, group, config)?),
+            false => self.files.push(SocketFile::create(&socket, name, group, config)?),
         }
         socket.listen(backlog(config))?;
         self.unix.push(socket);
@@ -178,16 +186,13 @@ fn copies<'a, L: From<Socket>>(sockets: impl IntoIterator<Item = &'a Socket>) ->
 }
 
 pub(crate) fn listen_addresses(config: &Config) -> Result<BTreeSet<SocketAddr>, String> {
-    let port = config.listen_port;
     let mut addresses = BTreeSet::new();
     for name in &config.listen_addr {
         if name == "*" {
-            addresses.extend([
-                (Ipv4Addr::UNSPECIFIED, port).into(),
-                SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
-            ]);
+            addresses
+                .extend([(Ipv4Addr::UNSPECIFIED, 0).into(), SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0))]);
         } else {
-            let resolved = (name.as_str(), port).to_socket_addrs();
+            let resolved = (name.as_str(), 0).to_socket_addrs();
             addresses
                 .extend(resolved.map_err(|error| format!("cannot resolve listen_addr {name:?}: {error}"))?);
         }
@@ -197,7 +202,13 @@ pub(crate) fn listen_addresses(config: &Config) -> Result<BTreeSet<SocketAddr>, 
         addresses.iter().filter(|address| address.ip().is_unspecified()).copied().collect();
     addresses
         .retain(|address| wildcards.iter().all(|all| all == address || all.is_ipv6() != address.is_ipv6()));
-    Ok(addresses)
+    let on_each_port = |mut address: SocketAddr| {
+        config.listen_ports().map(move |port| {
+            address.set_port(port);
+            address
+        })
+    };
+    Ok(addresses.into_iter().flat_map(on_each_port).collect())
 }
 
 fn is_missing_family(error: &io::Error) -> bool {

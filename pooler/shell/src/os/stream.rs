@@ -111,8 +111,10 @@ impl Transport for Stream {
 
     fn near_end(&self) -> NearEnd {
         let near_end = match self {
-            Self::Unix(stream) => (stream.peer_cred().ok())
-                .map(|peer| NearEnd::Unix { peer_pid: peer.pid().unwrap_or(0).unsigned_abs() }),
+            Self::Unix(stream) => Some(NearEnd::Unix {
+                peer_pid: stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or(0).unsigned_abs(),
+                port: port_of(&SockRef::from(self)),
+            }),
             _ => SockRef::from(self).local_addr().ok().and_then(|own| own.as_socket()).map(NearEnd::Tcp),
         };
         near_end.unwrap_or_default()
@@ -141,6 +143,19 @@ impl Transport for Stream {
             tracing::warn!("cannot reset a server connection: {error}");
         }
     }
+}
+
+/// Of the socket's own address. That of a Unix socket is in its name.
+pub(super) fn port_of(socket: &socket2::Socket) -> Option<u16> {
+    let own = socket.local_addr().ok()?;
+    let in_name = || {
+        let name = own
+            .as_pathname()
+            .map(|path| path.as_os_str().as_encoded_bytes())
+            .or(own.as_abstract_namespace())?;
+        String::from_utf8_lossy(name).rsplit_once(".s.PGSQL.")?.1.parse().ok()
+    };
+    own.as_socket().map(|address| address.port()).or_else(in_name)
 }
 
 pub(super) async fn connect(

@@ -79,7 +79,7 @@ fn run(plan: Plan, log: Log, on_ready: impl FnOnce() -> io::Result<()>) -> Resul
     let _pidfile = (!config.pidfile.is_empty()).then(|| Pidfile::create(&config.pidfile)).transpose()?;
     let listeners = match inherited.is_empty() {
         true => Listeners::bind(&config, tcp, workers.into())?,
-        false => Listeners::inherit(inherited, tcp)?,
+        false => Listeners::inherit(inherited, &config, tcp)?,
     };
     let sockets = Arc::new(Sockets::new(listeners, tcp, &config));
     let metrics = metrics::Listener::bind(&config)?;

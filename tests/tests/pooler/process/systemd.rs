@@ -92,11 +92,11 @@ fn the_watchdog_is_fed_only_while_every_worker_answers() {
 }
 
 /// Starts pgshoal with these as descriptors 3 and 4.
-fn activate(site: &Site, [first, second]: [OwnedFd; 2]) -> Process {
+fn activate(site: &Site, lines: &str, [first, second]: [OwnedFd; 2]) -> Process {
     let log = site.dir().join("log");
     let mut command = Command::new("sh");
     command.args(["-c", r#"LISTEN_PID=$$ LISTEN_FDS=2 exec "$@" 3<&0 4<&1 </dev/null >&2"#, "sh"]);
-    command.arg(pgshoal_binary()).arg(write_ini(site, "workers = 3\n"));
+    command.arg(pgshoal_binary()).arg(write_ini(site, &format!("workers = 3\n{lines}")));
     Process::spawn_as_given(command.stdin(first).stdout(second).stderr(fs::File::create(&log).unwrap()), &log)
 }
 
@@ -110,7 +110,7 @@ fn sockets_from_systemd_replace_its_own_and_their_clients_are_dealt_to_every_wor
         let mut early = Client::open(&sockets.address());
         early.send(&login.startup_packet());
         let mut service =
-            activate(&site, [tcp.try_clone().unwrap().into(), unix.try_clone().unwrap().into()]);
+            activate(&site, "", [tcp.try_clone().unwrap().into(), unix.try_clone().unwrap().into()]);
         assert_eq!(early.read_reply().status(), Some('I'));
         service.wait_for_log(READY);
         assert!(Client::try_open(&site.address()).is_err() && !site.socket_path().exists());
@@ -121,6 +121,19 @@ fn sockets_from_systemd_replace_its_own_and_their_clients_are_dealt_to_every_wor
         service.signal(Signal::INT);
         assert!(service.wait_for_exit().success() && sockets.socket_path().exists());
     }
+}
+
+#[test]
+fn a_socket_from_systemd_is_known_by_its_port_and_a_port_without_one_is_reported() {
+    let (site, tcp, unix) = (Site::reserve(), Site::reserve(), Site::reserve());
+    let sockets = [
+        TcpListener::bind(("127.0.0.1", tcp.port())).unwrap().into(),
+        UnixListener::bind(unix.socket_path()).unwrap().into(),
+    ];
+    let service = activate(&site, &format!("[ports]\n{} =\n{} =\n1 =\n", tcp.port(), unix.port()), sockets);
+    service.wait_for_log(READY);
+    let log = service.log();
+    assert!(log.contains("not listening on port 1:") && log.matches("not listening").count() == 1, "{log}");
 }
 
 /// The description of an epoll descriptor lists the inodes that it watches.
@@ -141,7 +154,7 @@ fn loops_with_clients(service: &Process, port: u16) -> usize {
 fn a_socket_that_does_not_listen_is_refused() {
     let site = Site::reserve();
     let sockets = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap().into());
-    let mut service = activate(&site, sockets);
+    let mut service = activate(&site, "", sockets);
     assert_eq!(service.wait_for_exit().code(), Some(1));
     assert!(service.log().contains("expected ListenStream"), "{}", service.log());
 }

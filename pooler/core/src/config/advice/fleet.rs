@@ -57,11 +57,11 @@ impl Config {
     fn listens_at(&self, address: &Address) -> bool {
         let same = |host: &str| if host == "localhost" { "127.0.0.1" } else { host }.to_owned();
         match address {
-            Address::Unix(path) => self.unix_socket_path().as_ref() == Some(path),
+            Address::Unix(path) => self.unix_socket_paths().any(|own| own == *path),
             Address::Tcp { host, port } => {
                 let is_any = |own: &str| matches!(own, "*" | "0.0.0.0" | "::");
                 let leads_here = |own: &String| same(own) == same(host) || (is_any(own) && is_loopback(host));
-                *port == self.listen_port && self.listen_addr.iter().any(leads_here)
+                self.listen_ports().any(|own| own == *port) && self.listen_addr.iter().any(leads_here)
             }
         }
     }

@@ -69,6 +69,7 @@ impl Config {
     fn descriptor_shortage(&self, demand: &Demand, Facts { descriptors, workers }: Facts) -> Option<String> {
         let (limit, clients, servers) = (descriptors?, u64::from(self.max_client_conn), demand.total);
         let addresses: u64 = self.listen_addr.iter().map(|address| if address == "*" { 2 } else { 1 }).sum();
+        let addresses = addresses * self.listen_ports().count() as u64;
         let own = FIXED_DESCRIPTORS + u64::from(workers) * (WORKER_DESCRIPTORS + 2 * addresses);
         let metrics = if self.metrics_addr.is_empty() { 0 } else { METRICS_DESCRIPTORS };
         let links = 2 * u64::from(self.sharers() - 1);
@@ -112,7 +113,8 @@ impl Config {
 
     fn leaking_sessions(&self) -> Option<String> {
         let databases = self.databases.values().map(|entry| entry.pool_mode.unwrap_or(self.pool_mode));
-        let mut modes = databases.chain(self.user_settings.values().filter_map(|user| user.pool_mode));
+        let users = self.user_settings.values().filter_map(|user| user.pool_mode);
+        let mut modes = databases.chain(users).chain(self.ports.values().filter_map(|port| port.pool_mode));
         (self.server_reset_query.is_empty() && modes.any(|mode| mode == PoolMode::Session)).then(|| {
             "server_reset_query is empty, so in session mode a client gets the temporary tables, locks and role \
              that the one before it left"

@@ -11,7 +11,7 @@ pub enum PoolMode {
     Statement,
 }
 
-pub(super) const POOL_MODE: Choice<PoolMode> = Choice {
+pub(in crate::config) const POOL_MODE: Choice<PoolMode> = Choice {
     options: &[
         ("session", PoolMode::Session),
         ("transaction", PoolMode::Transaction),

@@ -7,6 +7,7 @@ mod entries;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(super) use choices::POOL_MODE;
 pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion, SessionState};
 pub(super) use entries::{DATABASE, USER};
 pub use entries::{Database, UserSettings};
@@ -18,12 +19,13 @@ use super::kind::{
     NAME_OR_NONE, PORT, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
 };
 use super::peers::{CANCEL_KEY_LENGTH, CancelKeyLength, LIMIT_SCOPE, LimitScope, PeerEntry};
+use super::ports::PortEntry;
 use super::secret::{AuthType, Confidential, Users};
 use super::show::Spelling;
 use super::table::{Setting, Table, section};
 use super::tls::{CHANNEL_BINDING, ChannelBinding, NEGOTIATION, Negotiation, SSL_MODE, SslMode};
 use super::{Hba, Idents, Network};
-use choices::{AUTH_TYPE, LOG_FORMAT, POOL_MODE, PROTOCOL_VERSION, SYSLOG_FACILITY};
+use choices::{AUTH_TYPE, LOG_FORMAT, PROTOCOL_VERSION, SYSLOG_FACILITY};
 
 /// Stands for a query with no text, since no text at all turns the check off.
 pub(crate) const EMPTY_QUERY: &str = "<empty>";
@@ -51,6 +53,7 @@ section! {
         /// The `[users]` section.
         pub user_settings: BTreeMap<String, UserSettings>,
         pub peers: BTreeMap<u16, PeerEntry>,
+        pub ports: BTreeMap<u16, PortEntry>,
         /// The content of `auth_file`.
         pub users: Users,
         /// The content of `auth_hba_file` and `auth_ident_file`.
@@ -62,7 +65,7 @@ section! {
     const GLOBAL = {
         /// Where to listen for TCP connections; `*` is every address. Empty: the Unix socket only.
         listen_addr: Vec<String> = Vec::new(), ListOf(LISTEN_ADDRESS), restart;
-        /// The TCP port, and the number in the name of the Unix socket.
+        /// The TCP port, and the number in the name of the Unix socket. `[ports]` adds further ones.
         listen_port: u16 = 6432, PORT, restart;
         /// How many connections the kernel queues on each listening socket.
         listen_backlog: u32 = 128, COUNT, restart;

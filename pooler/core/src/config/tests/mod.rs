@@ -9,6 +9,7 @@ mod messages;
 mod overrides;
 mod peers;
 mod pgbouncer;
+mod ports;
 mod properties;
 mod reference;
 mod routes;

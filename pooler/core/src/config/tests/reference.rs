@@ -2,6 +2,7 @@
 
 use super::{load, reader};
 use crate::config::peers::PEER;
+use crate::config::ports::PORT_ENTRY;
 use crate::config::settings::{DATABASE, GLOBAL, USER};
 use crate::config::table::Table;
 use crate::config::{Config, Overrides, parse_auth_file};
@@ -34,12 +35,16 @@ fn generated() -> String {
          ## User settings\n\n{}\n\
          ## Peer settings\n\n\
          An entry of `[peers]` is named by the `peer_id` of that peer.\n\n{}\n\
+         ## Port settings\n\n\
+         An entry of `[ports]` is named by a [further port](operations.md#reads-and-writes-by-port) to listen on. \
+         Adding or removing one needs a restart. Not in PgBouncer.\n\n{}\n\
          ## PgBouncer settings without effect\n\n\
          Each is accepted with a warning, unless it leaves off what is off by default.\n\n{}",
         settings(&GLOBAL),
         settings(&DATABASE),
         settings(&USER),
         settings(&PEER),
+        settings(&PORT_ENTRY),
         inert_keys(),
     )
 }

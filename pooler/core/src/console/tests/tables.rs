@@ -178,7 +178,8 @@ fn a_client_and_its_server_name_each_other() {
     let mut desk = Desk::of(config());
     let paired =
         |id, link, state| SocketRow { state, link: Some(link), backend_pid: Some(4242), ..client(id) };
-    let on_unix = SocketRow { remote: None, near_end: NearEnd::Unix { peer_pid: 77 }, ..client(3) };
+    let on_unix =
+        SocketRow { remote: None, near_end: NearEnd::Unix { peer_pid: 77, port: None }, ..client(3) };
     desk.sockets = vec![
         SocketRow {
             tls: Some("TLSv1.3".into()),

@@ -28,6 +28,7 @@ pub(super) enum View {
     PeerPools,
     Peers,
     Pools,
+    Ports,
     Servers,
     Sockets,
     State,
@@ -40,7 +41,7 @@ pub(super) enum View {
     Workers,
 }
 
-pub(super) const TABLES: [(&str, View); 23] = [
+pub(super) const TABLES: [(&str, View); 24] = [
     ("active_sockets", View::ActiveSockets),
     ("budget", View::Budget),
     ("checkouts", View::Checkouts),
@@ -54,6 +55,7 @@ pub(super) const TABLES: [(&str, View); 23] = [
     ("peer_pools", View::PeerPools),
     ("peers", View::Peers),
     ("pools", View::Pools),
+    ("ports", View::Ports),
     ("servers", View::Servers),
     ("sockets", View::Sockets),
     ("state", View::State),
@@ -93,9 +95,12 @@ impl View {
 
     pub(super) fn source(self) -> Source {
         match self {
-            Self::Config | Self::DnsZones | Self::Parameter(..) | Self::Peers | Self::Version => {
-                Source::Config
-            }
+            Self::Config
+            | Self::DnsZones
+            | Self::Parameter(..)
+            | Self::Peers
+            | Self::Ports
+            | Self::Version => Source::Config,
             Self::ActiveSockets | Self::Sockets => Source::Listing(Listing::Sockets),
             Self::Checkouts => Source::Listing(Listing::Checkouts),
             Self::Clients => Source::Listing(Listing::Clients),
@@ -122,6 +127,7 @@ impl View {
             Self::PeerPools => headings(fleet::PEER_POOLS),
             Self::Peers => headings(fleet::PEERS),
             Self::Pools => headings(pools::POOLS),
+            Self::Ports => headings(pools::PORTS),
             Self::State => vec![("key", Text), ("value", Text)],
             Self::Stats | Self::StatsAverages | Self::StatsTotals => stats::headings(self),
             Self::Totals => vec![("name", Text), ("value", Numeric)],
@@ -145,6 +151,7 @@ impl View {
                 ]]
             }
             Self::Peers => rows(fleet::PEERS, &fleet::peers(config), config),
+            Self::Ports => rows(pools::PORTS, &config.listen_ports().collect::<Vec<_>>(), config),
             // No zone is watched.
             Self::DnsZones => Vec::new(),
             _ => unreachable!("it has another source"),

@@ -74,6 +74,13 @@ pub(super) const USERS: &[Column<UserRow>] = &[
     Column("current_client_connections", Int4, |user, _| user.clients.into()),
 ];
 
+pub(super) const PORTS: &[Column<u16>] = &[
+    Column("port", Int4, |&port, _| port.into()),
+    Column("pool_mode", Text, |port, config| {
+        config.ports.get(port).and_then(|entry| entry.pool_mode).map(mode_name).into()
+    }),
+];
+
 /// Those that the files name and those that are connected, by name.
 pub(super) fn users(census: &Census) -> Vec<UserRow> {
     let config = &census.config;

@@ -31,9 +31,8 @@ const SOCKETS: &[Column<Listed>] = &[
         (NearEnd::Unknown, Some(_)) => "".into(),
         _ => "unix".into(),
     }),
-    Column("local_port", Int4, |(row, _), config| match row.near_end {
-        NearEnd::Tcp(address) => address.port().into(),
-        _ => if is_client(row) { config.listen_port } else { 0 }.into(),
+    Column("local_port", Int4, |(row, _), config| {
+        row.near_end.port().unwrap_or(if is_client(row) { config.listen_port } else { 0 }).into()
     }),
     Column("connect_time", Text, |(row, _), config| timestamp(row.connected, config)),
     Column("request_time", Text, |(row, _), config| timestamp(row.last_request, config)),
@@ -45,7 +44,7 @@ const SOCKETS: &[Column<Listed>] = &[
     Column("link", Text, |(row, _), _| row.link.map(|id| format!("{id:#x}")).unwrap_or_default().into()),
     Column("remote_pid", Int4, |(row, _), _| match row.near_end {
         _ if !is_client(row) => row.backend_pid.unwrap_or(0).into(),
-        NearEnd::Unix { peer_pid } => peer_pid.into(),
+        NearEnd::Unix { peer_pid, .. } => peer_pid.into(),
         _ => Cell::Number(0),
     }),
     Column("tls", Text, |(row, _), _| row.tls.as_deref().unwrap_or_default().into()),
@@ -86,7 +85,7 @@ const ADDRESS: Column<Listed> =
 /// On a Unix socket it is the number in the socket's name.
 const PORT: Column<Listed> = Column("port", Int4, |(row, _), config| match row.remote {
     Some((_, port)) => port.into(),
-    None if is_client(row) => config.listen_port.into(),
+    None if is_client(row) => row.near_end.port().unwrap_or(config.listen_port).into(),
     None => port_of(&row.database, config).into(),
 });
 const APPLICATION: Column<Listed> =
