@@ -195,13 +195,12 @@ impl World {
         self.is_past_faults() && self.operator.members().iter().all(|&node| self.running(node).is_some())
     }
 
-    /// Every transaction from the time of the last trouble has ended, and every link has been made anew.
+    /// Every transaction from the time of the last trouble has ended, with its backend if that had to go, and every
+    /// link has been made anew.
     pub(super) fn has_calmed_down(&self) -> bool {
-        let rest = self.scenario.beat() + millis(200);
+        let (rest, troubled) = (self.scenario.beat() + millis(200), self.faults.last_trouble + millis(100));
         self.faults.is_quiet_since(self.now.saturating_sub(rest))
-            && self
-                .judge
-                .oldest_transaction()
-                .is_none_or(|began| began > self.faults.last_trouble + millis(100))
+            && self.judge.oldest_transaction().is_none_or(|began| began > troubled)
+            && !self.is_shedding_since(troubled)
     }
 }

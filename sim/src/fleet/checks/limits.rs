@@ -102,6 +102,14 @@ impl World {
         self.judge.trace.note(self.now, party, party, text);
     }
 
+    /// A server whose transaction began by `time` has been let go, and its backend has not had the time to exit.
+    pub(in crate::fleet) fn is_shedding_since(&self, time: Duration) -> bool {
+        let is_just_freed =
+            |it: &Backend| it.freed_at.is_some_and(|at| at + self.scenario.slack() > self.now);
+        let mut old = self.judge.backends.values().filter(|it| it.taken_at <= time && !self.is_given_up(it));
+        old.any(|backend| is_just_freed(backend) || self.shut_at(backend).is_some())
+    }
+
     /// From here on only the last limits hold, and for every node.
     pub(in crate::fleet) fn end_changes(&mut self) {
         self.judge.limits = vec![self.operator.last_limits()];
