@@ -56,7 +56,8 @@ pub use route::{Address, Purpose, Replication, Route, Variant};
 pub use secret::{AuthType, Confidential, ScramVerifier, Secret, Users};
 pub(crate) use settings::EMPTY_QUERY;
 pub use settings::{
-    Config, Database, HostChoice, LogFormat, PoolMode, Process, ProtocolVersion, SessionState, UserSettings,
+    Config, Database, HostChoice, LogFormat, PoolMode, Process, ProtocolVersion, SessionState,
+    TargetSessionAttrs, UserSettings,
 };
 pub use show::SettingRow;
 pub use text::FILE_BYTES_MAX;

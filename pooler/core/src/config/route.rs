@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::kind::is_socket_directory;
 
-use super::settings::{Config, Database, HostChoice, PoolMode, SessionState};
+use super::settings::{Config, Database, HostChoice, PoolMode, SessionState, TargetSessionAttrs};
 use super::{CONSOLE_DATABASE, FALLBACK_DATABASE, is_valid_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,8 @@ pub struct Variant {
     pub purpose: Purpose,
     pub replication: Option<Replication>,
     pub parameters: Vec<(String, Vec<u8>)>,
+    /// Comes before the entry's.
+    pub target: Option<TargetSessionAttrs>,
 }
 
 /// Everything about the pool that a client lands in, with defaults resolved.
@@ -68,6 +70,8 @@ pub struct Route {
     /// Never empty.
     pub addresses: Vec<Address>,
     pub host_choice: HostChoice,
+    /// With `None` no host is watched.
+    pub target: Option<TargetSessionAttrs>,
     pub dbname: String,
     pub startup_parameters: Vec<(String, String)>,
     pub connect_query: Option<String>,
@@ -90,7 +94,7 @@ impl Route {
     pub(crate) fn with_variant(self, variant: Variant) -> Self {
         let pool_mode = if variant.replication.is_some() { PoolMode::Session } else { self.pool_mode };
         let min_pool_size = if variant == Variant::default() { self.min_pool_size } else { 0 };
-        Self { variant, pool_mode, min_pool_size, ..self }
+        Self { target: variant.target.or(self.target), variant, pool_mode, min_pool_size, ..self }
     }
 
     /// With the reserve. 0 means no limit.
@@ -153,6 +157,7 @@ impl Config {
             is_forced: entry.user.as_deref() == Some(user),
             addresses: self.addresses_of(entry),
             host_choice: entry.load_balance_hosts.unwrap_or(HostChoice::RoundRobin),
+            target: None,
             connect_query: entry.connect_query.clone().filter(|query| !query.is_empty()),
             dbname: entry.dbname.as_deref().unwrap_or(database).to_owned(),
             startup_parameters: startup_parameters(entry),

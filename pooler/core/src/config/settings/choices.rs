@@ -86,3 +86,31 @@ pub(super) const SESSION_STATE: Choice<SessionState> = Choice {
         ("off", SessionState::Off),
     ],
 };
+
+/// Which hosts of a database may have its work. The words are libpq's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TargetSessionAttrs {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+pub(in crate::config) const TARGET_SESSION_ATTRS: Choice<TargetSessionAttrs> = Choice {
+    options: &[
+        ("any", TargetSessionAttrs::Any),
+        ("read-write", TargetSessionAttrs::ReadWrite),
+        ("read-only", TargetSessionAttrs::ReadOnly),
+        ("primary", TargetSessionAttrs::Primary),
+        ("standby", TargetSessionAttrs::Standby),
+        ("prefer-standby", TargetSessionAttrs::PreferStandby),
+    ],
+};
+
+impl TargetSessionAttrs {
+    pub(crate) fn name(self) -> &'static str {
+        TARGET_SESSION_ATTRS.options[self as usize].0
+    }
+}

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(super) use choices::POOL_MODE;
-pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion, SessionState};
+pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion, SessionState, TargetSessionAttrs};
 pub(super) use entries::{DATABASE, USER};
 pub use entries::{Database, UserSettings};
 

@@ -15,6 +15,7 @@ fn an_entry_resolves_to_a_whole_route() {
         addresses: vec![Address::Tcp { host: "::1".into(), port: 7 }],
         is_forced: true,
         host_choice: crate::config::HostChoice::RoundRobin,
+        target: None,
         connect_query: None,
         min_pool_size: 0,
         reserve_pool_size: 0,
