@@ -8,8 +8,8 @@ use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use pgshoal_core::Peer;
 use pgshoal_core::config::Address;
+use pgshoal_core::{NearEnd, Peer};
 
 use crate::rng::Rng;
 use crate::scenario::hosts;
@@ -136,6 +136,7 @@ struct Wire {
     worker: Option<u16>,
     /// Where the pooler sees a client come from.
     peer: Peer,
+    near_end: NearEnd,
     /// Where and when the pooler dialled, on a wire to the database.
     dialled: Option<(Address, Duration)>,
     rng: Rng,
@@ -193,6 +194,7 @@ impl Network {
             ends: Default::default(),
             worker,
             peer,
+            near_end: NearEnd::Unknown,
             dialled: None,
             rng,
             held_until,
@@ -409,6 +411,14 @@ impl Network {
 
     pub(crate) fn peer(&self, wire: WireId) -> Peer {
         self.wire(wire).peer
+    }
+
+    pub(crate) fn near_end(&self, wire: WireId) -> NearEnd {
+        self.wire(wire).near_end
+    }
+
+    pub(crate) fn set_port(&mut self, wire: WireId, port: u16) {
+        self.wires[wire.0 as usize].near_end = NearEnd::Tcp(([127, 0, 0, 1], port).into());
     }
 
     pub(crate) fn set_peer(&mut self, wire: WireId, peer: Peer) {

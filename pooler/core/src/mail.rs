@@ -127,6 +127,10 @@ pub(crate) enum ToWorker {
     /// The configuration from now on. With it, the terms that pools have been sent take effect.
     Enforce(Arc<Authenticator>),
     Shutdown(Shutdown),
+    /// Clients are closed between transactions, one by one over this time.
+    SendAway(std::time::Duration),
+    /// And now wherever they are.
+    CutOff,
     /// The node's last client has left.
     Stop,
 }

@@ -124,6 +124,11 @@ marks! {
     /// Its pool was gone, or by `server_fast_close`.
     ClientSentAway,
     ClientTimedOut,
+    ClientOutlived,
+    /// Between transactions, in its turn of a shutdown.
+    ClientDrained,
+    /// By `shutdown_timeout`.
+    ClientCutOff,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

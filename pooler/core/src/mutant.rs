@@ -133,6 +133,7 @@ mod switch {
         IgnoreGeneration breaks 7,
         NoBackPressure breaks 7,
         TrustMessageLength breaks 7,
+        PartInsideTransaction breaks 7,
     }
 
     thread_local! {

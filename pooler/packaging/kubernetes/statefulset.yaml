@@ -21,7 +21,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 40 # The pause below, and 35 seconds for transactions.
+      terminationGracePeriodSeconds: 45 # Above shutdown_delay, shutdown_timeout and server_close_timeout.
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -66,10 +66,10 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 3
           lifecycle:
-            # New clients come until the Service has dropped the pod everywhere. The image's stop signal follows.
+            # The image's stop signal follows the hook, and would end the drain at once.
             preStop:
-              sleep:
-                seconds: 5
+              exec:
+                command: [sh, -c, kill -TERM 1 && sleep 45]
           resources:
             requests:
               cpu: 500m

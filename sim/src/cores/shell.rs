@@ -258,6 +258,7 @@ impl Shell {
             Owner::Worker(owner, id, socket) if *owner == worker => (*id, socket),
             Owner::Nobody if core.is_accepting() => {
                 let id = core.handle_accept(clock, net.peer(wire));
+                core.handle_near_end(id, net.near_end(wire));
                 return self.attach(net, worker, id, wire, Socket::default());
             }
             Owner::Nobody => return net.abort(now, wire, Side::Pooler),

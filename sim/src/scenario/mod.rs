@@ -1,6 +1,7 @@
 //! What a seed means: a configuration, a cast of clients, an operator's tasks, and a list of faults.
 
 pub(crate) mod hosts;
+mod partings;
 mod pools;
 mod revisions;
 
@@ -9,6 +10,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use clap::ValueEnum;
+pub(crate) use partings::FURTHER_PORT;
 use pgshoal_core::Shutdown;
 use pgshoal_core::config::{Access, Config};
 use pools::{adopt, generate_ini};
@@ -153,6 +155,7 @@ pub(crate) fn resets_everything(config: &Config) -> bool {
 impl Scenario {
     pub(crate) fn generate(seed: u64, settings: &Settings) -> Self {
         let rng = &mut Rng::new(seed).fork();
+        let partings = &mut Rng::new(seed.rotate_left(32)).fork();
         let climate = match rng.below(100) {
             0..14 => Climate::Orderly,
             14..28 => Climate::Unruly,
@@ -173,6 +176,7 @@ impl Scenario {
             None => {
                 let entrance = Entrance::generate(rng, &users);
                 let ini = generate_ini(rng, settings.tier, climate, applications.len(), &entrance);
+                let ini = ini + &partings::generate_lines(partings, climate, settings.duration);
                 let config = load_ini(&ini, |name| entrance.file(name));
                 (entrance, config, Some(ini))
             }
@@ -224,7 +228,11 @@ impl Scenario {
                 .collect(),
             signal: rng
                 .chance(0.08)
-                .then(|| *rng.pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers])),
+                .then(|| *rng.pick(&[Shutdown::WaitForClients, Shutdown::WaitForServers]))
+                .or(config
+                    .shutdown_timeout
+                    .filter(|_| ini.is_some())
+                    .map(|_| partings::pick_signal(partings))),
             applications,
             databases,
             users,
@@ -237,6 +245,17 @@ impl Scenario {
     /// What the files of users and rules say now.
     pub(crate) fn access(&self) -> Access {
         self.config.read_access(&mut |name| Ok(self.entrance.file(name).into())).expect("the files are valid")
+    }
+
+    /// Clients go on working through a shutdown that is to send them away.
+    pub(crate) fn signal_time(&self) -> Duration {
+        if self.config.shutdown_timeout.is_some() { self.duration * 3 / 4 } else { self.duration }
+    }
+
+    /// The one that a client comes through.
+    pub(crate) fn port_of(&self, client: u32) -> u16 {
+        let ports = self.config.listen_ports();
+        ports.clone().cycle().nth(client as usize % ports.count()).expect("there is listen_port")
     }
 
     pub(crate) fn pooler_rng(&self) -> Rng {

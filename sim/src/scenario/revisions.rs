@@ -5,7 +5,7 @@ use std::time::Duration;
 use pgshoal_core::config::{Config, Database, PoolMode, Secret};
 
 use super::pools::CONNECT_QUERY;
-use super::{Climate, Scenario, hosts};
+use super::{Climate, FURTHER_PORT, Scenario, hosts};
 use crate::entrance::{DEPUTY, OWNER, password_of};
 use crate::rng::Rng;
 
@@ -53,7 +53,10 @@ impl Scenario {
         use PoolMode::*;
         let (short, long) = (self.slack() * 6, Duration::from_millis(60));
         let (timeout, clients) = (*rng.pick(&[None, Some(short), Some(long)]), *rng.pick(&[0, 0, 3, 6]));
-        match rng.below(14) {
+        if let Some(port) = config.ports.get_mut(&FURTHER_PORT).filter(|_| rng.chance(0.3)) {
+            return change!(port.pool_mode = *rng.pick(&[None, Some(Transaction), Some(Session)]));
+        }
+        match rng.below(15) {
             0 => change!(config.query_timeout = timeout),
             1 => change!(config.transaction_timeout = timeout),
             2 => change!(config.idle_transaction_timeout = timeout.map(|timeout| timeout / 4)),
@@ -65,6 +68,7 @@ impl Scenario {
             8 => change!(config.max_client_conn = *rng.pick(&[100, 100, 4])),
             9 => change!(config.max_db_client_connections = clients),
             10 => change!(config.max_user_client_connections = clients),
+            11 => change!(config.client_lifetime = timeout.map(|timeout| timeout * 2)),
             _ => change!(config.pool_mode = *rng.pick(&[Transaction, Transaction, Session, Statement])),
         }
     }

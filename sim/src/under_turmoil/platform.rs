@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use pgshoal::{Clock, Connect, Letter, Mailbox, Parcel, Platform, Switchboard, Transport};
 use pgshoal_core::config::Address;
-use pgshoal_core::{ConnectError, Instant, Job, Peer, TlsStart};
+use pgshoal_core::{ConnectError, Instant, Job, NearEnd, Peer, TlsStart};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::spawn_local;
@@ -155,6 +155,10 @@ impl Transport for Stream {
 
     fn has_hung_up(&self) -> bool {
         self.with(|state, wire| state.net.has_hung_up(wire, Side::Pooler))
+    }
+
+    fn near_end(&self) -> NearEnd {
+        self.with(|state, wire| state.net.near_end(wire))
     }
 
     fn part_with(self, last_words: &[u8]) {

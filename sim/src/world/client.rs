@@ -66,6 +66,7 @@ impl Client {
         let id = stage.judge.next_client();
         let startup = Startup::generate(&mut rng, scenario, (id, &habits), visit);
         let wire = stage.net.dial_pooler(stage.now, rng.below(scenario.workers.into()) as u16, rng.fork());
+        stage.net.set_port(wire, scenario.port_of(id));
         stage.judge.client_connected(stage.net, stage.now, wire, &startup);
         let mut packet = startup.encode();
         if startup.is_garbled {

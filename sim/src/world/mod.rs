@@ -68,6 +68,7 @@ enum Cue {
     Migrate,
     MoveName(usize),
     Operate,
+    Signal,
     WindDown,
     Recover,
     Tick,
@@ -158,6 +159,7 @@ impl World {
             .map(|fault| fault.at + fault.lasts * 9 / 8)
             .fold(scenario.duration, Duration::max);
         cues.extend([(scenario.duration, Cue::WindDown), (healed, Cue::Recover)]);
+        cues.push((scenario.signal_time(), Cue::Signal));
         let mut weather = Weather::calm(scenario.workers);
         weather.services.passwords = scenario.entrance.directory();
         weather.transit = Duration::ZERO..scenario.transit;
@@ -252,10 +254,8 @@ impl World {
                 self.judge.name_moved(now, &self.weather.services.addresses);
             }
             Cue::Operate => self.operate(net, now),
-            Cue::WindDown => {
-                self.is_winding_down = true;
-                self.scenario.signal.into_iter().for_each(|mode| self.signal(now, mode));
-            }
+            Cue::Signal => self.scenario.signal.into_iter().for_each(|mode| self.signal(now, mode)),
+            Cue::WindDown => self.is_winding_down = true,
             Cue::Recover if self.operator.is_some() => self.cue(now + TICK / 4, Cue::Recover),
             Cue::Recover => self.recover(now),
             Cue::Tick => {
@@ -436,7 +436,9 @@ impl World {
         let config = &self.scenario.config;
         let timeouts =
             [config.server_connect_timeout, config.cancel_wait_timeout, Some(config.server_close_timeout)];
-        let patience = timeouts.into_iter().flatten().sum::<Duration>() * 10 / 9 + CLEAN_UP_ALLOWANCE;
+        let patience = timeouts.into_iter().flatten().sum::<Duration>() * 10 / 9
+            + CLEAN_UP_ALLOWANCE
+            + config.shutdown_delay * 10 / 9;
         let open_wires = || {
             net.ids()
                 .filter(|&wire| !net.is_closed(wire, Side::Pooler) && net.is_established(wire, Side::Pooler))

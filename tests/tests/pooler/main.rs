@@ -20,6 +20,7 @@ mod metrics;
 mod modes;
 mod outside;
 mod parameters;
+mod partings;
 mod passthrough;
 mod pgbench;
 mod pool_passwd;

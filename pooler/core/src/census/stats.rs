@@ -140,6 +140,7 @@ counted! {
         TransactionTimeout = "transaction_timeout",
         IdleTransactionTimeout = "idle_transaction_timeout",
         ClientIdleTimeout = "client_idle_timeout",
+        ClientLifetime = "client_lifetime",
         Protocol = "protocol",
         /// A server refused the client's settings.
         Settings = "settings",

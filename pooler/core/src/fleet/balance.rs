@@ -168,7 +168,15 @@ impl Fleet {
         let (id, plan, knows_its_loans) = (self.id, &self.plans[0], self.knows_its_loans);
         for (scope, line) in &mut self.lines {
             let shares = plan.shares(scope);
-            let situation = Situation { now, id, shares, members: &plan.members, knows_its_loans, presence };
+            let situation = Situation {
+                now,
+                id,
+                shares,
+                members: &plan.members,
+                knows_its_loans,
+                is_winding_down: self.is_winding_down,
+                presence,
+            };
             line.home = home_under(&self.honoured, scope, id);
             outdated.extend(line.balance(&situation));
             line.wishes(&situation, |lender, wish| {

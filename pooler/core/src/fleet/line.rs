@@ -74,6 +74,7 @@ pub(super) struct Situation<'a, P> {
     pub(super) members: &'a [PeerId],
     /// Every peer has said what it holds of ours, or has timed out.
     pub(super) knows_its_loans: bool,
+    pub(super) is_winding_down: bool,
     pub(super) presence: P,
 }
 
@@ -174,7 +175,11 @@ impl Line {
             false => (right.min(floor_of(self.home)), right.min(floor_of(self.home))),
         };
         // Idle servers may stay on a loan, unless that keeps our own share from a node that needs it.
-        let worth_keeping = if is_awaited { self.demand() } else { self.demand().max(self.open) };
+        let worth_keeping = if is_awaited || situation.is_winding_down {
+            self.demand()
+        } else {
+            self.demand().max(self.open)
+        };
         self.hand_back(worth_keeping.saturating_sub(own), right);
         self.ceiling = own.saturating_add(self.usable());
         outdated

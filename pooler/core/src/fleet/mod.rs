@@ -65,6 +65,7 @@ pub(crate) struct Fleet {
     /// Those and the peers' plans, each once. Our home share is the smallest under any of them.
     honoured: Vec<Arc<Plan>>,
     knows_its_loans: bool,
+    is_winding_down: bool,
     is_leaving: bool,
     peers: BTreeMap<PeerId, Peer>,
     links: BTreeMap<Seat, Link>,
@@ -139,6 +140,7 @@ impl Fleet {
             changed_at: 1,
             orphans_until: now,
             knows_its_loans: planted!(ForgetLoansAtStart),
+            is_winding_down: false,
             is_leaving: false,
             peers: BTreeMap::new(),
             links: BTreeMap::new(),
@@ -224,6 +226,11 @@ impl Fleet {
     /// If so, no permit may be taken before a balance: a process that was frozen hears of the time only now.
     pub(crate) fn has_lapsed(&self, now: Instant) -> bool {
         self.lapse.is_some_and(|lapse| lapse <= now)
+    }
+
+    /// The node is shutting down. From here on it keeps no idle server on a loan.
+    pub(crate) fn wind_down(&mut self) {
+        self.is_winding_down = true;
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {

@@ -9,6 +9,7 @@ mod names;
 mod passwords;
 mod peering;
 mod reload;
+mod shutdown;
 mod surveys;
 #[cfg(test)]
 mod tests;
@@ -62,6 +63,8 @@ pub struct Node {
     entropy: Entropy,
     has_started: bool,
     shutdown: Option<Shutdown>,
+    /// When `shutdown_delay` ends, or after that `shutdown_timeout`.
+    shutdown_step: Option<Instant>,
     stopped: bool,
     mail: VecDeque<(WorkerId, ToWorker)>,
     requests: VecDeque<NodeRequest>,
@@ -111,6 +114,7 @@ impl Node {
             config,
             entropy,
             shutdown: None,
+            shutdown_step: None,
             stopped: false,
             mail: VecDeque::new(),
             requests: VecDeque::new(),
@@ -237,26 +241,6 @@ impl Node {
         self.tend_fleet(now);
     }
 
-    fn shut_down(&mut self, now: Instant, mode: Shutdown) {
-        // A second command can only hasten it.
-        let mode = self.shutdown.filter(|&earlier| earlier == Shutdown::WaitForServers).unwrap_or(mode);
-        if self.shutdown.replace(mode).is_none() {
-            self.requests.push_back(NodeRequest::ShuttingDown);
-        }
-        self.broadcast(|| ToWorker::Shutdown(mode));
-        self.broker.wind_down();
-        self.balance(now);
-        self.broker.review_revised(now);
-        self.stop_if_drained();
-        self.tend_fleet(now);
-    }
-
-    fn stop_if_drained(&mut self) {
-        if self.shutdown.is_some() && self.clients() == 0 && !std::mem::replace(&mut self.stopped, true) {
-            self.broadcast(|| ToWorker::Stop);
-        }
-    }
-
     pub fn handle_timeout(&mut self, now: Instant) {
         if self.fleet.as_ref().and_then(|fleet| fleet.next_deadline()).is_some_and(|deadline| deadline <= now)
         {
@@ -267,6 +251,7 @@ impl Node {
             self.broker.reconfigure(self.config.clone(), self.workers);
             self.enforce(now);
         }
+        self.time_shutdown(now);
         self.broker.handle_timeout(now);
         self.refresh_names(now);
         self.time_surveys(now);
@@ -281,10 +266,6 @@ impl Node {
         &self.config
     }
 
-    pub fn is_shutting_down(&self) -> bool {
-        self.shutdown.is_some()
-    }
-
     pub fn poll_mail(&mut self) -> Option<(WorkerId, WorkerMail)> {
         self.collect_orders();
         self.mail.pop_front().map(|(to, message)| (to, WorkerMail(message)))
@@ -296,6 +277,7 @@ impl Node {
             self.fleet.as_ref().and_then(|fleet| fleet.next_deadline()),
             self.broker.next_deadline(),
             self.names.next_deadline(),
+            self.shutdown_step,
             self.surveys.next_deadline(&self.config),
         ]
         .into_iter()

@@ -175,7 +175,7 @@ impl Node {
         Census {
             config: self.config.clone(),
             is_paused: self.broker.pauses().all,
-            is_shutting_down: self.shutdown.is_some(),
+            is_shutting_down: self.is_shutting_down(),
             databases: self.database_rows(consoles),
             users: self.user_rows(answers),
             pools: self.pool_rows(answers, consoles),

@@ -219,7 +219,8 @@ impl Worker {
             }
             return;
         };
-        let mode = self.config.pool_mode_on(self.conns.live(id).birth.near_end.port(), &route);
+        let birth = self.conns.live(id).birth;
+        let mode = self.config.pool_mode_on(birth.near_end.port(), &route);
         let client = Client {
             pool,
             key: key.id(),
@@ -229,8 +230,9 @@ impl Worker {
             is_retrying: false,
             is_deaf: false,
             farewell: None,
+            parting: None,
             pace: Pace::new(now),
-            timeouts: Timeouts::of(&self.config, &route, &user),
+            timeouts: Timeouts::of(&self.config, &route, &user, birth),
             visitor,
         };
         self.conns.replace_role(id, Role::Client(client));

@@ -90,7 +90,9 @@ impl Worker {
         };
         let (client, server) = self.conns.pair(id, server_id);
         let is_handover = server.backend.last_client.is_some_and(|last| last != serial);
-        let sql = if self.config.server_reset_on_handover
+        // Nothing stands between a session and the statements that clients in another mode have left.
+        let begins_session = client.relay.is_for_session() && client.ungreeted.is_none();
+        let sql = if (self.config.server_reset_on_handover || begins_session)
             && is_handover
             && !self.config.server_reset_query.is_empty()
         {
@@ -214,8 +216,11 @@ impl Worker {
         let stats = &mut pool_in(&mut self.pools, client.pool).stats;
         stats.sent_bytes += consumed as u64;
         client.pace.note_replies(now, &client.relay, std::mem::take(&mut session.tally), stats);
-        let (is_deaf, must_leave, has_state) =
-            (client.is_deaf, client.farewell.is_some(), client.relay.state.is_some());
+        let (is_deaf, must_leave, has_state) = (
+            client.is_deaf,
+            client.farewell.is_some() || client.parting.is_some(),
+            client.relay.state.is_some(),
+        );
         self.watch_clock(id);
         match stop {
             Err(error) => {
@@ -324,6 +329,7 @@ impl Worker {
                 server.needs_reset =
                     (is_session || self.config.server_reset_query_always) && !planted!(SkipReset);
                 server.is_unfit |= tainted;
+                server.backend.last_client.take_if(|_| is_session);
                 server.backend.last_used = Some(now);
                 self.tend(now, id);
             }

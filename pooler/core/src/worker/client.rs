@@ -8,6 +8,7 @@ use super::admission::Visitor;
 use super::enforcing::Farewell;
 use super::greeting::Ungreeted;
 use super::pace::{Pace, Timeouts};
+use super::parting::Parting;
 use super::pools::pool_in;
 use super::server::{Server, Use};
 use super::{Input, Output, Role, Timer, Worker};
@@ -43,6 +44,7 @@ pub(super) struct Client {
     pub(super) is_deaf: bool,
     /// Why it is closed as soon as it is between transactions.
     pub(super) farewell: Option<Farewell>,
+    pub(super) parting: Option<Parting>,
     pub(super) pace: Pace,
     pub(super) timeouts: Option<Arc<Timeouts>>,
     pub(super) visitor: Visitor,
@@ -165,7 +167,11 @@ impl Worker {
 
     /// We have answered a client that has no server.
     pub(super) fn note_idle(&mut self, now: Instant, id: ConnId) {
-        self.conns.client(id).pace = Pace::new(now);
+        let client = self.conns.client(id);
+        client.pace = Pace::new(now);
+        if client.parting.is_some() {
+            self.wake_by(id, now);
+        }
         self.deliver_notifications(id);
         self.watch_clock(id);
     }
@@ -221,6 +227,7 @@ impl Worker {
         let is_closing =
             self.conns.server(server).backend.is_stale || self.shutdown == Some(Shutdown::WaitForServers);
         let (pool, client) = self.pool_and_client(id);
+        let is_closing = is_closing || client.parting.is_some();
         let has_news = client.relay.state.as_ref().is_some_and(|state| state.channels.has_backlog());
         !client.relay.is_for_session()
             && (pool.queue.is_contended() || pool.terms.is_paused || is_closing || has_news)
@@ -275,7 +282,7 @@ impl Worker {
         self.linger(now, id);
     }
 
-    fn depart(&mut self, now: Instant, id: ConnId, reason: fmt::Arguments<'_>) {
+    pub(super) fn depart(&mut self, now: Instant, id: ConnId, reason: fmt::Arguments<'_>) {
         if self.config.log_disconnections {
             self.log_client(id, format_args!("client disconnected: {reason}"));
         }
@@ -318,6 +325,9 @@ impl Worker {
             self.to_reread.push_back(id);
         }
         self.check_clock(now, id);
+        if let Some(Role::Client(_)) = self.conns.role(id) {
+            self.part_if_between(now, id);
+        }
     }
 
     /// Reads a connection only while there is somewhere for its bytes to go.

@@ -92,6 +92,8 @@ impl Worker {
     }
 
     fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
+        self.reprieve(id);
+        let birth = self.conns.live(id).birth;
         let has_stale_server = match self.conns.client(id).link {
             Link::Serving { server, .. } | Link::Preparing { server, .. } | Link::Probing { server, .. } => {
                 self.conns.server(server).backend.is_stale
@@ -104,7 +106,7 @@ impl Worker {
             return self.kill(now, id);
         }
         client.relay.configure(&self.config);
-        client.timeouts = Timeouts::of(&self.config, &pool.terms.route, &client.visitor.user);
+        client.timeouts = Timeouts::of(&self.config, &pool.terms.route, &client.visitor.user, birth);
         // A login only borrows its server.
         let is_in_session = client.relay.is_for_session() && client.ungreeted.is_none();
         if pool.terms.is_retired {
@@ -134,6 +136,7 @@ impl Worker {
             (Link::Free | Link::Queued { .. }, _) if self.shutdown == Some(Shutdown::WaitForServers) => {
                 Farewell::Shutdown
             }
+            (_, None) if client.parting.is_some() => return self.part_if_between(now, id),
             (_, None) | (Link::Preparing { .. } | Link::Probing { .. }, _) => return,
             (Link::Serving { .. }, _) if !client.relay.is_at_rest() => return,
             (_, Some(farewell)) => {

@@ -24,6 +24,7 @@ mod listing;
 mod orders;
 mod outbox;
 mod pace;
+mod parting;
 mod pools;
 mod probing;
 mod server;
@@ -61,6 +62,7 @@ enum Timer {
     Conn(ConnId),
     Pool(PoolId),
     Pulse,
+    Departure,
 }
 
 /// After any `handle_*` call, call [`Worker::poll_output`] until it returns `None`. Only `handle_blocked` may
@@ -86,6 +88,7 @@ pub struct Worker {
     /// How many are out, in each lane.
     jobs: [u32; Lane::ALL.len()],
     shutdown: Option<Shutdown>,
+    departures: parting::Departures,
     stopping: bool,
     /// The counters that belong to no pool.
     counts: Survey,
@@ -118,6 +121,7 @@ impl Worker {
             spare_buffers: Vec::new(),
             jobs: Default::default(),
             shutdown: None,
+            departures: Default::default(),
             stopping: false,
             counts: Survey::default(),
             marks: Marks::default(),
@@ -254,6 +258,7 @@ impl Worker {
                 Timer::Pool(pool) => self.sweep_pool(now, pool),
                 Timer::Conn(id) => self.time_out(now, id),
                 Timer::Pulse => self.pulse(now),
+                Timer::Departure => self.call_departure(now),
             }
             self.run(now);
         }

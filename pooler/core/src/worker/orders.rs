@@ -73,6 +73,8 @@ impl Worker {
                     }
                 }
             }
+            ToWorker::SendAway(span) => self.spread_departures(now, span),
+            ToWorker::CutOff => self.cut_off_clients(now),
             ToWorker::Stop => self.stop(now),
         }
         self.keep_pulse(now);

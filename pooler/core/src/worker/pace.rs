@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Worker;
 use super::client::{Client, Link};
+use super::parting::Lifespan;
+use super::{Birth, Worker};
 use crate::census::{Activity, Cause, Stats};
 use crate::config::{Config, Route};
 use crate::ids::ConnId;
@@ -71,11 +72,12 @@ pub(super) struct Timeouts {
     idle_transaction: Option<Duration>,
     idle: Option<Duration>,
     long_checkout: Option<Duration>,
+    lifespan: Option<Lifespan>,
 }
 
 impl Timeouts {
     /// `None` if the client has none. As in PgBouncer, those of work on a server are the server user's.
-    pub(super) fn of(config: &Config, route: &Route, login_user: &str) -> Option<Arc<Self>> {
+    pub(super) fn of(config: &Config, route: &Route, login_user: &str, birth: Birth) -> Option<Arc<Self>> {
         // A replication stream is one request that never ends.
         if route.is_private() {
             return None;
@@ -89,9 +91,13 @@ impl Timeouts {
                 .or(config.idle_transaction_timeout),
             idle: at_login.and_then(|own| own.client_idle_timeout).or(config.client_idle_timeout),
             long_checkout: config.log_long_checkout,
+            lifespan: config
+                .client_lifetime
+                .map(|lifetime| Lifespan::new(birth.time, birth.serial, lifetime)),
         };
-        let Self { query, transaction, idle_transaction, idle, long_checkout } = timeouts;
-        query.or(transaction).or(idle_transaction).or(idle).or(long_checkout).map(|_| Arc::new(timeouts))
+        let Self { query, transaction, idle_transaction, idle, long_checkout, lifespan } = timeouts;
+        let first = query.or(transaction).or(idle_transaction).or(idle).or(long_checkout);
+        (first.is_some() || lifespan.is_some()).then(|| Arc::new(timeouts))
     }
 }
 
@@ -102,11 +108,21 @@ enum Alarm {
     IdleTransaction,
     Transaction,
     Idle,
+    Lifetime,
 }
 
 impl Client {
     #[inline]
     fn next_alarm(&self) -> Option<(Instant, Alarm)> {
+        let lifespan = self.timeouts.as_deref()?.lifespan.filter(|_| self.ungreeted.is_none());
+        let end = lifespan
+            .and_then(|lifespan| lifespan.next_step(self.parting))
+            .map(|time| (time, Alarm::Lifetime));
+        self.alarm_of_phase().into_iter().chain(end).min()
+    }
+
+    #[inline]
+    fn alarm_of_phase(&self) -> Option<(Instant, Alarm)> {
         let (timeouts, Pace { activity, since, began, is_logged }) = (self.timeouts.as_deref()?, &self.pace);
         let after = |start: Instant, timeout: Option<Duration>, alarm| {
             timeout.map(|timeout| (start + timeout, alarm))
@@ -143,6 +159,7 @@ impl Worker {
                 self.log_long_checkout(now, id);
                 return self.watch_clock(id);
             }
+            Some(Alarm::Lifetime) => return self.outlive(now, id),
             Some(Alarm::Query) => (Cause::QueryTimeout, sqlstate::QUERY_CANCELED, "query timeout"),
             Some(Alarm::Transaction) => {
                 (Cause::TransactionTimeout, sqlstate::TRANSACTION_TIMEOUT, "transaction timeout")

@@ -1,6 +1,8 @@
 //! What each pool setting does, on two workers and to the millisecond.
 
 mod hosts;
+mod partings;
+mod ports;
 mod reloads;
 #[path = "../rig/mod.rs"]
 mod rig;

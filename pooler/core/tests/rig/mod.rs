@@ -11,8 +11,8 @@ use std::time::Duration;
 use network::{Fault, Network};
 use pgshoal_core::config::{Address, AuthType, Config, Database, PoolMode, parse_auth_file};
 use pgshoal_core::{
-    ConnId, ConnectError, Instant, Marks, MovingServer, Node, NodeMail, Output, Peer, Worker, WorkerId,
-    WorkerMail,
+    ConnId, ConnectError, Instant, Marks, MovingServer, NearEnd, Node, NodeMail, Output, Peer, Worker,
+    WorkerId, WorkerMail,
 };
 use proptest::test_runner::{Config as RunnerConfig, RngSeed, TestRunner};
 use wire::Backend;
@@ -103,7 +103,18 @@ impl Rig {
 
     /// Sends a client's startup packet.
     pub(crate) fn connect(&mut self, worker: usize, database: &str, user: &str, more: &str) -> SocketId {
+        self.connect_through(None, worker, (database, user), more)
+    }
+
+    pub(crate) fn connect_through(
+        &mut self,
+        port: Option<u16>,
+        worker: usize,
+        (database, user): (&str, &str),
+        more: &str,
+    ) -> SocketId {
         let conn = self.workers[worker].handle_accept(self.now, Peer::Unix { uid: None });
+        self.workers[worker].handle_near_end(conn, NearEnd::Unix { peer_pid: 0, port });
         let client = self.add_socket(worker, conn);
         self.write(client, &wire::startup(database, user, more));
         client

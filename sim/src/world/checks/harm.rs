@@ -46,8 +46,9 @@ impl Judge {
         let is_greeted = self.client(id).greeted_at.is_some();
         self.has_dismissed |= is_greeted;
         self.counts_of(id).filter(|_| !is_greeted).into_iter().for_each(Counts::refused);
+        let is_due = self.is_due_parting(now, id, text);
         let client = &self.clients[id as usize];
-        let is_deserved = match self.is_operators_doing(now, id, code, text) {
+        let is_deserved = match is_due.or_else(|| self.is_operators_doing(now, id, code, text)) {
             Some(is_deserved) => is_deserved || client.is_babbling || client.login.is_suspect(),
             None => self.has_cause(net, now, id, (code, text)) || self.may_be_closed(id),
         };

@@ -74,7 +74,11 @@ impl Judge {
         let client = self.client(id);
         (client.mode, client.is_tracked) = (mode, is_tracked);
         let (is_babbling, own) = (client.is_babbling, client.replication.map(|_| PoolMode::Session));
-        if !is_babbling && !self.routes_of(id).flatten().any(|route| own.unwrap_or(route.pool_mode) == mode) {
+        let port = self.scenario.port_of(id);
+        let modes = self.eras_of(id).zip(self.routes_of(id)).filter_map(|(era, route)| {
+            Some(own.or(era.config.ports.get(&port).and_then(|it| it.pool_mode)).unwrap_or(route?.pool_mode))
+        });
+        if !is_babbling && !modes.collect::<Vec<_>>().contains(&mode) {
             let what = format_args!("client {id} was greeted in {name} mode, which no configuration gave it");
             self.accuse(now, Promise::Identity, &[Party::Client(id)], what);
         }

@@ -178,7 +178,10 @@ impl Judge {
         let config = &self.scenario.config;
         let is_tracked = |backend: &Backend| {
             let mut routes = self.eras.iter().filter_map(|era| era.routes[backend.pool].as_ref());
-            routes.all(|route| route.pool_mode != PoolMode::Session) && config.max_prepared_statements > 0
+            let mut ports = self.eras.iter().flat_map(|era| era.config.ports.values());
+            routes.all(|route| route.pool_mode != PoolMode::Session)
+                && ports.all(|port| port.pool_mode != Some(PoolMode::Session))
+                && config.max_prepared_statements > 0
         };
         let max = config.max_prepared_statements as usize;
         let is_over = templates > max

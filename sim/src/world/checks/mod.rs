@@ -11,6 +11,7 @@ mod limits;
 mod logins;
 mod narration;
 mod orders;
+mod partings;
 mod replies;
 mod requests;
 mod sharing;
@@ -105,6 +106,8 @@ struct Client {
     vanished_at: Option<Duration>,
     is_babbling: bool,
     was_told_why: bool,
+    /// It was told that it is closed between transactions.
+    has_parted: bool,
     may_be_killed: bool,
     /// When it last heard something after waiting long enough for the reserve.
     waited_long_at: Option<Duration>,
@@ -177,6 +180,7 @@ pub(super) struct Judge {
     /// A fault has happened, so connections may break and timeouts may pass.
     is_disturbed: bool,
     is_signalled: bool,
+    signal: Option<(Duration, Shutdown)>,
     pub(super) tally: Tally,
     pub(super) trace: Trace,
     pub(super) violation: Option<Violation>,
@@ -200,6 +204,7 @@ impl Judge {
             keys: BTreeMap::new(),
             is_disturbed: false,
             is_signalled: false,
+            signal: None,
             tally: Tally::default(),
             trace: Trace::new(record),
             violation: None,
@@ -261,6 +266,7 @@ impl Judge {
             vanished_at: None,
             is_babbling: false,
             was_told_why: false,
+            has_parted: false,
             was_served: false,
             has_begun_block: false,
             status: b'I',
@@ -409,6 +415,7 @@ impl Judge {
                 self.judge_start(now, session, tag, resumed);
                 self.judge_afterlife(net, now, session, tag);
                 self.judge_freshness(now, session, tag);
+                self.judge_overstay(now, tag);
                 self.judge_excess(net, now, session, tag);
                 self.end_wait(now, tag.client, true);
                 self.client(tag.client).clocks.running_since = Some(now);
@@ -458,6 +465,7 @@ impl Judge {
     pub(super) fn signalled(&mut self, now: Duration, mode: Shutdown) {
         self.trace.note(now, Party::Faults, Party::Faults, || format!("shutdown: {mode:?}"));
         self.is_signalled = true;
+        self.signal = Some((now, mode));
     }
 
     pub(super) fn is_awaiting(&self, id: u32) -> bool {

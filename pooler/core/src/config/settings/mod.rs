@@ -295,6 +295,15 @@ section! {
         idle_transaction_timeout: Option<Duration> = None, Timeout;
         /// A client that has been idle with no server this long is closed.
         client_idle_timeout: Option<Duration> = None, Timeout;
+        /// A client this old, or up to a tenth younger, is closed [between transactions](pools.md#client-lifetime).
+        /// Not in PgBouncer.
+        client_lifetime: Option<Duration> = None, Timeout;
+        /// How long SIGTERM only makes `/readyz` fail, so that a load balancer can notice before the ports close. Not
+        /// in PgBouncer.
+        shutdown_delay: Duration = Duration::ZERO, Seconds;
+        /// The longest that a shutdown waits for clients after that. With it, SIGTERM closes them
+        /// [one by one](operations.md#rolling-restart) between transactions. Not in PgBouncer.
+        shutdown_timeout: Option<Duration> = None, Timeout;
         /// How long the console remembers a database of the `*` entry, with its statistics, after its last use.
         autodb_idle_timeout: Option<Duration> = Some(seconds(3600)), Timeout;
         /// How long `SHOW POOLS` lists a pool that has no connections.

@@ -109,3 +109,21 @@ fn two_such_limits_at_once_serve_every_node() {
         }
     }
 }
+
+#[test]
+fn a_node_that_is_shutting_down_hands_back_the_loans_that_its_clients_no_longer_need() {
+    for (is_winding_down, kept) in [(false, [20, 20]), (true, [12, 8])] {
+        let mut world = World::of(&config(1..=3, 24));
+        world.set_clients(1, 20);
+        world.run_within(24, A_WHILE);
+        if is_winding_down {
+            world.host(1).fleet.wind_down();
+        }
+        let open = [12, 2].map(|clients| {
+            world.set_clients(1, clients);
+            world.run_within(24, A_WHILE);
+            world.open()[0]
+        });
+        assert_eq!(open, kept);
+    }
+}
