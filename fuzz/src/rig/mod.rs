@@ -261,6 +261,7 @@ impl Rig {
                     seats.remove(&id);
                 }
                 Output::StartTls(..) => unreachable!("TLS is off"),
+Output::HandOver(_) | Output::Attach(..) => unreachable!("no peer may take over"),
                 Output::Run(job) => {
                     let (to, mail) = job.run(&setup::NoServices);
                     post(to.0.into(), Letter::ToWorker(mail));

@@ -5,6 +5,16 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub u16);
 
+/// In a [`Seat`] these stand for the process that this one has replaced, and for the one that replaces it.
+impl WorkerId {
+    pub(crate) const OLDER: Self = Self(u16::MAX - 1);
+    pub(crate) const NEWER: Self = Self(u16::MAX);
+
+    pub(crate) fn is_abroad(self) -> bool {
+        self >= Self::OLDER
+    }
+}
+
 /// One socket of one worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnId {
@@ -35,6 +45,11 @@ pub(crate) struct PoolId {
 }
 
 impl PoolId {
+    /// The one that has its listeners' hub.
+    pub(crate) fn hub_worker(self, workers: u16) -> WorkerId {
+        WorkerId((self.index % u32::from(workers)) as u16)
+    }
+
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.index as usize

@@ -16,6 +16,7 @@ pub mod config;
 mod console;
 mod entropy;
 mod fleet;
+mod handover;
 mod ids;
 mod job;
 mod login;
@@ -33,6 +34,7 @@ mod worker;
 
 pub use census::{Census, NearEnd};
 pub use console::Command;
+pub use handover::{Claim, ClaimStep, Departure, Detached, Estate, Frame, Handover, Offer, SocketName};
 pub use ids::{ConnId, WorkerId};
 pub use job::Job;
 pub use login::{CertificateNames, Lane, Outside, Peer, TlsFacts, TlsStart};

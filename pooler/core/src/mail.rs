@@ -8,6 +8,7 @@ use crate::census::{Cause, Listing, Observation, SocketRow, Stats, Survey};
 use crate::config::{Address, Config, PasswordSource, Route};
 use crate::console::{Command, Rank, Reply};
 use crate::fleet::{Attempt, LinkEvent, PeerId};
+use crate::handover::{Arrival, Cargo, Detached};
 use crate::ids::{ConnId, PoolId, Seat, WorkerId};
 use crate::job::Asker;
 use crate::login::{Answer, Authenticator, Inquiry, Lane, Learned};
@@ -67,6 +68,17 @@ pub(crate) enum ToNode {
     Pulse(Vec<(PoolId, u32)>),
     Link(ConnId, LinkEvent),
     DialFailed(Attempt, String),
+    /// For a cancel that has come from another process.
+    CancelDone(Seat),
+    Depart(Box<Cargo>, Vec<Option<Detached>>),
+    /// A page of idle clients has left, and there are more.
+    PageSent,
+    /// To `ToWorker::ReportWhenEmpty`.
+    Vacated(u32),
+    /// To `ToWorker::Inquire`, in place of an answer: this worker will get no server.
+    InquiryReturned(Box<(Question, Inquiry)>, PoolId),
+    /// To `ToWorker::Inherit`, for a client that has a key.
+    Arrived(KeyId, ConnId),
 }
 
 /// A client that has proved who it is.
@@ -110,7 +122,7 @@ pub(crate) enum ToWorker {
     /// For the client with this id.
     Discipline(Ticket, u64, Sanction),
     Resolve(String),
-    Cancel(ConnId, Requester),
+    Cancel(ConnId, CancelKey, Requester),
     /// The cancel that came in on this connection is over.
     CancelDone(ConnId),
     Forward(Forward, Address),
@@ -126,6 +138,21 @@ pub(crate) enum ToWorker {
     JobDone(Lane, Asker, Answer),
     /// The configuration from now on. With it, the terms that pools have been sent take effect.
     Enforce(Arc<Authenticator>),
+    /// Another process is in charge.
+    Vacate,
+    VacatePage,
+    /// That process has died.
+    Stay,
+    /// With a number to repeat.
+    ReportWhenEmpty(u32),
+    /// To `ToNode::Admit`, while another process is in charge.
+    Redirect(ConnId, Box<Applicant>),
+    /// The hub of this pool has left the node. The worker that had it tells all the rest.
+    HubSent(PoolId),
+    HubGone(PoolId),
+    Inherit(Box<Arrival>),
+    /// Nothing more will come from the older process.
+    Inherited,
     Shutdown(Shutdown),
     /// Clients are closed between transactions, one by one over this time.
     SendAway(std::time::Duration),

@@ -21,6 +21,14 @@ impl Instant {
         Self(self.0.saturating_sub(Self::after_origin(span).0))
     }
 
+    pub(crate) fn nanos(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
+
     pub fn since_origin(self) -> Duration {
         Duration::from_nanos(self.0)
     }

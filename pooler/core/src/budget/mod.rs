@@ -4,6 +4,7 @@
 //! closed earmarks the slot, or a busy pool would take it back at once. Permits are counted where there is no
 //! limit too, since a reload may set one.
 
+mod inherited;
 mod line;
 mod scope;
 mod shares;
@@ -120,23 +121,7 @@ impl Limit {
 impl Budget {
     pub(crate) fn open_account(&mut self, pool: PoolId, shared: Vec<Cap>, hosts: Vec<Cap>) -> Account {
         let mut stake = |(scope, max): Cap| {
-            let index = *self.by_scope.entry(scope).or_insert_with_key(|scope| {
-                let (scope, holders, share) =
-                    (scope.clone(), BTreeMap::new(), self.fresh.as_ref().map(|_| 0));
-                self.fresh.iter_mut().for_each(|fresh| fresh.push(self.limits.vacant_key()));
-                self.limits.insert(Box::new(Limit {
-                    scope,
-                    max: None,
-                    share,
-                    open: 0,
-                    leaving: 0,
-                    earmarked: 0,
-                    stakes: 0,
-                    holders,
-                    waiting: Line::new(),
-                    promised: Line::new(),
-                }))
-            });
+            let index = self.find_or_create(scope);
             self.limits[index].max = (max > 0).then_some(max);
             self.limits[index].stakes += 1;
             Stake { limit: index, earmarked: false, is_avoided: false }
@@ -154,6 +139,25 @@ impl Budget {
             is_overdue: false,
             waiting_since: None,
         }
+    }
+
+    fn find_or_create(&mut self, scope: Scope) -> usize {
+        *self.by_scope.entry(scope).or_insert_with_key(|scope| {
+            let (scope, holders, share) = (scope.clone(), BTreeMap::new(), self.fresh.as_ref().map(|_| 0));
+            self.fresh.iter_mut().for_each(|fresh| fresh.push(self.limits.vacant_key()));
+            self.limits.insert(Box::new(Limit {
+                scope,
+                max: None,
+                share,
+                open: 0,
+                leaving: 0,
+                earmarked: 0,
+                stakes: 0,
+                holders,
+                waiting: Line::new(),
+                promised: Line::new(),
+            }))
+        })
     }
 
     pub(crate) fn close_account(&mut self, mut account: Account) {

@@ -12,7 +12,8 @@ pub(crate) use forwarding::{Forward, Forwarding};
 use sha2::{Digest, Sha256};
 
 use crate::entropy::Entropy;
-use crate::ids::Seat;
+use crate::handover::records::KeyDigest;
+use crate::ids::{ConnId, Seat, WorkerId};
 use crate::mutant::planted;
 use crate::time::Instant;
 
@@ -69,6 +70,10 @@ impl CancelKey {
         let mut bytes = [0; LONG_BYTES];
         bytes[..given.len()].copy_from_slice(given);
         Some(Self { bytes, length })
+    }
+
+    pub(crate) fn length(&self) -> KeyLength {
+        self.length
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -142,6 +147,26 @@ impl Directory {
 
     pub(crate) fn revoke(&mut self, key: KeyId) {
         self.owners.remove(&key).expect("a client leaves once");
+    }
+
+    /// Revokes the key of a client that goes to another process.
+    pub(crate) fn take_digest(&mut self, key: KeyId) -> KeyDigest {
+        [key.0, self.owners.remove(&key).expect("a client leaves once").0]
+    }
+
+    pub(crate) fn has(&self, [id, _]: KeyDigest) -> bool {
+        self.owners.contains_key(&KeyId(id))
+    }
+
+    /// For a client from another process. Its owner means nothing until [`Self::seat`].
+    pub(crate) fn enter_digest(&mut self, [id, check]: KeyDigest) -> KeyId {
+        let nowhere = Seat { worker: WorkerId::OLDER, conn: ConnId { index: 0, generation: 0 } };
+        self.owners.insert(KeyId(id), (check, nowhere));
+        KeyId(id)
+    }
+
+    pub(crate) fn seat(&mut self, key: KeyId, owner: Seat) {
+        self.owners.get_mut(&key).expect("a client arrives before it leaves").1 = owner;
     }
 
     pub(crate) fn owner(&self, key: CancelKey) -> Option<Seat> {

@@ -47,6 +47,9 @@ pub struct Census {
     pub(crate) cancels: Cancels,
     pub(crate) reloads: Reloads,
     pub(crate) prepared_bytes: usize,
+    /// The oldest comes first.
+    #[allow(dead_code)]
+    pub(crate) lingering: Vec<LingeringRow>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -147,6 +150,8 @@ pub(crate) struct Survey {
     pub(crate) pools: Vec<SurveyedPool>,
     /// The user of each client of the console.
     pub(crate) consoles: Vec<String>,
+    /// How many connections each older process relays.
+    pub(crate) relays: std::collections::BTreeMap<u32, u32>,
     pub(crate) errors: Errors,
     pub(crate) cancels: Cancels,
 }
@@ -215,4 +220,21 @@ pub(crate) struct Reloads {
     pub(crate) succeeded: u64,
     pub(crate) failed: u64,
     pub(crate) has_last_failed: bool,
+}
+
+/// A process that has been replaced, and has not ended yet.
+#[derive(Debug, Clone)]
+#[allow(dead_code)]
+pub(crate) struct LingeringRow {
+    pub(crate) pid: u32,
+    pub(crate) version: String,
+    /// When it was replaced.
+    pub(crate) since: Instant,
+    /// If not, it only relays.
+    pub(crate) is_handing_over: bool,
+    /// These two are those that it has not handed over.
+    pub(crate) clients: u32,
+    pub(crate) servers: u32,
+    /// Connections of ours whose TLS sessions it has.
+    pub(crate) relays: u32,
 }

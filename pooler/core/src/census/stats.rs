@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use crate::handover::records;
+
+/// Of a count that comes from another process. It leaves room to add them up.
+const MAX_INHERITED: u64 = 1 << 56;
+
 /// The upper bounds of a histogram's buckets, in microseconds. One more bucket takes the rest.
 pub(crate) const BUCKET_MICROS: [u64; 17] = [
     100,
@@ -72,6 +77,37 @@ impl Stats {
         self.combine(other, u64::wrapping_add);
     }
 
+    pub(crate) fn record(&self) -> records::Work {
+        let Self { received_bytes, sent_bytes, client_parses, server_parses, binds, logins, .. } = *self;
+        records::Work {
+            times: [&self.waits, &self.transactions, &self.queries]
+                .map(|times| (times.buckets.into(), times.micros)),
+            counts: [received_bytes, sent_bytes, client_parses, server_parses, binds, logins],
+        }
+    }
+
+    pub(crate) fn restore(record: records::Work) -> Self {
+        let [waits, transactions, queries] = record.times.map(|(counts, micros)| Histogram {
+            buckets: std::array::from_fn(|place| {
+                counts.get(place).map_or(0, |&count| count.min(MAX_INHERITED))
+            }),
+            micros,
+        });
+        let [received_bytes, sent_bytes, client_parses, server_parses, binds, logins] =
+            record.counts.map(|count| count.min(MAX_INHERITED));
+        Self {
+            waits,
+            transactions,
+            queries,
+            received_bytes,
+            sent_bytes,
+            client_parses,
+            server_parses,
+            binds,
+            logins,
+        }
+    }
+
     pub(crate) fn since(&self, earlier: &Self) -> Self {
         let mut difference = self.clone();
         difference.combine(earlier, u64::wrapping_sub);
@@ -114,6 +150,11 @@ macro_rules! counted {
 
             pub(crate) fn add(&mut self, other: &Self) {
                 self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+            }
+
+            /// A label that this version does not have is left out.
+            pub(crate) fn restore(record: &[(String, u64)]) -> Self {
+                Self([$($label),*].map(|label| record.iter().find(|(name, _)| name == label).map_or(0, |&(_, count)| count.min(MAX_INHERITED))))
             }
 
             pub(crate) fn by_label(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -22,8 +22,8 @@ const DUPLICATE_CURSOR: &str = "42P03";
 
 #[derive(Default)]
 pub(super) struct Prepared {
-    /// Each with its share of `statement_bytes`.
-    statements: BTreeMap<Vec<u8>, (Arc<Statement>, usize)>,
+    /// Each with its text.
+    statements: BTreeMap<Vec<u8>, (Arc<Statement>, Vec<u8>)>,
     statement_bytes: usize,
     portals: BTreeMap<Vec<u8>, Answer>,
 }
@@ -48,7 +48,7 @@ impl Prepared {
             return Err(ErrorResponse::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
         }
         self.statement_bytes += bytes;
-        self.statements.insert(name.into(), (Arc::new(statement), bytes));
+        self.statements.insert(name.into(), (Arc::new(statement), text.into()));
         Ok(())
     }
 
@@ -101,7 +101,16 @@ impl Prepared {
     }
 
     pub(super) fn close_statement(&mut self, name: &[u8]) {
-        self.statement_bytes -= self.statements.remove(name).map_or(0, |(_, bytes)| bytes);
+        self.statement_bytes -= self.statements.remove(name).map_or(0, |(_, text)| name.len() + text.len());
+    }
+
+    pub(super) fn has_portals(&self) -> bool {
+        !self.portals.is_empty()
+    }
+
+    /// With their names.
+    pub(super) fn into_texts(self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        self.statements.into_iter().map(|(name, (_, text))| (name, text)).collect()
     }
 
     pub(super) fn close_portal(&mut self, name: &[u8]) {

@@ -51,6 +51,22 @@ impl From<ErrorResponse> for Fault {
 type Step = Result<Option<Request>, Fault>;
 
 impl Session {
+    /// Its statements are all that there is to it.
+    pub(crate) fn can_move(&self) -> bool {
+        matches!(self.state, State::Reading) && !self.prepared.has_portals()
+    }
+
+    pub(crate) fn into_record(self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        self.prepared.into_texts()
+    }
+
+    /// A statement that this version does not know is left out.
+    pub(crate) fn restore(statements: &[(Vec<u8>, Vec<u8>)]) -> Self {
+        let mut session = Self::default();
+        statements.iter().for_each(|(name, text)| drop(session.prepared.parse(name, text)));
+        session
+    }
+
     /// As `ClientLogin::handle_bytes`. An error is sent as FATAL. Each call answers a bounded amount, so that the
     /// caller can stop when its client does not read.
     pub(crate) fn handle_bytes(

@@ -13,6 +13,7 @@ mod handshake;
 mod line;
 mod links;
 mod message;
+mod moving;
 mod peer;
 mod plan;
 mod report;
@@ -163,9 +164,13 @@ impl Fleet {
 
     /// Call [`Self::balance`] next.
     pub(crate) fn reconfigure(&mut self, now: Instant, config: Arc<Config>) {
+        self.reconfigure_from(now, config, self.config.peer_loss_timeout);
+    }
+
+    fn reconfigure_from(&mut self, now: Instant, config: Arc<Config>, old_timeout: Option<Duration>) {
         let plan = Arc::new(Plan::of(&config));
-        let is_timeout_new = config.peer_loss_timeout != self.config.peer_loss_timeout;
-        let longest = config.peer_loss_timeout.max(self.config.peer_loss_timeout).unwrap_or_default();
+        let is_timeout_new = config.peer_loss_timeout != old_timeout;
+        let longest = config.peer_loss_timeout.max(old_timeout).unwrap_or_default();
         self.config = config;
         if self.plans[0].members.iter().any(|member| !plan.members.contains(member)) {
             self.orphans_until = now + longest;

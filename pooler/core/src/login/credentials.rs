@@ -3,6 +3,7 @@
 use super::md5;
 use super::scram::{KeySet, ScramKeys};
 use crate::config::Secret;
+use crate::handover::records;
 use crate::wire::{ErrorResponse, sqlstate};
 
 /// What logins have shown of a user's password. A pool keeps the latest of each, for all its workers.
@@ -18,6 +19,18 @@ pub(crate) struct Learned {
 }
 
 impl Learned {
+    pub(crate) fn record(&self) -> records::Learned {
+        let [proven, secret] = [&self.proven, &self.secret].map(|secret| secret.clone().map(Into::into));
+        let scram_keys = self.scram_keys.as_ref().map(ScramKeys::record);
+        records::Learned { proven, secret, scram_keys, is_by_stored_secret: self.is_by_stored_secret }
+    }
+
+    pub(crate) fn restore(record: records::Learned) -> Self {
+        let [proven, secret] = [record.proven, record.secret].map(|secret| secret.map(Into::into));
+        let scram_keys = record.scram_keys.map(ScramKeys::restore);
+        Self { proven, secret, scram_keys, is_by_stored_secret: record.is_by_stored_secret }
+    }
+
     pub(crate) fn update(&mut self, newer: Self) {
         self.proven = newer.proven.or(self.proven.take().filter(|_| !newer.is_by_stored_secret));
         self.secret = newer.secret.or(self.secret.take());

@@ -6,6 +6,7 @@ use super::settings::{self, INVALID_PARAMETER_VALUE, PROTOCOL_OPTION_PREFIX, Set
 use super::{unsupported, violation};
 use crate::config::{ProtocolVersion, Replication};
 use crate::fleet::{LINK_REQUEST, MAX_OPENING_BYTES};
+use crate::handover;
 use crate::wire::{ErrorResponse, MAX_NAME_BYTES, Reader, WireError, encode, sqlstate};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
@@ -25,6 +26,8 @@ pub(super) enum Packet<'a> {
     Cancel(&'a [u8]),
     /// From another node of a fleet.
     Link(&'a [u8]),
+    /// From a process that would replace this one.
+    TakeOver(handover::Request),
     Startup(Startup<'a>),
 }
 
@@ -42,6 +45,10 @@ impl<'a> Packet<'a> {
             GSSENC_REQUEST if body.is_empty() => Self::GssEncRequest,
             CANCEL_REQUEST if CANCEL_KEY_BYTES.contains(&body.len()) => Self::Cancel(body),
             LINK_REQUEST if length <= MAX_OPENING_BYTES => Self::Link(body),
+            handover::REQUEST => Self::TakeOver(
+                handover::Request::parse(body)
+                    .ok_or_else(|| violation("invalid length of a request to take over"))?,
+            ),
             SSL_REQUEST | GSSENC_REQUEST => return Err(violation("invalid length of encryption request")),
             CANCEL_REQUEST => return Err(violation("invalid length of cancel request")),
             version if version >> 16 == 3 => Self::Startup(

@@ -18,6 +18,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let census = Census {
+            lingering: Vec::new(),
             config: Arc::new(Config::default()),
             is_paused: false,
             is_shutting_down: false,

@@ -21,7 +21,7 @@ const MAX_CONSOLES_FOR_STATS: usize = 192;
 #[derive(Default)]
 pub(super) struct Headcount {
     clients: usize,
-    consoles: usize,
+    pub(super) consoles: usize,
     pub(super) by_database: BTreeMap<String, u32>,
     pub(super) by_user: BTreeMap<String, u32>,
     pub(super) disabled: BTreeSet<String>,
@@ -32,7 +32,7 @@ impl Headcount {
         self.clients
     }
 
-    fn count(&mut self, database: &str, user: &str, change: i32) {
+    pub(super) fn count(&mut self, database: &str, user: &str, change: i32) {
         self.clients = self.clients.strict_add_signed(change as isize);
         for (counts, name) in [(&mut self.by_database, database), (&mut self.by_user, user)] {
             match counts.get_mut(name) {
@@ -50,6 +50,9 @@ fn too_many(message: &str) -> (Cause, ErrorResponse) {
 
 impl Node {
     pub(super) fn admit(&mut self, now: Instant, seat: Seat, mut applicant: Applicant) {
+        if self.succession.is_yielding() {
+            return self.send(seat.worker, ToWorker::Redirect(seat.conn, Box::new(applicant)));
+        }
         if let Err((cause, error)) = self.vet(&mut applicant) {
             if cause == Cause::ClientLimit {
                 self.marks.hit(Mark::ClientLimitReached);
@@ -108,12 +111,18 @@ impl Node {
     pub(super) fn see_off(&mut self, now: Instant, key: KeyId, pool: PoolId, user: &str) {
         self.directory.revoke(key);
         self.headcount.count(&self.broker.route(pool).database, user, -1);
+        if self.succession.is_yielding() {
+            self.note_leaving(&self.broker.route(pool).database.clone(), user);
+        }
         self.broker.leave(now, pool);
         self.stop_if_drained();
     }
 
     /// A hub waits for no slot and evicts nobody: its clients can be pinned instead.
     pub(super) fn open_hub(&mut self, now: Instant, seat: Seat, of: PoolId, encoding: &[u8]) {
+        if self.defer_hub(seat, of, encoding) {
+            return;
+        }
         let membership = self.broker.join_as_hub(seat.worker, of, encoding);
         self.tend_fleet(now);
         let has_room = membership.as_ref().is_some_and(|membership| self.broker.has_room(membership.pool));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::census::{Cancels, DatabaseStats, Errors, Histogram, Observation, Reloads, Stats};
 use crate::config::{CONSOLE_DATABASE, Config, Route};
+use crate::handover::records;
 use crate::time::Instant;
 
 /// Clients choose names, so past this many pools only those in use are listed.
@@ -128,6 +129,32 @@ impl Book {
 
     pub(super) fn observations(&self) -> Vec<(Observation, u64)> {
         self.observations.iter().map(|(seen, &clients)| (seen.clone(), clients)).collect()
+    }
+
+    pub(super) fn record(&self) -> records::Statistics {
+        let owned = |(label, count): (&str, u64)| (label.into(), count);
+        records::Statistics {
+            totals: self.totals.record(),
+            databases: self
+                .pages
+                .iter()
+                .map(|(name, page)| (name.clone(), page.stats.total.record()))
+                .collect(),
+            errors: self.errors.by_label().map(owned).collect(),
+            cancels: self.cancels.by_label().map(owned).collect(),
+        }
+    }
+
+    /// Counts on from where an older process stood, and begins a period.
+    pub(super) fn restore(&mut self, now: Instant, record: records::Statistics) {
+        self.totals = Stats::restore(record.totals);
+        (self.errors, self.cancels) = (Errors::restore(&record.errors), Cancels::restore(&record.cancels));
+        self.closed = Some((self.totals.clone(), now));
+        for (name, work) in record.databases.into_iter().take(MAX_POOLS) {
+            let mut page = Page { at_period_start: Stats::restore(work), ..Page::new(now) };
+            page.stats.total.clone_from(&page.at_period_start);
+            self.pages.insert(name, page);
+        }
     }
 
     pub(super) fn count_reload(&mut self, has_succeeded: bool) {

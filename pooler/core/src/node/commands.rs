@@ -34,7 +34,7 @@ pub(super) struct Commands {
     open: BTreeMap<Ticket, (Caller, &'static str, &'static str)>,
     drains: Vec<Drain>,
     /// The databases that are paused only because of a `KILL` without a name.
-    killed: BTreeSet<String>,
+    pub(super) killed: BTreeSet<String>,
 }
 
 /// A `PAUSE` or a `WAIT_CLOSE` that waits for servers to be gone.
@@ -52,6 +52,11 @@ impl Commands {
     /// A pause outlasts its caller.
     pub(super) fn forget(&mut self, seat: Seat) {
         self.drains.retain(|drain| drain.caller != Some(seat));
+    }
+
+    /// A console waits for servers to be gone.
+    pub(super) fn is_draining(&self) -> bool {
+        self.drains.iter().any(|drain| drain.caller.is_some())
     }
 
     fn open(
@@ -81,6 +86,7 @@ impl Node {
     /// For a signal. The outcome is logged.
     pub fn command(&mut self, now: Instant, command: Command) {
         self.obey(now, None, command);
+        self.tend_succession(now);
     }
 
     pub(super) fn obey(&mut self, now: Instant, caller: Caller, command: Command) {
@@ -93,6 +99,10 @@ impl Node {
     }
 
     fn try_command(&mut self, now: Instant, caller: Caller, command: Command) -> Result<(), ErrorResponse> {
+        if !self.vet_command(&command)? {
+            self.reply(caller, Reply::Done { warnings: Vec::new() });
+            return Ok(());
+        }
         match command {
             Command::Pause(database) => return self.pause(now, caller, database),
             Command::Resume(database) => self.resume(now, database.as_deref())?,
@@ -135,8 +145,7 @@ impl Node {
                     }
                     None => self.pause_all_in_use(),
                 }
-                self.broker.kill(database.as_deref());
-                self.enforce(now);
+                self.kill(now, database.as_deref());
             }
             Command::KillClient(id) => return self.discipline(caller, id, Sanction::Kill),
             Command::CancelClient(id) => return self.discipline(caller, id, Sanction::Cancel),

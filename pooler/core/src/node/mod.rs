@@ -10,6 +10,7 @@ mod passwords;
 mod peering;
 mod reload;
 mod shutdown;
+mod succession;
 mod surveys;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use inquiries::{Action, Inquiries};
 use names::Names;
 use passwords::{Passwords, Response};
 pub use reload::{Change, Prepared, Preparer};
+use succession::Succession;
 use surveys::{Asker, Surveys};
 
 use crate::cancel::{Directory, Forwarding};
@@ -33,6 +35,7 @@ use crate::census::Census;
 use crate::config::Config;
 use crate::entropy::Entropy;
 use crate::fleet::Fleet;
+use crate::handover::Handover;
 use crate::ids::{Seat, WorkerId};
 use crate::login::{Answer, Authenticator, Learned, Subject};
 use crate::mail::{NodeMail, Shutdown, ToNode, ToWorker, WorkerMail};
@@ -60,6 +63,7 @@ pub struct Node {
     commands: Commands,
     surveys: Surveys,
     book: Book,
+    succession: Succession,
     entropy: Entropy,
     has_started: bool,
     shutdown: Option<Shutdown>,
@@ -79,6 +83,7 @@ pub enum NodeRequest {
     /// It answers [`Node::ask_census`] for this ticket and all lower ones.
     Census(Ticket, Box<Census>),
     ShuttingDown,
+    Handover(Handover),
     /// At once.
     Exit,
 }
@@ -110,6 +115,7 @@ impl Node {
             commands: Commands::default(),
             surveys: Surveys::new(),
             book: Book::default(),
+            succession: Succession::default(),
             has_started,
             config,
             entropy,
@@ -176,8 +182,14 @@ impl Node {
             ToNode::AskHoldup(pool) => self.ask_survey(now, Asker::Holdup(from, pool)),
             ToNode::Surveyed(survey) => self.hear_survey(now, from, *survey),
             ToNode::Spent(route, stats) => self.book.enter(now, &route, Some(&stats), false),
+            ToNode::CancelDone(seat) => self.send(seat.worker, ToWorker::CancelDone(seat.conn)),
+            ToNode::Depart(cargo, sockets) => self.depart(now, from, *cargo, sockets),
+            ToNode::PageSent => self.send_page(from),
+            ToNode::Vacated(round) => self.note_vacated(from, round),
+            ToNode::InquiryReturned(asked, pool) => self.take_back_inquiry(now, asked, pool),
+            ToNode::Arrived(key, conn) => self.note_arrival(now, key, seat(conn)),
         }
-        self.tend_fleet(now);
+        self.tend_succession(now);
     }
 
     fn answer_all(&mut self, waiting: Vec<Seat>, answer: &Answer) {
@@ -190,6 +202,7 @@ impl Node {
         while let Some(action) = self.inquiries.actions.pop_front() {
             match action {
                 Action::Answer(seat, answer) => self.send(seat.worker, ToWorker::Answer(seat.conn, answer)),
+                Action::Ask(asked) if self.succession.is_yielding() => self.ask_successor(asked),
                 Action::Ask(asked) => {
                     let (question, inquiry) = &*asked;
                     let Some(route) = self.config.revise(&inquiry.route) else {
@@ -218,6 +231,9 @@ impl Node {
 
     /// Keeps our messages in order with the broker's: a pool's slot is reused only after its `Forget`.
     fn send(&mut self, to: WorkerId, message: ToWorker) {
+        if to.is_abroad() {
+            return self.send_abroad(to, message);
+        }
         self.collect_orders();
         self.mail.push_back((to, message));
     }
@@ -255,7 +271,7 @@ impl Node {
         self.broker.handle_timeout(now);
         self.refresh_names(now);
         self.time_surveys(now);
-        self.tend_fleet(now);
+        self.tend_succession(now);
     }
 
     pub fn poll_request(&mut self) -> Option<NodeRequest> {
@@ -278,6 +294,7 @@ impl Node {
             self.broker.next_deadline(),
             self.names.next_deadline(),
             self.shutdown_step,
+            self.succession.next_deadline(),
             self.surveys.next_deadline(&self.config),
         ]
         .into_iter()

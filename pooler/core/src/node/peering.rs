@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Node;
 use crate::cancel::{CancelKey, Forward, Requester};
 use crate::census::{CancelOutcome, PeerRow};
-use crate::fleet::{Action, Attempt, LinkEvent, PeerId};
+use crate::entropy::Entropy;
+use crate::fleet::{Action, Attempt, Fleet, LinkEvent, PeerId};
 use crate::ids::{PoolId, Seat, WorkerId};
 use crate::mail::ToWorker;
 use crate::marks::Mark;
@@ -15,12 +16,16 @@ use crate::time::Instant;
 
 impl Node {
     pub(super) fn route_cancel(&mut self, now: Instant, key: CancelKey, requester: Requester) {
-        if let Some(owner) = self.directory.owner(key) {
-            return self.send(owner.worker, ToWorker::Cancel(owner.conn, requester));
+        if self.cancel_here(key, requester) {
+            return;
         }
         let (own_id, peers) = (self.config.peer_id, &self.config.peers);
         let is_peer = |peer: &PeerId| own_id != 0 && *peer != own_id && peers.contains_key(peer);
-        let Some((mut peer, key)) = key.hop().filter(|(peer, _)| is_peer(peer)) else {
+        let is_local = requester.seat.is_none_or(|seat| !seat.worker.is_abroad());
+        let Some((mut peer, key)) = key.hop().filter(|(peer, _)| is_local && is_peer(peer)) else {
+            if self.cancel_abroad(now, key, requester) {
+                return;
+            }
             self.marks.hit(Mark::CancelWithUnknownKey);
             return self.drop_cancel(requester, CancelOutcome::UnknownKey);
         };
@@ -33,7 +38,7 @@ impl Node {
         self.forward_cancels(now, peer);
     }
 
-    fn drop_cancel(&mut self, requester: Requester, outcome: CancelOutcome) {
+    pub(super) fn drop_cancel(&mut self, requester: Requester, outcome: CancelOutcome) {
         self.book.cancels.count(outcome);
         requester.seat.inspect(|seat| self.send(seat.worker, ToWorker::CancelDone(seat.conn)));
     }
@@ -75,7 +80,11 @@ impl Node {
     }
 
     pub(super) fn hear_link(&mut self, now: Instant, seat: Seat, event: LinkEvent) {
-        self.fleet.iter_mut().zip([event]).for_each(|(fleet, event)| fleet.handle_link(now, seat, event));
+        match &mut self.fleet {
+            Some(fleet) => fleet.handle_link(now, seat, event),
+            // It has gone to another process, which the peer will reach next.
+            None => self.send(seat.worker, ToWorker::CloseLink(seat.conn)),
+        }
     }
 
     pub(super) fn fail_to_dial(&mut self, now: Instant, attempt: Attempt, reason: &str) {
@@ -86,6 +95,13 @@ impl Node {
     pub(super) fn note_peaks(&mut self, now: Instant, worker: WorkerId, peaks: Vec<(PoolId, u32)>) {
         peaks.into_iter().for_each(|(pool, peak)| self.broker.note_peak(worker, pool, peak));
         self.fleet.iter_mut().for_each(|fleet| fleet.stir(now, Duration::from_millis(10)));
+    }
+
+    /// One that begins now, if the node is of a fleet.
+    pub(super) fn new_fleet(&mut self, now: Instant) -> Option<Box<Fleet>> {
+        self.config
+            .is_fleet()
+            .then(|| Box::new(Fleet::new(now, self.config.clone(), Entropy::from_seed(self.entropy.bytes()))))
     }
 
     /// The broker must review what this revises.

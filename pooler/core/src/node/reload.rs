@@ -25,7 +25,7 @@ impl Preparer {
 }
 
 /// All that decides how a server connection is secured.
-fn server_security(config: &Config) -> impl PartialEq + '_ {
+pub(super) fn server_security(config: &Config) -> impl PartialEq + std::fmt::Debug + '_ {
     let files = [&config.server_tls_ca_file, &config.server_tls_cert_file, &config.server_tls_key_file];
     let ciphers = [&config.server_tls_protocols, &config.server_tls_ciphers, &config.server_tls13_ciphers];
     (config.server_tls_sslmode, config.server_channel_binding, files, ciphers)

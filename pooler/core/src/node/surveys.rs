@@ -74,6 +74,10 @@ impl Surveys {
         earliest(at_once, earliest(for_consoles, for_holdups)).filter(|_| self.running.is_none())
     }
 
+    pub(super) fn begin_period(&mut self, now: Instant) {
+        self.period_began = now;
+    }
+
     pub(super) fn forget(&mut self, seat: Seat) {
         self.next.consoles.retain(|&asker| asker != seat);
         self.next.confirmations.retain(|(asker, _)| *asker != seat);
@@ -193,6 +197,7 @@ impl Node {
             cancels: self.book.cancels.clone(),
             reloads: self.book.reloads,
             prepared_bytes: self.allowance.used_bytes(),
+            lingering: self.lingering_rows(answers),
         }
     }
 

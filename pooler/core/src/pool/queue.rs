@@ -169,6 +169,10 @@ impl Queue {
 
     pub(crate) fn remove_server(&mut self, server: ConnId) {
         self.servers -= 1;
+        self.remove_idle(server);
+    }
+
+    pub(crate) fn remove_idle(&mut self, server: ConnId) {
         self.idle.retain(|idle| idle.server != server);
     }
 

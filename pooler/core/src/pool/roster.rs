@@ -29,10 +29,14 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
-    Opening { since: Instant },
+    Opening {
+        since: Instant,
+    },
     Ready,
     Moving,
     Closing,
+    /// In another process.
+    Elsewhere,
 }
 
 /// One worker's part in the pool.
@@ -59,7 +63,7 @@ impl Share {
             Stage::Opening { .. } => Some(&mut self.opening),
             Stage::Ready => Some(&mut self.ready),
             Stage::Moving => Some(&mut self.incoming),
-            Stage::Closing => None,
+            Stage::Closing | Stage::Elsewhere => None,
         }
     }
 
@@ -242,6 +246,18 @@ impl Roster {
 
     pub(super) fn has_server(&self) -> bool {
         self.shares.values().any(|share| share.ready + share.incoming > 0)
+    }
+
+    pub(super) fn has_server_elsewhere(&self) -> bool {
+        self.permits.values().any(|&(_, stage)| stage == Stage::Elsewhere)
+    }
+
+    /// The worker with the longest waiter for whom no server is on its way.
+    pub(super) fn neediest(&self) -> Option<WorkerId> {
+        let waits = self.shares.iter().filter_map(|(&worker, share)| {
+            Some((share.demand.filter(|demand| demand.count > share.incoming)?.oldest, worker))
+        });
+        waits.min().map(|(_, worker)| worker)
     }
 
     pub(super) fn peak(&self) -> u32 {

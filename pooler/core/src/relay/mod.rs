@@ -5,6 +5,7 @@
 mod errand;
 mod incoming;
 mod ledger;
+mod moving;
 mod pipe;
 mod replies;
 mod requests;
@@ -30,7 +31,7 @@ pub(crate) use settings::{Greeting, ServerSettings, Settings};
 use state::State;
 pub(crate) use state::{Channel, Feature, Notification, PinGauge, Pins, Probe, Subscription};
 use statements::Statements;
-pub(crate) use statements::{Allowance, ServerStatements};
+pub(crate) use statements::{Allowance, Interner, ServerStatements};
 pub(crate) use upstream::{ServerSession, Tally};
 use watch::Watch;
 

@@ -146,7 +146,7 @@ impl Relay {
         let starts_afresh = match request {
             Request::Query | Request::Parse => true,
             Request::Sync | Request::CopyEnd => false,
-            _ => self.statements_follow,
+            _ => self.statements_follow || self.is_for_session(),
         };
         starts_afresh && self.ledger.ends_at_ready() && !self.ledger.in_transaction()
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::upstream::OWN_NAME;
+use crate::handover::records;
 use crate::sql::Dialect;
 use crate::wire::{MAX_NAME_BYTES, Reader, WireError, encode};
 
@@ -48,6 +49,15 @@ impl Settings {
 
     pub(crate) fn from_startup(parameters: &[(String, Vec<u8>)]) -> Self {
         Self::collect(parameters.iter().map(|(name, value)| (name.as_bytes(), &value[..])))
+    }
+
+    pub(crate) fn record(&self) -> records::Settings {
+        self.iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    pub(crate) fn restore(record: &records::Settings) -> Self {
+        let sound = record.iter().filter(|(name, value)| !name.contains(&0) && !value.contains(&0));
+        Self::collect(sound.map(|(name, value)| (&name[..], &value[..])))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -124,6 +134,16 @@ pub(crate) struct Greeting {
 impl Greeting {
     pub(crate) fn new(parameters: Vec<(String, Vec<u8>)>) -> Self {
         Self { parameters, preset: Settings::default() }
+    }
+
+    pub(crate) fn record(&self) -> records::Greeting {
+        records::Greeting { parameters: self.parameters.clone(), preset: self.preset.record() }
+    }
+
+    pub(crate) fn restore(record: &records::Greeting) -> Self {
+        let sound =
+            record.parameters.iter().filter(|(name, value)| !name.contains('\0') && !value.contains(&0));
+        Self { parameters: sound.cloned().collect(), preset: Settings::restore(&record.preset) }
     }
 
     pub(super) fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
@@ -210,6 +230,24 @@ impl ServerSettings {
             in_doubt: false,
             settable: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn record(&self, statements: records::ServerStatements) -> records::ServerSession {
+        records::ServerSession {
+            greeting: self.greeting.record(),
+            applied: self.applied.record(),
+            is_in_doubt: self.in_doubt,
+            settable: self.settable.iter().map(|name| name.to_vec()).collect(),
+            statements,
+        }
+    }
+
+    pub(super) fn restore(record: &records::ServerSession) -> Self {
+        let mut settings = Self::new(Arc::new(Greeting::restore(&record.greeting)));
+        settings.apply(Settings::restore(&record.applied));
+        settings.in_doubt = record.is_in_doubt;
+        settings.settable = record.settable.iter().map(|name| name[..].into()).collect();
+        settings
     }
 
     fn apply(&mut self, settings: Settings) {

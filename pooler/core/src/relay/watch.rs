@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use super::incoming::Incoming;
 use super::ledger::{Ledger, Serial};
 use super::restore::Restore;
+use crate::handover::records;
 use crate::sql::{self, Dialect, Effect, Scanner, Step};
 
 /// The most statements, and the most portals, whose steps are remembered. The oldest make way.
@@ -54,6 +55,27 @@ struct Running {
 }
 
 impl Watch {
+    /// Between transactions.
+    pub(super) fn into_record(mut self) -> Vec<(records::Bytes, Vec<records::Step>)> {
+        self.rest();
+        self.statements
+            .0
+            .into_iter()
+            .map(|(name, steps)| (name.into(), steps.iter().map(Step::record).collect()))
+            .collect()
+    }
+
+    pub(super) fn restore(record: Vec<(records::Bytes, Vec<records::Step>)>) -> Option<Box<Self>> {
+        let mut watch = None::<Box<Self>>;
+        for (name, steps) in record {
+            watch
+                .get_or_insert_default()
+                .statements
+                .set(&name, steps.into_iter().map(Step::restore).collect());
+        }
+        watch
+    }
+
     /// `None` while that hangs on an earlier batch.
     pub(super) fn steps_of_statement(&mut self, name: &[u8], ledger: &Ledger) -> Option<&[Step]> {
         self.confirm_before(ledger.first_serial());

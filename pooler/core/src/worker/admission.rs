@@ -40,7 +40,7 @@ pub(super) struct Admission {
     pub(super) visitor: Visitor,
     pub(super) database: String,
     pub(super) startup: Settings,
-    deadline: Option<Instant>,
+    pub(super) deadline: Option<Instant>,
     pub(super) has_hung_up: bool,
 }
 
@@ -91,6 +91,7 @@ impl Worker {
         match outcome {
             ClientOutcome::Cancel(key) => self.receive_cancel(now, id, &key),
             ClientOutcome::Link(hello) => self.accept_link(now, id, hello),
+            ClientOutcome::TakeOver(request) => self.receive_claim(now, id, request),
             ClientOutcome::Authenticated(identity) => self.request_admission(now, id, identity),
             ClientOutcome::StartTls(start) => self.outbox.push(Output::StartTls(id, start)),
             ClientOutcome::Inquire(inquiry) => {

@@ -250,6 +250,7 @@ impl Worker {
         let Some(seat) = seat else { return };
         match seat.worker == self.id {
             true => self.close_requester(seat.conn),
+            false if seat.worker.is_abroad() => self.tell_node(ToNode::CancelDone(seat)),
             false => {
                 self.outbox.push(Output::ToWorker(seat.worker, WorkerMail(ToWorker::CancelDone(seat.conn))))
             }

@@ -186,6 +186,9 @@ impl Worker {
             return 0;
         }
         let yielding = now - since > PIPELINE_TURN && self.is_wanted_back(id, server);
+        if yielding && self.can_leave(id) {
+            return 0;
+        }
         let (Client { relay, is_deaf, pace, timeouts, .. }, Server { backend, .. }) =
             self.conns.pair(id, server);
         let mut pipe = Pipe::new(input.bytes, self.outbox.towards(server, input));
@@ -224,6 +227,9 @@ impl Worker {
 
     /// Whether a client that pipelines must let go of its server at the next chance.
     fn is_wanted_back(&mut self, id: ConnId, server: ConnId) -> bool {
+        if self.vacating.is_some() {
+            return true;
+        }
         let is_closing =
             self.conns.server(server).backend.is_stale || self.shutdown == Some(Shutdown::WaitForServers);
         let (pool, client) = self.pool_and_client(id);

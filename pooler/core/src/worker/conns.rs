@@ -36,6 +36,8 @@ pub(crate) struct Birth {
     pub(super) serial: u64,
     pub(super) time: Instant,
     pub(super) near_end: NearEnd,
+    /// The older process that has its TLS session.
+    pub(super) relayed_by: Option<std::num::NonZeroU32>,
 }
 
 /// Only `Client` is stored inline: it is the one that there are very many of.
@@ -113,7 +115,10 @@ impl Conns {
 
     pub(super) fn insert(&mut self, now: Instant, role: Role) -> ConnId {
         self.serial += u64::from(self.workers);
-        self.readmit(Birth { serial: self.serial, time: now, near_end: NearEnd::Unknown }, role)
+        self.readmit(
+            Birth { serial: self.serial, time: now, near_end: NearEnd::Unknown, relayed_by: None },
+            role,
+        )
     }
 
     pub(super) fn readmit(&mut self, birth: Birth, role: Role) -> ConnId {

@@ -10,6 +10,8 @@ use crate::cancel::{CancelKey, KeyId};
 use crate::census::{Listing, SocketRow};
 use crate::config::{CONSOLE_DATABASE, Config};
 use crate::console::{Command, Context, Reply, Request, Session, encode_parameters, rank_of};
+use crate::handover::records::{self, Parcel};
+use crate::handover::{SocketName, Standing};
 use crate::ids::{ConnId, Seat, WorkerId};
 use crate::mail::{ToNode, ToWorker, WorkerMail};
 use crate::time::Instant;
@@ -41,6 +43,10 @@ enum Awaited {
 }
 
 impl Console {
+    pub(super) fn can_move(&self) -> bool {
+        !self.is_busy() && self.session.can_move()
+    }
+
     pub(super) fn is_busy(&self) -> bool {
         self.awaited != Awaited::Nothing
     }
@@ -71,6 +77,7 @@ impl Worker {
             burst: 0,
         };
         self.conns.replace_role(id, Role::Console(Box::new(console)));
+        self.mind_departure(id);
         self.arm(id, None);
         self.outbox.send(id, |out| {
             encode::authentication_ok(out);
@@ -176,6 +183,40 @@ impl Worker {
         self.outbox.send(id, |out| error.encode_fatal(out));
         self.leave_console(id);
         self.linger(now, id);
+    }
+
+    pub(super) fn send_console(&mut self, id: ConnId) {
+        let (connection, Role::Console(console)) = self.take_connection(id) else { unreachable!() };
+        let Console { session, key, visitor, application_name, .. } = *console;
+        let (visitor, statements) = (visitor.into_record(), session.into_record());
+        let record =
+            records::Console { connection, visitor, key: Default::default(), application_name, statements };
+        self.send_parcel(
+            vec![id],
+            Parcel::Console(Box::new(record)),
+            Standing { key: Some(key), ..Standing::default() },
+        );
+    }
+
+    pub(super) fn inherit_console(
+        &mut self,
+        now: Instant,
+        socket: SocketName,
+        record: records::Console,
+        key: KeyId,
+    ) -> ConnId {
+        let console = Console {
+            session: Session::restore(&record.statements),
+            key,
+            visitor: Visitor::restore(record.visitor),
+            application_name: record.application_name,
+            last_request: now,
+            awaited: Awaited::Nothing,
+            burst: 0,
+        };
+        let id = self.attach(socket, record.connection, Role::Console(Box::new(console)));
+        self.tell_node(ToNode::Arrived(key, id));
+        id
     }
 
     pub(super) fn drop_console(&mut self, id: ConnId) {

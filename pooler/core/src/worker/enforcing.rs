@@ -91,7 +91,7 @@ impl Worker {
         }
     }
 
-    fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
+pub(super)     fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
         self.reprieve(id);
         let birth = self.conns.live(id).birth;
         let has_stale_server = match self.conns.client(id).link {
@@ -123,7 +123,7 @@ impl Worker {
         self.dismiss_if_draining(now, id);
     }
 
-    fn kill(&mut self, now: Instant, id: ConnId) {
+    pub(super) fn kill(&mut self, now: Instant, id: ConnId) {
         self.marks.hit(Mark::ClientKilled);
         self.dismiss(now, id, Cause::Admin, &Farewell::Killed.error());
     }

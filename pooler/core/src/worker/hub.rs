@@ -27,20 +27,20 @@ const MAX_MESSAGE_BYTES: u32 = 1 << 20;
 
 /// It has a place among the connections, and no socket.
 pub(super) struct Hub {
-    of: PoolId,
+    pub(super) of: PoolId,
     /// That of its first listener. The others must have the same.
-    encoding: Box<[u8]>,
-    stage: Stage,
-    channels: BTreeMap<Channel, BTreeSet<WorkerId>>,
+    pub(super) encoding: Box<[u8]>,
+    pub(super) stage: Stage,
+    pub(super) channels: BTreeMap<Channel, BTreeSet<WorkerId>>,
     /// What has been asked of the server, or will be, and who waits for it with or without channels.
-    queries: VecDeque<Option<(Seat, bool)>>,
+    pub(super) queries: VecDeque<Option<(Seat, bool)>>,
     unsent: Vec<u8>,
     has_failed: bool,
     tokens: BTreeMap<WorkerId, Arc<()>>,
 }
 
 #[derive(Clone, Copy)]
-enum Stage {
+pub(super) enum Stage {
     AskingNode,
     Queued(PoolId, Instant),
     Connected(PoolId, ConnId),
@@ -56,7 +56,7 @@ impl Hub {
 }
 
 impl Worker {
-    fn tell_worker(&mut self, worker: WorkerId, message: ToWorker) {
+    pub(super) fn tell_worker(&mut self, worker: WorkerId, message: ToWorker) {
         self.outbox.push(Output::ToWorker(worker, WorkerMail(message)));
     }
 
@@ -77,7 +77,11 @@ impl Worker {
         let asker = (seat, !channels.is_empty());
         let id = match self.hubs.get(&of) {
             Some(&id) if channels.is_empty() || self.conns.hub(id).encoding == encoding => id,
-            None if !channels.is_empty() && !self.stopping => self.open_hub(now, of, encoding),
+            None if !channels.is_empty() && !self.stopping && self.vacating.is_none() => {
+                let id = self.insert_hub(now, of, encoding.clone());
+                self.tell_node(ToNode::OpenHub(id, of, encoding));
+                id
+            }
             _ => return self.answer_listener(asker, false),
         };
         let hub = self.conns.hub(id);
@@ -87,11 +91,11 @@ impl Worker {
         self.ask_of_hub(now, id, b"LISTEN", &channels, Some(asker));
     }
 
-    fn open_hub(&mut self, now: Instant, of: PoolId, encoding: Box<[u8]>) -> ConnId {
+    pub(super) fn insert_hub(&mut self, now: Instant, of: PoolId, encoding: Box<[u8]>) -> ConnId {
         let (channels, queries, unsent, tokens) = Default::default();
         let hub = Hub {
             of,
-            encoding: encoding.clone(),
+            encoding,
             stage: Stage::AskingNode,
             channels,
             queries,
@@ -101,7 +105,6 @@ impl Worker {
         };
         let id = self.conns.insert(now, Role::Hub(Box::new(hub)));
         self.hubs.insert(of, id);
-        self.tell_node(ToNode::OpenHub(id, of, encoding));
         id
     }
 
@@ -113,9 +116,13 @@ impl Worker {
         mut channels: Vec<Channel>,
     ) {
         let Some(&id) = self.hubs.get(&of) else { return };
-        let known = &mut self.conns.hub(id).channels;
+        // A listener from an older process may have come meanwhile, or may yet come.
+        let own = self.listeners_of(of).filter(|_| worker == self.id);
+        channels.retain(|channel| own.is_none_or(|own| !own.contains_key(channel)));
+        let (known, arrears) = (&mut self.conns.hub(id).channels, self.arrears.get(&of));
         channels.retain(|channel| {
             known.get_mut(channel).is_some_and(|workers| workers.remove(&worker) && workers.is_empty())
+                && arrears.is_none_or(|arrears| !arrears.covers(channel))
                 && known.remove(channel).is_some()
         });
         if !channels.is_empty() {
@@ -123,7 +130,7 @@ impl Worker {
         }
     }
 
-    fn ask_of_hub(
+    pub(super) fn ask_of_hub(
         &mut self,
         now: Instant,
         id: ConnId,
@@ -155,7 +162,7 @@ impl Worker {
         }
     }
 
-    fn arm_hub(&mut self, now: Instant, id: ConnId) {
+    pub(super) fn arm_hub(&mut self, now: Instant, id: ConnId) {
         let hub = self.conns.hub(id);
         let patience = match hub.queries.is_empty() {
             true => hub.channels.is_empty().then_some(LINGER),
@@ -174,6 +181,10 @@ impl Worker {
         let pool = membership.as_ref().map(|membership| membership.pool);
         membership.into_iter().for_each(|membership| self.enter_pool(membership));
         match (self.conns.role(id), pool) {
+            // An older process has handed its own over meanwhile.
+            (Some(Role::Hub(hub)), _) if hub.own_pool().is_some() => {
+                pool.into_iter().for_each(|pool| self.tell_node(ToNode::CloseHub(pool)))
+            }
             (Some(Role::Hub(hub)), Some(pool)) if has_room => {
                 hub.stage = Stage::Queued(pool, now);
                 self.pool(pool).queue.push_waiter(id, now);
@@ -209,7 +220,12 @@ impl Worker {
             let hub = self.conns.hub(id);
             match (message.tag, message.body.get(4..).map(|rest| Reader::new(rest).c_string())) {
                 (b'A', Some(Ok(channel))) => {
-                    batch.push(Arc::new(Notification { channel: channel.into(), bytes: bytes.into() }))
+                    self.notifications += 1;
+                    batch.push(Arc::new(Notification {
+                        channel: channel.into(),
+                        bytes: bytes.into(),
+                        number: self.notifications,
+                    }))
                 }
                 (b'E', _) if is_fatal(message.body) => {
                     break Some(ErrorResponse::parse(message.body).to_string());
@@ -234,6 +250,10 @@ impl Worker {
 
     fn spread(&mut self, id: ConnId, batch: &[Arc<Notification>]) {
         let Hub { of, channels, tokens, .. } = self.conns.hub(id);
+        self.arrears
+            .get_mut(of)
+            .into_iter()
+            .for_each(|arrears| batch.iter().for_each(|heard| arrears.keep(heard)));
         let mut by_worker = BTreeMap::<_, Vec<_>>::new();
         for notification in batch {
             let workers = channels.get(&notification.channel).into_iter().flatten();
@@ -264,6 +284,7 @@ impl Worker {
     pub(super) fn close_hub(&mut self, now: Instant, id: ConnId, reason: &dyn std::fmt::Display) {
         let Role::Hub(hub) = self.remove(id).role else { unreachable!() };
         self.hubs.remove(&hub.of);
+        self.arrears.remove(&hub.of);
         match hub.stage {
             Stage::AskingNode => {}
             Stage::Queued(pool, since) => {

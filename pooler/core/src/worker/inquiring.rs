@@ -130,6 +130,20 @@ impl Worker {
         self.answer_inquiry(id, answer);
     }
 
+    /// On a worker that is being vacated. Returns false if it has a server.
+    pub(super) fn return_inquiry(&mut self, id: ConnId) -> bool {
+        if self.conns.inquirer(id).server.is_some() {
+            return false;
+        }
+        self.withdraw_inquirer(id);
+        let Role::Inquirer(inquirer) = self.remove(id).role else { unreachable!() };
+        self.tell_node(ToNode::InquiryReturned(
+            Box::new((inquirer.question, inquirer.inquiry)),
+            inquirer.pool,
+        ));
+        true
+    }
+
     pub(super) fn give_up_inquiry(&mut self, id: ConnId, reason: &str) {
         self.withdraw_inquirer(id);
         self.answer_inquiry(id, Answer::Unavailable(reason.into()));

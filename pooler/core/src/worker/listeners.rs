@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Output, Role, Worker};
+use super::client::Link;
+use super::{Role, Worker};
 use crate::census::Cause;
-use crate::ids::{ConnId, PoolId, Seat, WorkerId};
-use crate::mail::{ToWorker, WorkerMail};
+use crate::ids::{ConnId, PoolId, Seat};
+use crate::mail::ToWorker;
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::relay::{Channel, Notification, Subscription};
@@ -14,8 +15,7 @@ use crate::wire::{ErrorResponse, sqlstate};
 
 impl Worker {
     fn tell_hub(&mut self, pool: PoolId, message: ToWorker) {
-        let worker = WorkerId((pool.index % u32::from(self.workers)) as u16);
-        self.outbox.push(Output::ToWorker(worker, WorkerMail(message)));
+        self.tell_worker(pool.hub_worker(self.workers), message);
     }
 
     pub(super) fn subscribe(&mut self, id: ConnId, subscription: Subscription) {
@@ -37,7 +37,16 @@ impl Worker {
         had_channels: bool,
     ) {
         if let Some(Role::Client(client)) = self.conns.role(id) {
-            client.relay.answer_subscription(is_granted, had_channels);
+            // Its hub has moved. Rather than be pinned, it follows with a request that has not begun.
+            let asks_again = self.vacating.is_some()
+                && !is_granted
+                && had_channels
+                && client.relay.is_at_rest()
+                && client.relay.pins().is_empty();
+            client.relay.answer_subscription(is_granted, had_channels && !asks_again);
+            if asks_again && matches!(client.link, Link::Serving { .. }) {
+                return self.release(now, id);
+            }
             self.wake_client(now, id);
         }
     }
@@ -75,7 +84,7 @@ impl Worker {
     }
 
     /// The pool may have gone since they were sent.
-    fn listeners_of(&self, pool: PoolId) -> Option<&super::pools::Listeners> {
+    pub(super) fn listeners_of(&self, pool: PoolId) -> Option<&super::pools::Listeners> {
         Some(&self.pools.get(pool.index())?.as_ref().filter(|known| known.id == pool)?.listeners)
     }
 

@@ -16,6 +16,8 @@ mod dialling;
 mod enforcing;
 mod greeting;
 mod hub;
+mod hub_moving;
+mod inheriting;
 mod inquiring;
 mod jobs;
 mod links;
@@ -29,6 +31,7 @@ mod pools;
 mod probing;
 mod server;
 mod survey;
+mod vacating;
 mod waiting;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -50,7 +53,7 @@ use crate::ids::{ConnId, PoolId, WorkerId};
 use crate::login::{Authenticator, Lane, Peer, TlsFacts};
 use crate::mail::{MovingServer, NodeMail, Shutdown, ToNode, WorkerMail};
 use crate::marks::Marks;
-use crate::relay::Allowance;
+use crate::relay::{Allowance, Interner};
 use crate::time::{Instant, Timers};
 
 /// Buffers of queued requests are kept for the next one, so that waiting allocates nothing.
@@ -79,6 +82,14 @@ pub struct Worker {
     pools: Vec<Option<Box<Pool>>>,
     /// By the pool of their listeners.
     hubs: BTreeMap<PoolId, ConnId>,
+    /// How many its hubs have heard.
+    notifications: u64,
+    /// These two are for what comes from an older process.
+    arrears: BTreeMap<PoolId, hub_moving::Arrears>,
+    interner: Interner,
+    /// While a newer process is in charge.
+    vacating: Option<Box<vacating::Vacating>>,
+    has_vacated: bool,
     timers: Timers<Timer>,
     next_pulse: Option<Instant>,
     outbox: Outbox,
@@ -108,11 +119,16 @@ impl Worker {
             workers,
             config: authenticator.config.clone(),
             authenticator,
+            interner: Interner::new(allowance.clone()),
             allowance,
             entropy,
             conns: Conns::new(id, workers),
             pools: Vec::new(),
             hubs: BTreeMap::new(),
+            notifications: 0,
+            arrears: BTreeMap::new(),
+            vacating: None,
+            has_vacated: false,
             timers: Timers::new(),
             next_pulse: None,
             outbox: Outbox::default(),
@@ -139,7 +155,7 @@ impl Worker {
             conn.unread.extend_from_slice(bytes);
             self.reread(now, id);
         }
-        self.run(now);
+        self.run_after(now, Some(id));
     }
 
     /// The peer will send no more. It may still be reading.
@@ -330,6 +346,19 @@ impl Worker {
 
     #[inline]
     fn run(&mut self, now: Instant) {
+        self.run_after(now, None);
+    }
+
+    #[inline]
+    fn run_after(&mut self, now: Instant, read: Option<ConnId>) {
+        self.work_off(now);
+        if self.vacating.is_some() {
+            self.see_out(now, read);
+        }
+    }
+
+    #[inline]
+    fn work_off(&mut self, now: Instant) {
         loop {
             if let Some(id) = self.to_reread.pop_front() {
                 self.reread(now, id);

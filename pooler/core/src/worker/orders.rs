@@ -47,7 +47,11 @@ impl Worker {
                 self.tell_node(ToNode::Disciplined(ticket, was_found));
             }
             ToWorker::Resolve(name) => self.start_job(Task::Resolve(name.clone()), Asker::Name(name)),
-            ToWorker::Cancel(id, requester) => self.cancel_client(now, id, requester),
+            // If its client has gone to another process, the node knows that by the time that this is back.
+            ToWorker::Cancel(id, key, requester) if self.has_vacated && self.conns.peek(id).is_none() => {
+                self.tell_node(ToNode::Cancel(key, requester))
+            }
+            ToWorker::Cancel(id, _, requester) => self.cancel_client(now, id, requester),
             ToWorker::CancelDone(id) => self.close_requester(id),
             ToWorker::Forward(forward, address) => self.forward_cancel(now, forward, address),
             ToWorker::Dial(attempt, address) => self.dial_link(now, attempt, address),
@@ -76,6 +80,20 @@ impl Worker {
             ToWorker::SendAway(span) => self.spread_departures(now, span),
             ToWorker::CutOff => self.cut_off_clients(now),
             ToWorker::Stop => self.stop(now),
+            ToWorker::Vacate => self.vacate(now),
+            ToWorker::VacatePage => self.vacate_page(now),
+            ToWorker::Stay => self.stay(),
+            ToWorker::ReportWhenEmpty(round) => self.report_when_empty(round),
+            ToWorker::Redirect(id, applicant) => self.redirect(id, applicant),
+            ToWorker::HubSent(of) => self.release_listeners(of),
+            ToWorker::HubGone(of) => {
+                self.vacating.iter_mut().for_each(|vacating| _ = vacating.hubs_gone.insert(of))
+            }
+            ToWorker::Inherit(arrival) => self.inherit(now, *arrival),
+            ToWorker::Inherited => {
+                self.interner.clear();
+                self.end_arrears(now);
+            }
         }
         self.keep_pulse(now);
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::config::Address;
+use crate::handover::{Departure, SocketName};
 use crate::ids::{ConnId, WorkerId};
 use crate::job::Job;
 use crate::login::TlsStart;
@@ -42,6 +43,10 @@ pub enum Output<'a> {
     ToWorker(WorkerId, WorkerMail),
     /// Take the socket and its unwritten bytes to another worker's `handle_arrival`.
     Move(ConnId, WorkerId, MovingServer),
+    /// Park its sockets, and post its mail to the node.
+    HandOver(Box<Departure>),
+    /// Take a parked socket as this connection. It is blocked until these bytes have been written.
+    Attach(ConnId, SocketName, Vec<u8>),
 }
 
 enum Action {

@@ -240,8 +240,11 @@ impl Worker {
 
     #[inline]
     pub(super) fn make_idle(&mut self, now: Instant, id: ConnId) {
-        if self.stopping {
-            return self.retire(now, id, &"the pooler is shutting down", Exit::Quiet);
+        if self.stopping | self.vacating.is_some() {
+            return match self.stopping {
+                true => self.retire(now, id, &"the pooler is shutting down", Exit::Quiet),
+                false => self.part_with_server(now, id),
+            };
         }
         let server = self.conns.server(id);
         let pool = pool_in(&mut self.pools, server.backend.pool);

@@ -11,7 +11,9 @@ impl Worker {
     pub(super) fn survey(&mut self, now: Instant) {
         let mut pools: Vec<_> = self.pools.iter().map(|_| (PoolCounts::default(), None)).collect();
         let (mut consoles, mut logins) = (Vec::new(), 0);
+        let mut relays = std::collections::BTreeMap::new();
         for (_, conn) in self.conns.iter() {
+            conn.birth.relayed_by.inspect(|pid| *relays.entry(pid.get()).or_default() += 1);
             match &conn.role {
                 Role::Login(_) | Role::Admission(_) => logins += 1,
                 Role::Console(console) => consoles.push(console.visitor.user.to_string()),
@@ -93,6 +95,7 @@ impl Worker {
         self.tell_node(ToNode::Surveyed(Box::new(Survey {
             worker,
             pools: surveyed,
+            relays,
             consoles,
             errors,
             cancels,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use network::{Fault, Network};
 use pgshoal_core::config::{Address, AuthType, Config, Database, PoolMode, parse_auth_file};
 use pgshoal_core::{
-    ConnId, ConnectError, Instant, Marks, MovingServer, NearEnd, Node, NodeMail, Output, Peer, Worker,
+Detached, SocketName,     ConnId, ConnectError, Instant, Marks, MovingServer, NearEnd, Node, NodeMail, Output, Peer, Worker,
     WorkerId, WorkerMail,
 };
 use proptest::test_runner::{Config as RunnerConfig, RngSeed, TestRunner};
@@ -45,6 +45,8 @@ pub(crate) struct Socket {
     /// The pooler will write no more.
     pub(crate) is_finished: bool,
     pub(crate) is_closed: bool,
+    /// It must be relayed when it is handed over.
+    pub(crate) has_tls: bool,
     pub(crate) server: Option<Server>,
 }
 
@@ -115,9 +117,21 @@ impl Rig {
     ) -> SocketId {
         let conn = self.workers[worker].handle_accept(self.now, Peer::Unix { uid: None });
         self.workers[worker].handle_near_end(conn, NearEnd::Unix { peer_pid: 0, port });
+ let client = self.add_socket(worker, conn);
+self.write(client, &wire::startup(database, user, more));
+client
+}
+
+pub(crate) fn accept(&mut self, worker: usize, peer: Peer, bytes: &[u8]) -> SocketId {
+let conn = self.workers[worker].handle_accept(self.now, peer);
         let client = self.add_socket(worker, conn);
-        self.write(client, &wire::startup(database, user, more));
+        self.write(client, bytes);
         client
+    }
+
+    /// For rigs that take turns with one list of sockets.
+    pub(crate) fn owns(&self, socket: SocketId) -> bool {
+        self.by_owner.values().any(|&owned| owned == socket)
     }
 
     /// Logs in to the pool of `d0` and `u0`.
@@ -256,6 +270,7 @@ impl Rig {
             received: Vec::new(),
             is_finished: false,
             is_closed: false,
+            has_tls: false,
             server: None,
         });
         self.sockets.len() - 1
@@ -288,9 +303,13 @@ impl Rig {
             None => self.servers.insert(socket),
         };
         self.drive(worker, &[], |core, now| core.handle_connected(now, conn, address));
+        if let Some(pid) = wire::cancelled_pid(&self.sockets[socket].received) {
+            self.network.cancelled.push(pid as usize);
+            return self.hang_up(socket);
+        }
+        let backend = Backend::new(self.network.gives_keys.then_some(socket as u32));
         let (database, user) = wire::names_in(&self.sockets[socket].received);
-        self.sockets[socket].server =
-            Some(Server { database, user, host, is_stuck: false, backend: Backend::default() });
+        self.sockets[socket].server = Some(Server { database, user, host, is_stuck: false, backend });
     }
 
     /// Returns the connection to open, if that is what the output asks.
@@ -318,6 +337,25 @@ impl Rig {
             Output::ToNode(mail) => self.post((Some(worker), None), Letter::ToNode(mail)),
             Output::ToWorker(WorkerId(to), mail) => {
                 self.post((Some(worker), Some(to.into())), Letter::ToWorker(mail))
+            }
+            Output::HandOver(departure) => {
+                let sockets: Vec<_> = departure.conns().into_iter().map(|conn| (conn, find(conn))).collect();
+                let detached = sockets.into_iter().map(|(conn, socket)| {
+                    self.by_owner.remove(&(worker, conn));
+                    self.servers.remove(&socket);
+                    self.sockets[socket].owner = None;
+                    let is_relayed = std::mem::take(&mut self.sockets[socket].has_tls);
+                    Some(Detached { socket: SocketName(socket as u64), unwritten: Vec::new(), is_relayed })
+                });
+                let mail = departure.into_mail(detached.collect());
+                self.post((Some(worker), None), Letter::ToNode(mail));
+            }
+            Output::Attach(conn, SocketName(socket), unwritten) => {
+                let socket = socket as usize;
+                self.by_owner.insert((worker, conn), socket);
+                self.sockets[socket].owner = Some((worker, conn));
+                self.servers.extend(self.sockets[socket].server.as_ref().map(|_| socket));
+                self.receive(socket, &unwritten);
             }
             Output::StartTls(..) => unreachable!("the rig has no TLS"),
             Output::Run(_) if self.network.is_dns_stuck => {}

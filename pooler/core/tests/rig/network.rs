@@ -22,6 +22,10 @@ pub(crate) struct Network {
     pub(crate) lookups: Cell<usize>,
     /// No look-up that begins now ever ends.
     pub(crate) is_dns_stuck: bool,
+    /// Servers give a key, whose process id is their socket.
+    pub(crate) gives_keys: bool,
+    /// The sockets of those that were sent a cancel.
+    pub(crate) cancelled: Vec<usize>,
 }
 
 impl Network {

@@ -20,6 +20,14 @@ pub(crate) fn names_in(startup: &[u8]) -> (String, String) {
     (value("database"), value("user"))
 }
 
+pub(crate) fn cancel(key: &[u8]) -> Vec<u8> {
+    message(0, &[b"\x04\xd2\x16\x2e", key].concat()).split_off(1)
+}
+
+pub(crate) fn cancelled_pid(packet: &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(*packet.get(4..)?.strip_prefix(b"\x04\xd2\x16\x2e")?.first_chunk()?))
+}
+
 /// Tags and bodies.
 pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
@@ -33,16 +41,24 @@ pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 /// A server that knows BEGIN, COMMIT, ROLLBACK and FAIL, and answers anything else with one row.
 #[derive(Default)]
 pub(crate) struct Backend {
+    pid: Option<u32>,
     logged_in: bool,
+    /// The text of each Parse.
+    pub(crate) parsed: Vec<String>,
     in_transaction: bool,
     pub(crate) queries: Vec<String>,
 }
 
 impl Backend {
+    pub(crate) fn new(pid: Option<u32>) -> Self {
+        Self { pid, ..Self::default() }
+    }
+
     pub(crate) fn answer(&mut self, requests: &[u8]) -> Vec<u8> {
         if !requests.is_empty() && !std::mem::replace(&mut self.logged_in, true) {
             // With no BackendKeyData, every connection that a worker opens is a server.
-            return [message(b'R', &[0; 4]), message(b'S', b"TimeZone\0UTC\0"), self.ready()].concat();
+            let key = self.pid.map_or(Vec::new(), |pid| message(b'K', &[pid.to_be_bytes(), [7; 4]].concat()));
+            return [message(b'R', &[0; 4]), message(b'S', b"TimeZone\0UTC\0"), key, self.ready()].concat();
         }
         let queries = messages(requests).filter(|&(tag, _)| tag == b'Q');
         self.queries.extend(queries.map(|(_, sql)| String::from_utf8_lossy(&sql[..sql.len() - 1]).into()));
@@ -53,10 +69,21 @@ impl Backend {
                 [message(b'C', command), self.ready()].concat()
             }
             (b'Q', b"FAIL\0") => [message(b'E', b"SERROR\0C42601\0Mfailed\0\0"), self.ready()].concat(),
+            (b'Q', sql) if sql.starts_with(b"LISTEN ") => [message(b'C', b"LISTEN\0"), self.ready()].concat(),
+            (b'Q', sql) if sql == b"\0" || sql.starts_with(b"UNLISTEN \"") => {
+                [message(b'I', b""), self.ready()].concat()
+            }
             (b'Q', _) => [message(b'T', b"\0\0"), row(), self.ready()].concat(),
-            (b'P', _) => message(b'1', b""),
+            (b'P', body) => {
+                self.parsed
+                    .push(String::from_utf8_lossy(body.split(|&byte| byte == 0).nth(1).unwrap()).into());
+                message(b'1', b"")
+            }
             (b'B', _) => message(b'2', b""),
             (b'D', _) => message(b'T', b"\0\0"),
+            (b'E', _) if self.parsed.last().is_some_and(|sql| sql == "UNLISTEN *") => {
+                message(b'C', b"UNLISTEN\0")
+            }
             (b'E', _) => row(),
             (b'S', _) => self.ready(),
             (b'C', _) => message(b'3', b""),

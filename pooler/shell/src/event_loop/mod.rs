@@ -247,6 +247,18 @@ impl<P: Platform> EventLoop<P> {
             Output::Reset(id) => slots.remove_socket(id).into_iter().for_each(|socket| socket.stream.reset()),
             Output::ToNode(mail) => platform.post(Letter::ToNode(mail)),
             Output::ToWorker(worker, mail) => platform.post(Letter::ToWorker(worker, Parcel::Mail(mail))),
+            Output::HandOver(departure) => {
+                let sockets = departure
+                    .conns()
+                    .into_iter()
+                    .map(|id| {
+                        slots.remove(id);
+                        None
+                    })
+                    .collect();
+                platform.post(Letter::ToNode(departure.into_mail(sockets)));
+            }
+            Output::Attach(..) => unreachable!("no link is opened"),
             Output::Move(id, worker, state) => {
                 let (socket, unwritten) = (slots.remove_socket(id))
                     .map_or((None, Vec::new()), |socket| (socket.stream.detach().ok(), socket.unwritten));

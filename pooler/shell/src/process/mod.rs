@@ -170,6 +170,7 @@ impl Parts {
                     self.systemd.tell_stopping();
                 }
                 NodeRequest::Exit => return,
+                NodeRequest::Handover(_) => {}
                 NodeRequest::Census(..) => unreachable!("the switchboard takes these"),
             }
         }

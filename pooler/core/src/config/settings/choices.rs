@@ -110,6 +110,10 @@ pub(in crate::config) const TARGET_SESSION_ATTRS: Choice<TargetSessionAttrs> = C
 };
 
 impl TargetSessionAttrs {
+    pub(crate) fn named(wanted: &str) -> Option<Self> {
+        TARGET_SESSION_ATTRS.options.iter().find(|(name, _)| *name == wanted).map(|&(_, option)| option)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         TARGET_SESSION_ATTRS.options[self as usize].0
     }

@@ -35,6 +35,7 @@ impl Desk {
 
     fn of(config: Config) -> Self {
         let census = Census {
+            lingering: Vec::new(),
             config: Arc::new(config),
             is_paused: false,
             is_shutting_down: false,
@@ -185,6 +186,7 @@ fn at(seconds: u64) -> Instant {
 
 fn client(id: u64) -> SocketRow {
     SocketRow {
+        relayed_by: None,
         id,
         worker: WorkerId(1),
         pins: Default::default(),

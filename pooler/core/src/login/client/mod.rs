@@ -35,6 +35,7 @@ pub(crate) enum ClientOutcome {
     Cancel(Vec<u8>),
     /// The hello of another node of the fleet.
     Link(Vec<u8>),
+    TakeOver(crate::handover::Request),
     /// AuthenticationOk is left to the caller, to send with the greeting.
     Authenticated(Identity),
     /// It goes on with [`ClientLogin::handle_tls`].

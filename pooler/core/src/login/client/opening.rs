@@ -77,6 +77,9 @@ impl ClientLogin {
             Packet::Link(_) => {
                 return Err(unsupported("a peer asks to share limits, but limit_scope is node here"));
             }
+            Packet::TakeOver(request) => {
+                return Ok(Progress { consumed, outcome: Some(ClientOutcome::TakeOver(request)) });
+            }
             Packet::Startup(startup) => {
                 return Ok(Progress { consumed, outcome: self.start(&startup, context)? });
             }

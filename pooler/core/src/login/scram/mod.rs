@@ -18,6 +18,7 @@ pub(super) use prover::{ExpectedSignature, Prover, ServerChallenge};
 use super::violation;
 use crate::config::ScramVerifier;
 use crate::entropy::Entropy;
+use crate::handover::records;
 use crate::wire::ErrorResponse;
 
 pub(super) const MECHANISM: &[u8] = b"SCRAM-SHA-256";
@@ -43,6 +44,14 @@ impl ScramKeys {
     /// `keys` must have matched a stored verifier: no server knows the salt of one that we derived.
     pub(super) fn of_stored_verifier(keys: KeySet) -> Self {
         Self(Box::new(keys))
+    }
+
+    pub(super) fn record(&self) -> (Key, records::Verifier) {
+        (self.0.client_key, self.0.verifier.clone().into())
+    }
+
+    pub(super) fn restore((client_key, verifier): (Key, records::Verifier)) -> Self {
+        Self(Box::new(KeySet { client_key, verifier: verifier.into() }))
     }
 
     /// The keys, if they were proved against `verifier`.

@@ -61,7 +61,7 @@ impl Broker {
     pub(super) fn warm(&mut self, now: Instant, id: PoolId) -> Option<Instant> {
         let pool = &mut self.pools[id.index()];
         let is_short = pool.roster.live() < pool.minimum() && !pool.roster.is_full();
-        if !is_short || pool.roster.opening() > 0 || self.is_winding_down {
+        if !is_short || pool.roster.opening() > 0 || self.is_winding_down || self.freed.is_some() {
             return None;
         }
         if now < pool.next_spare {

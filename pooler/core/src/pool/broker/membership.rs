@@ -54,9 +54,10 @@ impl Pool {
         }
     }
 
-    fn membership(&mut self, worker: WorkerId) -> Membership {
+    pub(super) fn membership(&mut self, worker: WorkerId) -> Membership {
         self.roster.share(worker);
-        let (greeting, has_server) = (self.greeting.clone(), self.roster.has_server());
+        let (greeting, has_server) =
+            (self.greeting.clone(), self.roster.has_server() || self.roster.has_server_elsewhere());
         Membership { pool: self.id, terms: self.terms(), greeting, has_server }
     }
 }
@@ -105,7 +106,7 @@ impl Broker {
         }
     }
 
-    fn find_or_create(&mut self, route: Route) -> PoolId {
+    pub(super) fn find_or_create(&mut self, route: Route) -> PoolId {
         let name = (!route.is_private()).then(|| Name::of(&route));
         if let Some(&id) = name.as_ref().and_then(|name| self.by_name.get(name)) {
             return id;

@@ -1,6 +1,7 @@
 //! The slow path of every pool of a node: which connection to open, move or evict, and for whom.
 
 mod connects;
+mod inheriting;
 mod membership;
 mod offers;
 mod sharing;
@@ -42,6 +43,8 @@ pub(crate) struct Broker {
     revised: Vec<PoolId>,
     /// No server is opened for `min_pool_size` any more.
     is_winding_down: bool,
+    /// While another process is in charge: the permits that it has not heard are free. None is taken meanwhile.
+    freed: Option<Vec<Permit>>,
     timers: Timers<PoolId>,
     orders: VecDeque<(WorkerId, PoolId, Order)>,
     entropy: Entropy,
@@ -97,6 +100,7 @@ impl Broker {
             pauses: Pauses::default(),
             revised: Vec::new(),
             is_winding_down: false,
+            freed: None,
             timers: Timers::new(),
             orders: VecDeque::new(),
             entropy,
@@ -147,6 +151,7 @@ impl Broker {
     fn closed(&mut self, now: Instant, id: PoolId, permit: Permit) {
         let pool = &mut self.pools[id.index()];
         assert_eq!(pool.roster.place(now, permit, None), Some(Stage::Closing));
+        self.freed.iter_mut().for_each(|freed| freed.push(permit));
         self.budget.give_back(pool.leases.remove(&permit).expect("a permit is given back once").claim);
         if pool.stale.contains(&permit) {
             Arc::make_mut(&mut pool.stale).remove(&permit);
@@ -187,7 +192,7 @@ impl Broker {
         let wake;
         loop {
             let pool = &mut self.pools[id.index()];
-            let need = pool.roster.need(now);
+            let need = if self.freed.is_some() { Need::Nothing } else { pool.roster.need(now) };
             if pool.earmarked_until.take_if(|until| *until <= now || need == Need::Nothing).is_some() {
                 self.budget.drop_earmarks(&mut pool.account);
             }

@@ -49,7 +49,7 @@ impl Broker {
         self.pools.iter().filter(|(_, pool)| pool.is_of(database)).map(|(_, pool)| pool.id).collect()
     }
 
-    fn announce(&mut self, id: PoolId) {
+    pub(super) fn announce(&mut self, id: PoolId) {
         let pool = &self.pools[id.index()];
         self.orders.extend(pool.roster.shares.keys().map(|&worker| (worker, id, Order::Terms(pool.terms()))));
         self.revised.push(id);
@@ -110,7 +110,7 @@ impl Broker {
         pool.route = Arc::new(route);
     }
 
-    fn retire(&mut self, id: PoolId) {
+    pub(super) fn retire(&mut self, id: PoolId) {
         let pool = &mut self.pools[id.index()];
         if !pool.route.is_private() {
             self.by_name.remove(&Name::of(&pool.route));

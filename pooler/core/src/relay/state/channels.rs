@@ -36,6 +36,8 @@ pub(crate) struct Channels {
     run: Vec<Run>,
     backlog: VecDeque<Arc<Notification>>,
     backlog_bytes: usize,
+    /// It came from another process, and had those up to this number then.
+    had_until: u64,
 }
 
 /// A change that waits for its transaction.
@@ -53,6 +55,8 @@ pub(crate) struct Notification {
     pub(crate) channel: Channel,
     /// The whole message.
     pub(crate) bytes: Box<[u8]>,
+    /// Counts from 1 on the worker of its hub.
+    pub(crate) number: u64,
 }
 
 impl Channels {
@@ -136,9 +140,34 @@ impl Channels {
 
     /// Returns false if the client has fallen too far behind.
     pub(crate) fn hold(&mut self, notification: &Arc<Notification>) -> bool {
+        if notification.number <= self.had_until {
+            return true;
+        }
         self.backlog_bytes += notification.bytes.len();
         self.backlog.push_back(notification.clone());
         self.backlog_bytes <= MAX_BACKLOG_BYTES
+    }
+
+    /// No change is under way, or waits to be made known.
+    pub(super) fn is_settled(&self) -> bool {
+        self.sent.is_empty() && self.run.is_empty() && !self.has_surplus()
+    }
+
+    pub(super) fn into_parts(self) -> (BTreeSet<Channel>, VecDeque<Arc<Notification>>) {
+        (self.committed, self.backlog)
+    }
+
+    /// For a client that comes from another process.
+    pub(super) fn resume(&mut self, channels: BTreeSet<Channel>) {
+        (self.is_connected, self.enrolled, self.committed) =
+            (!channels.is_empty(), channels.clone(), channels);
+    }
+
+    /// Takes all that were meant for it up to the number `last`. Returns false if it has fallen too far behind.
+    pub(crate) fn catch_up(&mut self, missed: &[Arc<Notification>], last: u64) -> bool {
+        let has_room = missed.iter().all(|notification| self.hold(notification));
+        self.had_until = last;
+        has_room
     }
 
     pub(crate) fn has_backlog(&self) -> bool {

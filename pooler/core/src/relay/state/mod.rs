@@ -4,6 +4,7 @@
 //! so rollbacks and savepoints need no following. The server is released only after that.
 
 mod channels;
+mod moving;
 mod pins;
 mod probe;
 mod requests;

@@ -66,8 +66,13 @@ impl Allowance {
 
     /// How many times a server has found a statement outdated. Such a change need not show in a description,
     /// so whoever prepares afterwards gets nothing that was parsed before.
-    pub(super) fn epoch(&self) -> u64 {
+    pub(crate) fn epoch(&self) -> u64 {
         self.epoch.load(Relaxed)
+    }
+
+    /// Goes on from beyond any that an older process, which is at this one, will reach.
+    pub(crate) fn follow_epoch(&self, epoch: u64) {
+        self.epoch.store(epoch.min(u64::MAX / 2) + (1 << 32), Relaxed);
     }
 
     pub(super) fn end_epoch(&self) {

@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Interner;
 use super::allowance::Allowance;
 use super::statement::Statement;
+use crate::handover::records;
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
 
@@ -78,6 +80,35 @@ impl ServerStatements {
             stand_ins: Vec::new(),
             tenure: random,
         }
+    }
+
+    pub(in crate::relay) fn into_record(self) -> records::ServerStatements {
+        let mut entries: Vec<_> = self.by_key.into_values().collect();
+        entries.sort_by_key(|entry| entry.last_used);
+        records::ServerStatements {
+            held: entries.iter().map(|entry| (entry.name.0, entry.statement.record(), entry.epoch)).collect(),
+            dead: self.dead.iter().map(|name| name.0).collect(),
+            stand_ins: self.stand_ins.into_iter().map(Into::into).collect(),
+            last_name: self.last_number,
+            tenure: self.tenure,
+        }
+    }
+
+    pub(in crate::relay) fn restore(record: records::ServerStatements, interner: &mut Interner) -> Self {
+        let mut statements = Self::new(interner.allowance.clone(), record.last_name);
+        (statements.tenure, statements.dead) =
+            (record.tenure, record.dead.into_iter().map(ServerName).collect());
+        statements.stand_ins =
+            record.stand_ins.into_iter().filter(|name| !name.contains(&0)).map(Into::into).collect();
+        for (name, statement, epoch) in record.held {
+            match statement.is_provisional {
+                // It was filed by an id that its client no longer has.
+                true => statements.dead.push(ServerName(name)),
+                false => statements.insert(interner.restore(statement, 0), ServerName(name), epoch),
+            }
+        }
+        statements.settle();
+        statements
     }
 
     #[inline]

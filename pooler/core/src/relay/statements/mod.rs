@@ -7,6 +7,7 @@
 mod allowance;
 mod cache;
 mod local;
+mod moving;
 mod outcomes;
 mod statement;
 mod unnamed;
@@ -21,6 +22,7 @@ use allowance::Charge;
 pub(super) use cache::ServerName;
 pub(crate) use cache::ServerStatements;
 pub(super) use local::too_long;
+pub(crate) use moving::Interner;
 use statement::{Definition, OVERHEAD_BYTES, Shape, Statement};
 use unnamed::Unnamed;
 pub(super) use uses::REFUSED_NAME;

@@ -76,17 +76,20 @@ impl Shape {
 }
 
 /// Of what PostgreSQL compares too: names, types and their modifiers, but not where a column comes from.
+/// It is FNV-1a, since it must be the same in the process that takes over.
 fn digest_of_columns(row_description: &[u8]) -> Result<u64, WireError> {
-    let (mut reader, mut hasher) = (Reader::new(row_description), DefaultHasher::new());
+    let (mut reader, mut digest) = (Reader::new(row_description), 0xcbf2_9ce4_8422_2325_u64);
     if let Ok(&[high, low]) = reader.bytes(2) {
         for _ in 0..u16::from_be_bytes([high, low]) {
-            (reader.c_string()?, &reader.bytes(18)?[6..16]).hash(&mut hasher);
+            let column = reader.c_string()?.iter().chain(&[0]).chain(&reader.bytes(18)?[6..16]);
+            digest = column
+                .fold(digest, |digest, &byte| (digest ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
         }
     }
-    Ok(hasher.finish())
+    Ok(digest)
 }
 
-fn digest(value: impl Hash) -> u64 {
+pub(super) fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -98,7 +101,7 @@ pub(super) struct Statement {
     /// The settings under which it was parsed.
     pub(super) context: Settings,
     /// If it has literals, the settings by which they would be read again where it is used.
-    reading: Option<Settings>,
+    pub(super) reading: Option<Settings>,
     /// `None` until a server has described it.
     pub(super) shape: Option<Shape>,
     pub(super) key: u64,

@@ -6,11 +6,13 @@ use std::collections::VecDeque;
 
 use super::statement::Shape;
 use super::{Statements, Treatment};
+use crate::handover::records;
 use crate::marks::Mark;
 use crate::mutant::planted;
 use crate::relay::incoming::{HEAD_BYTES, Incoming, Mention, text_of};
 use crate::relay::ledger::{Origin, Serial};
 use crate::relay::upstream::Upstream;
+use crate::sql::Dialect;
 use crate::sql::{self, Step};
 use crate::wire::{ErrorResponse, WireError, sqlstate};
 
@@ -225,6 +227,26 @@ impl Unnamed {
         self.definitions.extend(defined.as_ref().map_or(&[][..], |(definition, _)| definition));
         self.replace(defined.map(|(definition, steps)| Version { length: definition.len(), steps }));
         self.is_bound = false;
+    }
+
+    /// With nothing unconfirmed.
+    pub(super) fn into_record(mut self) -> Option<records::Unnamed> {
+        self.current.as_ref()?;
+        let (shape, tenure) =
+            (self.is_described.then(|| self.shape.record()), self.is_on_server.then_some(self.tenure));
+        Some(records::Unnamed { definition: self.definition().into(), shape, tenure })
+    }
+
+    pub(super) fn restore(
+        records::Unnamed { definition, shape, tenure }: records::Unnamed,
+        dialect: Dialect,
+    ) -> Self {
+        let mut unnamed = Self::default();
+        unnamed.define_locally(Some((&definition, sql::scan_one(text_of(&definition), dialect))));
+        (unnamed.is_described, unnamed.shape) =
+            (shape.is_some(), shape.map(Shape::restore).unwrap_or_default());
+        (unnamed.is_on_server, unnamed.tenure) = (tenure.is_some(), tenure.unwrap_or(0));
+        unnamed
     }
 
     pub(super) fn can_pass_blindly(&mut self, tag: u8) -> bool {
