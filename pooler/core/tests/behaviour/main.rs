@@ -1,5 +1,6 @@
 //! What each pool setting does, on two workers and to the millisecond.
 
+mod handover;
 mod hosts;
 mod partings;
 mod ports;

@@ -15,7 +15,7 @@ pub(crate) const fn seconds(count: u64) -> Duration {
 }
 
 /// `lines` begin in `[pgbouncer]`. Without a `[databases]` of theirs, every name leads to one server.
-fn config(lines: &str, users: usize) -> Config {
+pub(crate) fn config(lines: &str, users: usize) -> Config {
     let fallback = if lines.contains("[databases]") { "" } else { "[databases]\n* = host=192.0.2.1\n" };
     let ini = format!(
         "{fallback}[pgbouncer]\nauth_type = trust\nauth_file = users\nstats_users = u0\npool_mode = transaction\n\
@@ -24,6 +24,18 @@ fn config(lines: &str, users: usize) -> Config {
     let users: String = (0..users).map(|number| format!("\"u{number}\" \"\"\n")).collect();
     let mut read = |path: &str| Ok(if path == "users" { users.clone() } else { ini.clone() }.into_bytes());
     Config::load("pgbouncer.ini", &mut read).unwrap().config
+}
+
+/// The tags of the messages. An error or a notice is its code, message and detail instead.
+pub(crate) fn in_words(bytes: &[u8]) -> String {
+    let describe = |(tag, body): (u8, &[u8])| match tag {
+        b'E' | b'N' => {
+            let fields = str::from_utf8(body).unwrap().split('\0');
+            fields.filter_map(|field| field.strip_prefix(['C', 'M', 'D'])).collect::<Vec<_>>().join(": ")
+        }
+        _ => char::from(tag).into(),
+    };
+    messages(bytes).map(describe).collect()
 }
 
 impl Rig {
@@ -109,16 +121,8 @@ impl Rig {
         news.unwrap_or_default()
     }
 
-    /// The tags of the messages. An error or a notice is its code, message and detail instead.
     pub(crate) fn heard(&mut self, client: SocketId) -> String {
-        let describe = |(tag, body): (u8, &[u8])| match tag {
-            b'E' | b'N' => {
-                let fields = str::from_utf8(body).unwrap().split('\0');
-                fields.filter_map(|field| field.strip_prefix(['C', 'M', 'D'])).collect::<Vec<_>>().join(": ")
-            }
-            _ => char::from(tag).into(),
-        };
-        messages(&self.take(client)).map(describe).collect()
+        in_words(&self.take(client))
     }
 
     /// Checks that the client hears nothing for all but the last millisecond of `span`.

@@ -1,0 +1,8 @@
+//! One process taking over from another.
+
+mod connections;
+mod faults;
+mod interleavings;
+mod line;
+mod listeners;
+mod refusals;
