@@ -73,7 +73,7 @@ pub(crate) enum ToNode {
     Depart(Box<Cargo>, Vec<Option<Detached>>),
     /// A page of idle clients has left, and there are more.
     PageSent,
-    /// To `ToWorker::ReportWhenEmpty`.
+    /// To `ToWorker::ReportWhenEmpty`, with the number of the last `Vacate`.
     Vacated(u32),
     /// To `ToWorker::Inquire`, in place of an answer: this worker will get no server.
     InquiryReturned(Box<(Question, Inquiry)>, PoolId),
@@ -138,18 +138,17 @@ pub(crate) enum ToWorker {
     JobDone(Lane, Asker, Answer),
     /// The configuration from now on. With it, the terms that pools have been sent take effect.
     Enforce(Arc<Authenticator>),
-    /// Another process is in charge.
-    Vacate,
+    /// Another process is in charge. With how many have been so far.
+    Vacate(u32),
     VacatePage,
     /// That process has died.
     Stay,
-    /// With a number to repeat.
-    ReportWhenEmpty(u32),
+    ReportWhenEmpty,
     /// To `ToNode::Admit`, while another process is in charge.
     Redirect(ConnId, Box<Applicant>),
     /// The hub of this pool has left the node. The worker that had it tells all the rest.
     HubSent(PoolId),
-    HubGone(PoolId),
+    HubGone(PoolId, u32),
     Inherit(Box<Arrival>),
     /// Nothing more will come from the older process.
     Inherited,

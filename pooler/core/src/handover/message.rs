@@ -112,6 +112,8 @@ pub(crate) enum Message {
     Kill(Option<String>),
     /// From the new process: the old one must not take charge again when this link closes.
     Dismiss,
+    /// From the new process: its `shutdown_timeout` has passed.
+    CutOff,
 }
 
 impl Frame {

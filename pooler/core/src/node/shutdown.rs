@@ -50,7 +50,7 @@ impl Node {
         match (self.shutdown_step.take_if(|time| *time <= now), self.shutdown) {
             (None, _) => {}
             (Some(_), None) => self.begin_drain(now, Shutdown::WaitForClients),
-            (Some(_), Some(_)) => self.broadcast(|| ToWorker::CutOff),
+            (Some(_), Some(_)) => self.cut_off(),
         }
     }
 

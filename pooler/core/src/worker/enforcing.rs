@@ -91,7 +91,7 @@ impl Worker {
         }
     }
 
-pub(super)     fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
+    pub(super) fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
         self.reprieve(id);
         let birth = self.conns.live(id).birth;
         let has_stale_server = match self.conns.client(id).link {

@@ -78,7 +78,8 @@ impl Worker {
 
     /// The node has sent the hub on, so no listener can overtake it. The word goes behind its last notifications.
     pub(super) fn release_listeners(&mut self, of: PoolId) {
-        (0..self.workers).for_each(|worker| self.tell_worker(WorkerId(worker), ToWorker::HubGone(of)));
+        (0..self.workers)
+            .for_each(|worker| self.tell_worker(WorkerId(worker), ToWorker::HubGone(of, self.round)));
     }
 
     /// It has died with the process that it was sent to.

@@ -148,7 +148,8 @@ impl Worker {
             ungreeted: None,
             is_retrying: false,
             is_deaf: false,
-            farewell: None, parting: None,
+            farewell: None,
+            parting: None,
             pace: Pace::new(Instant::from_nanos(record.idle_since).min(now)),
             timeouts: None,
             visitor: Visitor::restore(record.visitor),
@@ -176,6 +177,7 @@ impl Worker {
         if is_killed {
             self.kill(now, id);
         } else if self.catch_up(now, id) {
+            self.part_if_late(id);
             self.enforce_on_client(now, id);
         }
     }

@@ -34,7 +34,7 @@ mod survey;
 mod vacating;
 mod waiting;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use admission::overload_error;
@@ -89,7 +89,11 @@ pub struct Worker {
     interner: Interner,
     /// While a newer process is in charge.
     vacating: Option<Box<vacating::Vacating>>,
-    has_vacated: bool,
+    /// How many there have been.
+    round: u32,
+    /// The pools whose listeners have had all that their hub heard here, and in which round. Word of that can come
+    /// before the round has begun on this worker.
+    hubs_gone: BTreeSet<(PoolId, u32)>,
     timers: Timers<Timer>,
     next_pulse: Option<Instant>,
     outbox: Outbox,
@@ -128,7 +132,8 @@ impl Worker {
             notifications: 0,
             arrears: BTreeMap::new(),
             vacating: None,
-            has_vacated: false,
+            round: 0,
+            hubs_gone: BTreeSet::new(),
             timers: Timers::new(),
             next_pulse: None,
             outbox: Outbox::default(),

@@ -48,7 +48,7 @@ impl Worker {
             }
             ToWorker::Resolve(name) => self.start_job(Task::Resolve(name.clone()), Asker::Name(name)),
             // If its client has gone to another process, the node knows that by the time that this is back.
-            ToWorker::Cancel(id, key, requester) if self.has_vacated && self.conns.peek(id).is_none() => {
+            ToWorker::Cancel(id, key, requester) if self.round > 0 && self.conns.peek(id).is_none() => {
                 self.tell_node(ToNode::Cancel(key, requester))
             }
             ToWorker::Cancel(id, _, requester) => self.cancel_client(now, id, requester),
@@ -80,15 +80,13 @@ impl Worker {
             ToWorker::SendAway(span) => self.spread_departures(now, span),
             ToWorker::CutOff => self.cut_off_clients(now),
             ToWorker::Stop => self.stop(now),
-            ToWorker::Vacate => self.vacate(now),
+            ToWorker::Vacate(round) => self.vacate(now, round),
             ToWorker::VacatePage => self.vacate_page(now),
             ToWorker::Stay => self.stay(),
-            ToWorker::ReportWhenEmpty(round) => self.report_when_empty(round),
+            ToWorker::ReportWhenEmpty => self.report_when_empty(),
             ToWorker::Redirect(id, applicant) => self.redirect(id, applicant),
             ToWorker::HubSent(of) => self.release_listeners(of),
-            ToWorker::HubGone(of) => {
-                self.vacating.iter_mut().for_each(|vacating| _ = vacating.hubs_gone.insert(of))
-            }
+            ToWorker::HubGone(of, round) => _ = self.hubs_gone.insert((of, round)),
             ToWorker::Inherit(arrival) => self.inherit(now, *arrival),
             ToWorker::Inherited => {
                 self.interner.clear();

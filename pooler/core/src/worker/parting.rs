@@ -83,6 +83,13 @@ impl Worker {
         self.await_departure();
     }
 
+    /// For a client that has come from another process since the turns were given out.
+    pub(super) fn part_if_late(&mut self, id: ConnId) {
+        if self.shutdown.is_some() && self.config.shutdown_timeout.is_some() {
+            self.conns.client(id).parting = Some(Parting { reason: Reason::Shutdown, spares_pin: false });
+        }
+    }
+
     fn await_departure(&mut self) {
         let Departures { line, armed } = &mut self.departures;
         self.timers.set(Timer::Departure, armed, line.front().map(|&(time, ..)| time));

@@ -30,10 +30,9 @@ pub(super) struct Vacating {
     idle: Vec<ConnId>,
     /// The pools whose hubs have left this worker.
     pub(super) hubs_sent: Vec<PoolId>,
-    /// The pools whose listeners have had all that their hub heard in this process.
-    pub(super) hubs_gone: BTreeSet<PoolId>,
-    /// The node wants to hear when nothing is left, under this number.
-    owed_report: Option<u32>,
+
+    /// The node wants to hear when nothing is left.
+    owes_report: bool,
 }
 
 impl Worker {
@@ -54,7 +53,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn vacate(&mut self, now: Instant) {
+    pub(super) fn vacate(&mut self, now: Instant, round: u32) {
         let mut vacating = Box::<Vacating>::default();
         let (mut waiters, mut idle_servers, mut links) = (Vec::new(), Vec::new(), Vec::new());
         for (id, conn) in self.conns.iter() {
@@ -71,7 +70,7 @@ impl Worker {
                 _ => {}
             }
         }
-        (self.vacating, self.has_vacated) = (Some(vacating), true);
+        (self.vacating, self.round) = (Some(vacating), round);
         links.into_iter().for_each(|id| drop(self.close(id)));
         // In their order, and ahead of the servers that they are about to get.
         for pool in waiters.into_iter().collect::<BTreeSet<_>>() {
@@ -108,8 +107,8 @@ impl Worker {
         }
     }
 
-    pub(super) fn report_when_empty(&mut self, round: u32) {
-        self.vacating.iter_mut().for_each(|vacating| vacating.owed_report = Some(round));
+    pub(super) fn report_when_empty(&mut self) {
+        self.vacating.iter_mut().for_each(|vacating| vacating.owes_report = true);
     }
 
     pub(super) fn mind_departure(&mut self, id: ConnId) {
@@ -148,11 +147,10 @@ impl Worker {
                 break;
             }
         }
-        let is_empty = self.conns.len() == 0;
-        if let Some(round) =
-            self.vacating.as_mut().and_then(|vacating| vacating.owed_report.take_if(|_| is_empty))
+        if self.conns.len() == 0
+            && self.vacating.as_mut().is_some_and(|vacating| std::mem::take(&mut vacating.owes_report))
         {
-            self.tell_node(ToNode::Vacated(round));
+            self.tell_node(ToNode::Vacated(self.round));
         }
     }
 
@@ -184,9 +182,10 @@ impl Worker {
 
     /// Whether a client is at a quiet point of a worker that is being vacated.
     pub(super) fn can_leave(&mut self, id: ConnId) -> bool {
-        let (Some(vacating), client) = (&self.vacating, self.conns.client(id)) else { return false };
+        let client = self.conns.client(id);
         let is_listener = client.relay.state.as_ref().is_some_and(|state| state.channels.is_connected);
-        if !client.relay.can_move() || (is_listener && !vacating.hubs_gone.contains(&client.pool)) {
+        let awaits_hub = is_listener && !self.hubs_gone.contains(&(client.pool, self.round));
+        if self.vacating.is_none() || !client.relay.can_move() || awaits_hub {
             return false;
         }
         match client.link {

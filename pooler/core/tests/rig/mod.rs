@@ -11,8 +11,8 @@ use std::time::Duration;
 use network::{Fault, Network};
 use pgshoal_core::config::{Address, AuthType, Config, Database, PoolMode, parse_auth_file};
 use pgshoal_core::{
-Detached, SocketName,     ConnId, ConnectError, Instant, Marks, MovingServer, NearEnd, Node, NodeMail, Output, Peer, Worker,
-    WorkerId, WorkerMail,
+    ConnId, ConnectError, Detached, Instant, Marks, MovingServer, NearEnd, Node, NodeMail, Output, Peer,
+    SocketName, Worker, WorkerId, WorkerMail,
 };
 use proptest::test_runner::{Config as RunnerConfig, RngSeed, TestRunner};
 use wire::Backend;
@@ -117,13 +117,13 @@ impl Rig {
     ) -> SocketId {
         let conn = self.workers[worker].handle_accept(self.now, Peer::Unix { uid: None });
         self.workers[worker].handle_near_end(conn, NearEnd::Unix { peer_pid: 0, port });
- let client = self.add_socket(worker, conn);
-self.write(client, &wire::startup(database, user, more));
-client
-}
+        let client = self.add_socket(worker, conn);
+        self.write(client, &wire::startup(database, user, more));
+        client
+    }
 
-pub(crate) fn accept(&mut self, worker: usize, peer: Peer, bytes: &[u8]) -> SocketId {
-let conn = self.workers[worker].handle_accept(self.now, peer);
+    pub(crate) fn accept(&mut self, worker: usize, peer: Peer, bytes: &[u8]) -> SocketId {
+        let conn = self.workers[worker].handle_accept(self.now, peer);
         let client = self.add_socket(worker, conn);
         self.write(client, bytes);
         client

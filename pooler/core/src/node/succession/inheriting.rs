@@ -174,6 +174,12 @@ impl Node {
         self.enforce(now);
     }
 
+    /// Ends every transaction, in whichever process it is.
+    pub(in crate::node) fn cut_off(&mut self) {
+        self.tell(WorkerId::OLDER, &Message::CutOff);
+        self.broadcast(|| ToWorker::CutOff);
+    }
+
     /// Returns whether the older process may yet hand over the hub of this pool, and so this one has to wait.
     pub(in crate::node) fn defer_hub(&mut self, seat: Seat, of: PoolId, encoding: &[u8]) -> bool {
         let (Some(predecessor), Some(route)) =
@@ -190,7 +196,7 @@ impl Node {
     }
 
     pub(super) fn tend_predecessor(&mut self, now: Instant) {
-        if self.shutdown.is_some() {
+        if self.is_shutting_down() {
             self.dismiss_predecessor();
         }
         let predecessor = self.succession.predecessor.as_mut().expect("there is one");

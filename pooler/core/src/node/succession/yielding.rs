@@ -56,7 +56,7 @@ impl Node {
     }
 
     fn obstacle(&self) -> Option<&'static str> {
-        if self.shutdown.is_some() || self.stopped {
+        if self.is_shutting_down() || self.stopped {
             Some("it is shutting down")
         } else if self.commands.is_draining() {
             // Its servers would seem closed when they have only moved.
@@ -140,7 +140,8 @@ impl Node {
         }));
         self.tell(WorkerId::NEWER, &Message::Estate(Box::new(estate)));
         self.ask_process(Handover::StopAccepting { pid });
-        self.broadcast(|| ToWorker::Vacate);
+        let round = self.succession.round;
+        self.broadcast(|| ToWorker::Vacate(round));
     }
 
     /// Answers [`Handover::StopAccepting`], once no socket can reach a worker but those in its mailbox.
@@ -163,6 +164,7 @@ impl Node {
             }
             Message::Answer { id, answer } => return self.hear_answer_of_successor(now, id, answer),
             Message::Kill(database) => self.kill(now, database.as_deref()),
+            Message::CutOff => self.cut_off(),
             Message::Dismiss => self.give_up_charge(),
             message => return self.hear_of_cancel(now, WorkerId::NEWER, message),
         }
@@ -270,7 +272,7 @@ impl Node {
         for permit in self.broker.take_freed() {
             self.tell(WorkerId::NEWER, &Message::Closed(permit.0));
         }
-        let (elders, round) = (self.elders(), self.succession.round);
+        let elders = self.elders();
         let successor = self.succession.successor.as_mut().expect("it is yielding");
         // Nothing new can come to a worker after these two.
         let must_ask = successor.occupied.is_none() && !successor.may_accept && elders.is_empty();
@@ -282,7 +284,7 @@ impl Node {
             self.tell(WorkerId::NEWER, &Message::Elders(elders));
         }
         if must_ask {
-            self.broadcast(|| ToWorker::ReportWhenEmpty(round));
+            self.broadcast(|| ToWorker::ReportWhenEmpty);
         }
         // A server may be between two workers.
         if is_empty && self.broker.permits() == self.succession.given.len() {

@@ -86,7 +86,10 @@ fn waiters_keep_their_order_and_their_time() {
 fn statements_follow_on_both_sides() {
     let mut line = Line::start(ONE);
     let client = line.client();
-    assert_eq!(line.say(client, &[prepare("s", "SELECT 1"), prepare("", "SELECT 2")].concat()), "1Z1Z");
+    assert_eq!(
+        [prepare("s", "SELECT 1"), prepare("", "SELECT 2")].map(|batch| line.say(client, &batch)),
+        ["1Z", "1Z"]
+    );
     line.replace(ONE);
     assert_eq!(line.say(client, &[execute("s"), execute("")].concat()), "2DCZ2DCZ");
     let parsed =
@@ -152,15 +155,22 @@ fn a_login_that_is_under_way_ends_in_the_new_process() {
 }
 
 #[test]
-fn a_login_in_the_old_process_has_its_password_proved_by_the_new_one() {
-    let lines = "auth_type = passthrough\nmax_db_connections = 1\n";
-    let mut line = Line::start(lines);
-    let client = line.knock("d", "stranger");
-    line.replace(lines);
-    assert_eq!(line.heard(client), "R");
-    assert!(line.say(client, &message(b'p', b"secret\0")).ends_with("KZ"));
-    assert!(line.has_finished(0) && line.most_servers == 1);
-    assert_eq!(line.ask(client, "SELECT"), ROW);
+fn a_login_in_the_old_process_is_looked_up_by_the_new_one() {
+    let lines = "auth_type = plain\nauth_user = u0\nauth_query = SECRET\nmax_db_connections = 1\n";
+    for is_queued in [false, true] {
+        let mut line = Line::start(lines);
+        let (holder, packet) = (line.knock("d", "known"), startup("d", "known", ""));
+        line.settle();
+        assert!(line.say(holder, &message(b'p', b"secret\0")).ends_with("KZ"));
+        assert_eq!(line.ask(holder, "BEGIN"), "CZ");
+        let (first, rest) = packet.split_at(if is_queued { packet.len() } else { 9 });
+        let client = line.with(0, |rig| rig.accept(1, OWNER, first));
+        line.replace(lines);
+        assert_eq!(line.say(client, rest), "");
+        assert_eq!([line.ask(holder, "COMMIT"), line.heard(client)], ["CZ", "R"]);
+        assert!(line.say(client, &message(b'p', b"secret\0")).ends_with("KZ"));
+        assert!(line.has_finished(0) && line.most_servers == 1);
+    }
 }
 
 #[test]
@@ -250,6 +260,17 @@ fn a_shutdown_of_either_process_waits_for_the_old_one_s_transaction() {
 }
 
 #[test]
+fn the_new_process_s_shutdown_timeout_ends_the_old_one_s_transaction() {
+    let mut line = Line::start("");
+    let holder = line.holder();
+    line.replace("shutdown_timeout = 2\n");
+    line.command(1, Command::Shutdown(Some(Shutdown::WaitForClients)));
+    line.run_for(seconds(4));
+    assert!(line.heard(holder).ends_with("shutdown_timeout has passed"));
+    assert!(line.has_finished(0) && line.processes[1].rig.workers[0].is_finished());
+}
+
+#[test]
 fn the_new_process_counts_on_from_the_old_one_s_statistics() {
     let mut line = Line::start("");
     let client = line.client();
@@ -265,10 +286,8 @@ fn the_new_process_counts_on_from_the_old_one_s_statistics() {
     });
     let Some(pgshoal_core::NodeRequest::Census(_, census)) = census else { panic!("no census") };
     let page = pgshoal_core::Exporter::default().render(&census);
-    assert!(
-        page.lines().any(|line| line.contains("transaction") && line.ends_with("_count{database=\"d\"} 4")),
-        "{page}"
-    );
+    let counts = page.lines().filter(|line| line.starts_with("pgshoal_transaction_duration_seconds_count"));
+    assert_eq!(counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap()).sum::<u32>(), 4);
     let census = format!("{census:?}");
     assert_eq!(census.matches("LingeringRow").count(), 1, "only the first process relays");
     assert!(census.contains("LingeringRow { pid: 100,") && census.contains("relays: 1"));

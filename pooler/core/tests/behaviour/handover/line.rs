@@ -158,8 +158,9 @@ impl Line {
     }
 
     pub(super) fn replace(&mut self, lines: &str) {
-        self.begin_replacing(lines, 3);
+        let newer = self.ask_as(OWNER, config(lines), 3, |_| {});
         self.run_for(TICK);
+        assert_eq!(self.in_charge(), newer);
     }
 
     pub(super) fn busy_links(&self) -> Vec<(SocketName, usize)> {
