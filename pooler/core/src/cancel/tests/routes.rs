@@ -125,7 +125,7 @@ impl Network {
         let core = &mut self.nodes[node].1[worker];
         match event {
             Event::Mail(.., mail) => {
-                if let ToWorker::Cancel(client, _) = mail.0 {
+                if let ToWorker::Cancel(client, ..) = mail.0 {
                     assert!(self.closed.is_empty(), "a socket was closed before its cancel had arrived");
                     self.hit.push((node, worker, client));
                 }
