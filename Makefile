@@ -52,6 +52,7 @@ lint: ## Check formatting, clippy, the shell scripts and the drivers' scenarios
 	scripts/lint-drivers
 
 SIM = cargo run --quiet --release --locked --package pgshoal-sim --
+MUTANT_SIM = cargo run --quiet --profile mutants --locked --package pgshoal-sim --features mutants --
 SOAK ?= 10m
 TIER ?= cores
 
@@ -72,7 +73,7 @@ soak-postgres:
 	DIFFERENTIAL_SOAK=$(SOAK) scripts/test --test differential -- --nocapture
 
 mutants: ## Plant bugs in the cores, and require that the simulator catches each
-	cargo run --quiet --locked --package pgshoal-sim --features mutants -- --mutants
+	$(MUTANT_SIM) --mutants
 
 fuzz: ## Fuzz the parsers and a whole node
 	@scripts/fuzz
