@@ -35,7 +35,8 @@ impl Stage {
 
 pub(crate) struct Pair<T> {
     pub(crate) pgshoal: T,
-    pub(crate) pgbouncer: T,
+    /// PgBouncer, or pgshoal with other settings.
+    pub(crate) baseline: T,
 }
 
 impl Pair<Contender> {
@@ -48,9 +49,9 @@ impl Pair<Contender> {
                 result
             };
             if run % 2 == 1 {
-                Pair { pgshoal: turn(&self.pgshoal), pgbouncer: turn(&self.pgbouncer) }
+                Pair { pgshoal: turn(&self.pgshoal), baseline: turn(&self.baseline) }
             } else {
-                Pair { pgbouncer: turn(&self.pgbouncer), pgshoal: turn(&self.pgshoal) }
+                Pair { baseline: turn(&self.baseline), pgshoal: turn(&self.pgshoal) }
             }
         };
         eprintln!();
@@ -65,13 +66,13 @@ pub(crate) struct Contender {
 }
 
 enum Kind {
-    Pgshoal { workers: u32 },
+    Pgshoal { workers: u32, session_state: &'static str },
     Pgbouncer,
 }
 
 impl Contender {
-    pub(crate) fn pgshoal(program: &Path, workers: u32) -> Result<Self, String> {
-        Self::new(Kind::Pgshoal { workers }, program)
+    pub(crate) fn pgshoal(program: &Path, workers: u32, session_state: &'static str) -> Result<Self, String> {
+        Self::new(Kind::Pgshoal { workers, session_state }, program)
     }
 
     pub(crate) fn pgbouncer(program: &Path) -> Result<Self, String> {
@@ -98,6 +99,7 @@ impl Contender {
 
     fn name(&self) -> &'static str {
         match self.kind {
+            Kind::Pgshoal { session_state: "off", .. } => "off",
             Kind::Pgshoal { .. } => "pgshoal",
             Kind::Pgbouncer => "PgBouncer",
         }
@@ -141,7 +143,9 @@ impl Contender {
 
     fn launch(&self, stage: &Stage, settings: PoolerBuilder) -> Running {
         let (settings, ready) = match self.kind {
-            Kind::Pgshoal { workers } => (settings.set("workers", workers), "pgshoal is ready"),
+            Kind::Pgshoal { workers, session_state } => {
+                (settings.set("workers", workers).set("session_state", session_state), "pgshoal is ready")
+            }
             Kind::Pgbouncer => (settings, "process up"),
         };
         let (file, dir) = (settings.write(), settings.site().dir());

@@ -1,5 +1,5 @@
 //! Measures pgshoal's CPU time per transaction and memory per idle client, and a fleet's throughput under
-//! a skewed load, beside PgBouncer's.
+//! a skewed load, beside PgBouncer's. It also measures what following session state costs.
 //!
 //! A bad option or an unfit machine is an error message. A server that misbehaves during a
 //! measurement is a panic, as in the test harness, which then prints the end of that server's log.
@@ -39,10 +39,10 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<(), String> {
     let contenders = Pair {
-        pgshoal: Contender::pgshoal(&options.pgshoal, options.workers)?,
-        pgbouncer: Contender::pgbouncer(&options.pgbouncer)?,
+        pgshoal: Contender::pgshoal(&options.pgshoal, options.workers, "follow")?,
+        baseline: Contender::pgbouncer(&options.pgbouncer)?,
     };
-    let protocols = protocols(options, &contenders.pgbouncer)?;
+    let protocols = protocols(options, &contenders.baseline)?;
     let max_clients = options.most_clients() + contender::POOL_SIZE;
     machine::allow_descriptors(max_clients + SPARE_DESCRIPTORS)?;
     let placement = if options.no_pin { Placement::shared() } else { Placement::apart(options.workers)? };
@@ -51,13 +51,21 @@ fn run(options: &Options) -> Result<(), String> {
     let stage = Stage { postgres, placement, max_clients };
 
     report::print_setting(&contenders, &stage, options);
-    if !protocols.is_empty() {
+    if !protocols.is_empty() || options.measures(Measure::State) {
         cpu::load_tables(&stage);
     }
     for protocol in protocols {
         let runs = contenders
             .alternate(options.runs(), |contender| cpu::measure(contender, &stage, options, protocol));
         report::print_cpu(&runs, options, protocol);
+    }
+    if options.measures(Measure::State) {
+        let with = |session_state| Contender::pgshoal(&options.pgshoal, options.workers, session_state);
+        let runs = Pair { pgshoal: with("follow")?, baseline: with("off")? }
+            .alternate(options.runs(), |contender| {
+                cpu::measure(contender, &stage, options, Protocol::Simple)
+            });
+        report::print_state(&runs, options);
     }
     if options.measures(Measure::Memory) {
         let runs = contenders

@@ -66,6 +66,8 @@ pub(crate) enum Measure {
     Cpu,
     /// CPU per execution of a prepared statement
     Prepared,
+    /// CPU per simple query under `session_state = follow`, beside `off`
+    State,
     /// Memory per idle client
     Memory,
     /// Throughput of four nodes, when one has 80% of the clients

@@ -9,10 +9,11 @@ use crate::samples::Samples;
 use crate::skew::{self, SkewRun};
 
 const CPU_TARGET: Target = Target::AtMost(1.0);
+const STATE_TARGET: Target = Target::AtMost(1.03);
 const MEMORY_TARGET: Target = Target::AtMost(0.5);
 const SKEW_TARGET: Target = Target::AtLeast(2.0);
 
-/// For the ratio of pgshoal's figure to PgBouncer's.
+/// For the ratio of pgshoal's figure to the baseline's.
 #[derive(Clone, Copy)]
 enum Target {
     AtMost(f64),
@@ -29,7 +30,7 @@ impl Target {
 }
 
 pub(crate) fn print_setting(contenders: &Pair<Contender>, stage: &Stage, options: &Options) {
-    let Pair { pgshoal, pgbouncer } = contenders;
+    let Pair { pgshoal, baseline: pgbouncer } = contenders;
     let placement = &stage.placement;
     let sharing = if placement.shares_a_core() { " (they share a physical core)" } else { "" };
     println!("- Poolers: {} with workers = {}; {}", pgshoal.version, options.workers, pgbouncer.version);
@@ -41,7 +42,7 @@ pub(crate) fn print_setting(contenders: &Pair<Contender>, stage: &Stage, options
         placement.pooler, placement.load
     );
     println!("- Figures: median (lowest to highest) of {} alternating runs", options.runs());
-    println!("- Ratio: pgshoal over PgBouncer, taken within each pair of runs");
+    println!("- Ratio: the first column over the second, taken within each pair of runs");
 }
 
 pub(crate) fn print_cpu(runs: &[Pair<CpuRun>], options: &Options, protocol: Protocol) {
@@ -51,11 +52,22 @@ pub(crate) fn print_cpu(runs: &[Pair<CpuRun>], options: &Options, protocol: Prot
         options.clients,
         options.seconds()
     ));
+    println!("\nTarget, CPU at or below PgBouncer's: {}", print_cpu_rows(runs, options, CPU_TARGET));
+}
+
+pub(crate) fn print_state(runs: &[Pair<CpuRun>], options: &Options) {
+    let title = format!("session_state, {} clients, {} s", options.clients, options.seconds());
+    print_heading_of(&title, ["follow", "off"]);
+    println!("\nTarget, under 3% more CPU than with off: {}", print_cpu_rows(runs, options, STATE_TARGET));
+}
+
+/// Returns the verdict.
+fn print_cpu_rows(runs: &[Pair<CpuRun>], options: &Options, target: Target) -> String {
     let ratio = print_row("CPU per transaction, µs", 2, runs, |run| run.microseconds_per_transaction);
     print_row("Of that in user space, µs", 2, runs, |run| run.user_microseconds_per_transaction);
     print_row("Transactions a second", 0, runs, |run| run.transactions_per_second);
     let applies = options.workers == 1 && options.clients == TARGET_BUSY_CLIENTS && !options.no_pin;
-    println!("\nTarget, CPU at or below PgBouncer's: {}", verdict(&ratio, CPU_TARGET, applies));
+    verdict(&ratio, target, applies)
 }
 
 pub(crate) fn print_memory(runs: &[Pair<MemoryRun>], options: &Options) {
@@ -74,7 +86,7 @@ pub(crate) fn print_skew(runs: &[Pair<SkewRun>], options: &Options) {
     print_row("Of those on the busy node", 0, runs, |run| run.on_busy_node);
     let highest = |side: fn(&Pair<SkewRun>) -> u32| runs.iter().map(side).max().unwrap_or(0);
     let (ours, theirs) =
-        (highest(|pair| pair.pgshoal.most_servers), highest(|pair| pair.pgbouncer.most_servers));
+        (highest(|pair| pair.pgshoal.most_servers), highest(|pair| pair.baseline.most_servers));
     print_cells(["Most connections in any run", &ours.to_string(), &theirs.to_string(), ""]);
     let applies = options.workers == 1 && options.skew_clients == TARGET_SKEW_CLIENTS;
     let outcome = if ours > servers {
@@ -96,27 +108,31 @@ fn verdict(ratio: &Samples, target: Target, applies: bool) -> String {
 }
 
 fn print_heading(title: &str) {
+    print_heading_of(title, ["pgshoal", "PgBouncer"]);
+}
+
+fn print_heading_of(title: &str, [first, second]: [&str; 2]) {
     println!();
-    print_cells([title, "pgshoal", "PgBouncer", "Ratio"]);
+    print_cells([title, first, second, "Ratio"]);
     print_cells(["---"; 4]);
 }
 
 /// Returns the ratios that it printed.
 fn print_row<T>(title: &str, digits: usize, runs: &[Pair<T>], figure: fn(&T) -> f64) -> Samples {
     let pgshoal = Samples::new(runs.iter().map(|pair| figure(&pair.pgshoal)));
-    let pgbouncer = Samples::new(runs.iter().map(|pair| figure(&pair.pgbouncer)));
-    let ratio = Samples::new(runs.iter().map(|pair| figure(&pair.pgshoal) / figure(&pair.pgbouncer)));
+    let baseline = Samples::new(runs.iter().map(|pair| figure(&pair.baseline)));
+    let ratio = Samples::new(runs.iter().map(|pair| figure(&pair.pgshoal) / figure(&pair.baseline)));
     print_cells([
         title,
         &format!("{pgshoal:.digits$}"),
-        &format!("{pgbouncer:.digits$}"),
+        &format!("{baseline:.digits$}"),
         &format!("{ratio:.2}"),
     ]);
     ratio
 }
 
-fn print_cells([title, pgshoal, pgbouncer, ratio]: [&str; 4]) {
-    println!("| {title:<40} | {pgshoal:<24} | {pgbouncer:<24} | {ratio:<19} |");
+fn print_cells([title, pgshoal, baseline, ratio]: [&str; 4]) {
+    println!("| {title:<40} | {pgshoal:<24} | {baseline:<24} | {ratio:<19} |");
 }
 
 #[cfg(test)]

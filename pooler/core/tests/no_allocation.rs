@@ -4,6 +4,7 @@ mod rig;
 
 use std::time::Duration;
 
+use pgshoal_core::Mark;
 use pgshoal_core::config::Config;
 use rig::wire::{message, messages, query};
 use rig::{Rig, SocketId};
@@ -62,6 +63,24 @@ fn running_a_prepared_statement_costs_no_allocation() {
     assert_ne!(std::mem::take(&mut rig.allocations), 0, "preparing allocates, so nothing is being counted");
     (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &run, QUICK));
     assert_eq!(rig.allocations, 0);
+}
+
+#[test]
+fn clients_with_carried_settings_cost_no_allocation() {
+    let mut rig = Rig::new(rig::config(2), 1);
+    let clients: Vec<_> = (0..20).map(|_| rig.log_in(0)).collect();
+    round(&mut rig, &clients, &[query("SET app.tenant = 1")], QUICK);
+    let requests = [query("SELECT 1"), extended(), query("UPDATE templates SET set_count = 1; SELECT 1")];
+    (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &requests, QUICK));
+    assert_ne!(std::mem::take(&mut rig.allocations), 0, "a probe allocates, so nothing is being counted");
+    (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &requests, QUICK));
+    assert_eq!(rig.allocations, 0);
+
+    let stranger = rig.log_in(0);
+    round(&mut rig, &[stranger], &requests, QUICK);
+    let marks = rig.workers[0].marks();
+    assert_eq!([Mark::StateProbed, Mark::ClientPinned].map(|mark| marks.count(mark)), [20, 0]);
+    assert_eq!(marks.count(Mark::SettingsReplayed), 1, "only the stranger has other settings");
 }
 
 #[test]

@@ -33,6 +33,7 @@ mod replication;
 mod resets;
 mod secrets;
 mod servers;
+mod session_state;
 mod shutdown;
 mod startup;
 mod statement_limits;

@@ -78,14 +78,17 @@ fn a_session_gets_notifications_while_idle() {
 #[test]
 fn a_notification_goes_to_the_listener_and_never_to_the_next_client() {
     let mut rig = Rig::pool_of_one();
-    let (mut listener, mut stranger) = (rig.connect(), rig.connect());
-    assert_eq!(listener.run("listen news; notify news").tags(), "CCAZ");
+    for session_state in ["follow", "off"] {
+        rig.reconfigure(|pooler| pooler.set("session_state", session_state));
+        let (mut listener, mut stranger) = (rig.connect(), rig.connect());
+        assert_eq!(listener.run("listen news; notify news").tags(), "CCAZ");
 
-    rig.observer.run("notify news, 'while the server is idle'");
-    assert_eq!(stranger.run("begin").tags(), "CZ");
-    rig.observer.run("notify news, 'while the stranger has it'");
-    assert_eq!(stranger.run("notify news; commit").tags(), "CCZ");
-    assert_eq!(stranger.run("select 1").tags(), "TDCZ");
+        rig.observer.run("notify news, 'while the server is idle'");
+        assert_eq!(stranger.run("begin").tags(), "CZ");
+        rig.observer.run("notify news, 'while the stranger has it'");
+        assert_eq!(stranger.run("notify news; commit").tags(), "CCZ");
+        assert_eq!(stranger.run("select 1").tags(), "TDCZ");
+    }
 }
 
 #[test]

@@ -70,6 +70,11 @@ pub(crate) struct Stats {
     pub(crate) server_parses: u64,
     pub(crate) binds: u64,
     pub(crate) logins: u64,
+    /// Of what a client has left in its session. The failed ones are among them.
+    pub(crate) probes: u64,
+    pub(crate) failed_probes: u64,
+    pub(crate) pins: u64,
+    pub(crate) pin_refusals: u64,
 }
 
 impl Stats {
@@ -125,6 +130,10 @@ impl Stats {
             (&mut self.server_parses, other.server_parses),
             (&mut self.binds, other.binds),
             (&mut self.logins, other.logins),
+            (&mut self.probes, other.probes),
+            (&mut self.failed_probes, other.failed_probes),
+            (&mut self.pins, other.pins),
+            (&mut self.pin_refusals, other.pin_refusals),
         ] {
             *own = by(*own, other);
         }
@@ -189,8 +198,8 @@ counted! {
         ServerConnect = "server_connect",
         ServerUnavailable = "server_unavailable",
         ServerLost = "server_lost",
- /// A listener fell too far behind, or the connection that it shared was lost.
- Listener = "listener",
+        /// A listener fell too far behind, or the connection that it shared was lost.
+        Listener = "listener",
         /// A command of the console, a reload or a shutdown.
         Admin = "admin",
     }

@@ -111,6 +111,14 @@ impl Databases {
         each("pgshoal_client_parses_total", "Statements that clients prepared.", |stats| stats.client_parses);
         each("pgshoal_server_parses_total", "Statements prepared on servers.", |stats| stats.server_parses);
         each("pgshoal_binds_total", "Uses of prepared statements.", |stats| stats.binds);
+        each("pgshoal_probes_total", "Times that a server was asked for a client's state.", |stats| {
+            stats.probes
+        });
+        each("pgshoal_failed_probes_total", "Probes that gave no answer.", |stats| stats.failed_probes);
+        each("pgshoal_pins_total", "Times that a client was pinned to its server.", |stats| stats.pins);
+        each("pgshoal_pin_refusals_total", "Requests refused for their session state.", |stats| {
+            stats.pin_refusals
+        });
     }
 }
 
@@ -141,6 +149,10 @@ fn counters(stats: &Stats) -> impl Iterator<Item = u64> {
         server_parses,
         binds,
         logins,
+        probes,
+        failed_probes,
+        pins,
+        pin_refusals,
     } = stats;
     let histograms = [waits, transactions, queries].into_iter();
     histograms.flat_map(|histogram| histogram.buckets.into_iter().chain([histogram.micros])).chain([
@@ -150,5 +162,9 @@ fn counters(stats: &Stats) -> impl Iterator<Item = u64> {
         *server_parses,
         *binds,
         *logins,
+        *probes,
+        *failed_probes,
+        *pins,
+        *pin_refusals,
     ])
 }

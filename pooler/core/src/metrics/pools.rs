@@ -8,6 +8,7 @@ use super::databases::Databases;
 use super::page::{Family, Page, Seconds};
 use crate::census::{Census, PoolCounts, PoolRow};
 use crate::config::{CONSOLE_DATABASE, PoolMode};
+use crate::sql::Pin;
 
 pub(super) const POOLS_MAX: usize = 1000;
 
@@ -47,6 +48,7 @@ impl Pools {
             counts.entry((databases.label(&row.database), FOLDED)).or_default().add(&row.counts);
         }
         write_counts(page, &counts);
+        write_session_state(page, &counts);
         write_settings(page, &labelled);
         folded.len()
     }
@@ -94,6 +96,27 @@ fn write_counts(page: &mut Page, counts: &Counts) {
         "How long the oldest transaction has held its server.",
         |pool| pool.oldest_checkout,
     );
+}
+
+fn write_session_state(page: &mut Page, counts: &Counts) {
+    let mut each = |name, help, of: fn(&PoolCounts) -> u32| {
+        let mut family = page.gauge(name, help);
+        for (&(database, user), pool) in counts {
+            family.sample(&[("database", database), ("user", user)], of(pool));
+        }
+    };
+    each("pgshoal_pool_pinned_servers", "Servers that are pinned to their clients.", |pool| {
+        pool.servers_pinned
+    });
+    each("pgshoal_pool_listeners", "Clients that listen through the shared connection.", |pool| {
+        pool.listeners
+    });
+
+    let mut family = page.gauge("pgshoal_pin_reasons", "Pinned servers, under each of their reasons.");
+    for pin in Pin::ALL {
+        let count: u32 = counts.values().map(|pool| pool.pins[pin as usize]).sum();
+        family.sample(&[("reason", pin.label())], count);
+    }
 }
 
 fn write_settings(page: &mut Page, pools: &[&PoolRow]) {

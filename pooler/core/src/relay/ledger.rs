@@ -453,6 +453,11 @@ impl Ledger {
         self.phase == Phase::Normal && self.entries.back().is_some_and(|entry| entry.request.owes_ready())
     }
 
+    /// Nothing is owed but the end of the client's last request.
+    pub(super) fn owes_only_ready(&self) -> bool {
+        self.ends_at_ready() && self.entries.len() == 1 && self.entries[0].origin == Origin::Client
+    }
+
     /// Whether SQL of the client's has been sent behind this request.
     pub(super) fn has_requests_after(&self, serial: Serial) -> bool {
         let runs_sql = |entry: &Entry| matches!(entry.request, Request::Execute | Request::Query);

@@ -143,6 +143,7 @@ impl Relay {
             statements.begin_checkout(&server.statements);
         }
         server.statements.change_hands();
+        server.skips_hints = self.session_state == SessionState::Off;
     }
 
     #[inline]

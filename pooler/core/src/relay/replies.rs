@@ -52,6 +52,7 @@ impl Relay {
                 b'A' => self.notification(),
                 b'S' => self.parameter_status(body, server)?,
                 b'C' => self.command_complete(body, server)?,
+                b'Z' if self.state.is_some() && body == b"I" && self.holds_ready() => break,
                 b'Z' => {
                     let fate = self.ready(body, server, marks)?;
                     if self.mode == PoolMode::Statement && self.ledger.in_transaction() {
@@ -64,6 +65,9 @@ impl Relay {
                     }
                     if self.watch.is_some() {
                         self.end_watch(to_client, server);
+                    }
+                    if self.has_notifications() && fate == Fate::Forward {
+                        to_client.inject(|out| self.deliver_before_ready(out));
                     }
                     fate
                 }
@@ -155,6 +159,7 @@ impl Relay {
 
     fn parameter_status(&mut self, body: &[u8], server: &mut ServerSession) -> Result<Fate, WireError> {
         let reading = server.settings.reading().clone();
+        self.note_report(body, server);
         let can_be_told_later = server.settings.report(body)?;
         if reading != *server.settings.reading() {
             server.statements.distrust_recent_literals();

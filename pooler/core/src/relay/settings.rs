@@ -65,7 +65,7 @@ impl Settings {
         std::iter::from_fn(move || Some((reader.c_string().ok()?, reader.c_string().ok()?)))
     }
 
-    fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
+    pub(super) fn get(&self, wanted: &[u8]) -> Option<&[u8]> {
         self.iter().find(|&(name, _)| name == wanted).map(|(_, value)| value)
     }
 
@@ -124,7 +124,7 @@ impl Settings {
 }
 
 /// The parameters that a server reported at login, spelled as it spelled them.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Greeting {
     parameters: Vec<(String, Vec<u8>)>,
     /// What `connect_query` has changed. A reset would undo it, so it is kept for every client.
@@ -160,9 +160,15 @@ impl Greeting {
 
     fn with(&self, changed: &[u8], value: &[u8]) -> Self {
         let pick = |(name, old): &(String, Vec<u8>)| {
-            (name.clone(), if name.as_bytes() == changed { value } else { old }.to_vec())
+            (name.clone(), if name.as_bytes().eq_ignore_ascii_case(changed) { value } else { old }.to_vec())
         };
         Self { parameters: self.parameters.iter().map(pick).collect(), preset: self.preset.clone() }
+    }
+
+    /// With the defaults that have changed from `old` to `new`.
+    pub(crate) fn with_changes(&self, old: &Self, new: &Self) -> Self {
+        let changed = new.parameters.iter().filter(|(name, value)| old.get(name.as_bytes()) != Some(value));
+        changed.fold(self.clone(), |greeting, (name, value)| greeting.with(name.as_bytes(), value))
     }
 
     /// The settings of a client that asks for `startup`.
@@ -315,6 +321,42 @@ impl ServerSettings {
             return Err(WireError::Format);
         }
         Ok(self.is_reported(name) && !READ_ONLY.contains(&name))
+    }
+
+    /// Whether it is reported, and a client that has not set it has whatever the server's default is.
+    pub(super) fn follows_default(&self, name: &[u8]) -> bool {
+        self.is_reported(name)
+            && ![&ALWAYS_KEPT[..], &READ_ONLY, &IDENTITY, &[IS_SUPERUSER]]
+                .iter()
+                .any(|names| names.contains(&name))
+            && self.greeting.preset.get(name).is_none()
+    }
+
+    /// The value that was last reported is the server's new default, and no client's.
+    pub(super) fn adopt_default(&mut self, name: &[u8]) {
+        if let Some(value) = self.applied.get(name) {
+            self.greeting = Arc::new(self.greeting.with(name, value));
+            self.apply(self.applied.with(name, None));
+        }
+    }
+
+    /// After a replay, a reported value that nobody asked for is a new default. With `keeps_all`, one that was
+    /// asked for stays the client's although it is the default too, as that may change.
+    pub(crate) fn sort_out_defaults(&mut self, wanted: &Settings, keeps_all: bool) {
+        if self.applied == *wanted {
+            return;
+        }
+        let (applied, greeting) = (self.applied.clone(), self.greeting.clone());
+        for (name, _) in applied.iter().filter(|(name, _)| wanted.get(name).is_none()) {
+            if self.follows_default(name) {
+                self.adopt_default(name);
+            }
+        }
+        for (name, _) in wanted.iter().filter(|(name, _)| keeps_all && applied.get(name).is_none()) {
+            if self.follows_default(name) {
+                self.apply(self.applied.with(name, greeting.get(name)));
+            }
+        }
     }
 
     pub(crate) fn doubt_unreported(&mut self) {

@@ -30,7 +30,7 @@ impl Relay {
         if matches!(request, Request::Sync | Request::CopyEnd) {
             return Ok(Treatment::Unchanged);
         }
-        if self.state.is_some() && self.is_held_by_state(request) {
+        if self.state.is_some() && self.is_held_by_state() {
             return Ok(Treatment::Wait);
         }
         // PostgreSQL 18 would not commit a Query behind our Execute. The client's own messages ran nothing.
@@ -44,13 +44,17 @@ impl Relay {
             let statements = Statements::of(&mut self.statements, &server.statements.allowance);
             statements.close_stand_ins(request, &mut Upstream { ledger: &mut self.ledger, server, marks });
         }
-        Ok(match request {
+        let treatment = match request {
             Request::Query | Request::Execute => self.treat_command(request, message, server, marks),
             Request::Parse | Request::Bind | Request::Describe | Request::Close => {
                 self.treat_statement(request, message, server, marks)
             }
             _ => Treatment::Unchanged,
-        })
+        };
+        if self.state.is_some() && matches!(treatment, Treatment::Unchanged | Treatment::Renamed(..)) {
+            self.note_request(request, message, server);
+        }
+        Ok(treatment)
     }
 
     /// The server is skipping, or its replies cannot be counted and it is this client's for good.
@@ -102,11 +106,9 @@ impl Relay {
         marks: &mut Marks,
     ) -> Treatment {
         let steps = match (request, &self.watch) {
-            (Request::Query, _) if message.is_whole() => {
-                sql::scan(text_of(message.body), server.settings.dialect())
-            }
+            (Request::Query, _) if message.is_whole() => sql::scan(text_of(message.body), server.dialect()),
             (Request::Query, _) => {
-                let dialect = server.settings.dialect();
+                let dialect = server.dialect();
                 // Once it is under way, it is too late for a refusal or a stand-in.
                 let steps = sql::scan(text_of(&message.body[..HEAD_BYTES]), dialect);
                 if let Some(treatment) = self.vet_hints(request, &steps, server, marks) {
@@ -199,7 +201,7 @@ impl Relay {
 
         let mut steps = match (request, &self.statements, &mut self.watch) {
             (Request::Parse, None, _) => {
-                sql::scan_one(text_of(message.definition(&mention)), server.settings.dialect())
+                sql::scan_one(text_of(message.definition(&mention)), server.dialect())
             }
             (Request::Bind, Some(statements), _) => statements.steps_of(mention.name).to_vec(),
             (Request::Bind, None, Some(watch)) => {

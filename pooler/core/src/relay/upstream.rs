@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::ledger::{Ledger, Origin, Request, Serial};
 use super::{PinGauge, ServerSettings, ServerStatements};
 use crate::marks::Marks;
+use crate::sql::Dialect;
 use crate::wire::encode;
 
 /// A statement and a portal of our own, so that the client's unnamed ones live on.
@@ -25,6 +26,7 @@ pub(crate) struct Tally {
     pub(crate) client_parses: u32,
     pub(crate) server_parses: u32,
     pub(crate) binds: u32,
+    pub(crate) pin_refusals: u32,
 }
 
 /// What is known of the state of one backend.
@@ -35,13 +37,30 @@ pub(crate) struct ServerSession {
     pub(crate) tally: Tally,
     /// Of its pool.
     pub(crate) pins: Arc<PinGauge>,
+    /// For its present client.
+    pub(super) skips_hints: bool,
     /// Messages of ours that are in the ledger and have not been handed on yet.
     injected: Vec<u8>,
 }
 
 impl ServerSession {
     pub(crate) fn new(settings: ServerSettings, statements: ServerStatements) -> Self {
-        Self { settings, statements, tally: Tally::default(), pins: Arc::default(), injected: Vec::new() }
+        Self {
+            settings,
+            statements,
+            tally: Tally::default(),
+            pins: Arc::default(),
+            skips_hints: false,
+            injected: Vec::new(),
+        }
+    }
+
+    /// For a text that only its present client will run.
+    #[inline]
+    pub(super) fn dialect(&self) -> Dialect {
+        let mut dialect = self.settings.dialect();
+        dialect.skips_hints = self.skips_hints;
+        dialect
     }
 
     #[inline]

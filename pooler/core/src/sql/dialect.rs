@@ -8,6 +8,8 @@ pub(crate) struct Dialect {
     encoding: Encoding,
     /// Whether a backslash escapes in a string without the E.
     pub(super) has_plain_escapes: bool,
+    /// Nobody wants the hints of the text, so none is looked for.
+    pub(crate) skips_hints: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,7 +35,7 @@ impl Dialect {
             b"BIG5" | b"GBK" | b"UHC" | b"GB18030" | b"JOHAB" => Encoding::Pairs,
             _ => Encoding::AsciiSafe,
         };
-        Self { encoding, has_plain_escapes: standard_conforming_strings == b"off" }
+        Self { encoding, has_plain_escapes: standard_conforming_strings == b"off", skips_hints: false }
     }
 
     pub(super) fn has_pairs(self) -> bool {

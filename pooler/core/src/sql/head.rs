@@ -27,16 +27,16 @@ fn is_verb(word: &[u8]) -> bool {
 }
 
 /// A quick look at a text of one statement, without white space around it. `false` says nothing.
-pub(super) fn is_plainly_inert(sql: &[u8]) -> bool {
+pub(super) fn is_plainly_inert(sql: &[u8], dialect: Dialect) -> bool {
     let word = &sql[..sql.iter().position(|byte| !continues_word(*byte)).unwrap_or(sql.len())];
     if !word.eq_ignore_ascii_case(b"set") {
-        return !word.is_empty() && !is_verb(word) && !is_telling_verb(word);
+        return !word.is_empty() && !is_verb(word) && (dialect.skips_hints || !is_telling_verb(word));
     }
     let is_local =
         sql.get(3..11).is_some_and(|next| next[..7].eq_ignore_ascii_case(b" local ") && begins_word(next[7]));
     let ends_with = |end: &[u8]| sql[sql.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end);
     // Only a comment or a vertical tab could hide the last word.
-    is_local
+    (is_local || dialect.skips_hints)
         && !(ends_with(b"default") || ends_with(b"local") || ends_with(b"names"))
         && memchr::memchr3(b'-', b'/', 0x0b, sql).is_none()
 }
@@ -95,11 +95,12 @@ impl Head {
                 let is_cut = self.is_settled
                     && !rest.iter().any(|token| matches!(*token, b"=" | b"to" | b"from"))
                     && rest.contains(&&b"."[..]);
-                if !is_local && (is_cut || has_escaped_name(rest)) {
+                let gives_hints = !is_local && !dialect.skips_hints;
+                if gives_hints && (is_cut || has_escaped_name(rest)) {
                     emit(Effect::Hint(Hint::Pin { pin: Pin::Setting, is_sure: true }));
                 }
                 read_set(rest, &mut |name, is_default| {
-                    if !is_local {
+                    if gives_hints {
                         emit(Effect::Hint(Hint::Setting(setting(name, dialect))));
                     }
                     if is_default {
@@ -112,7 +113,9 @@ impl Head {
             [b"reset", b"all"] => emit(Effect::ResetAll),
             [b"reset", rest @ ..] => {
                 if let Some(name) = reset_name(rest).filter(|_| !self.is_settled) {
-                    emit(Effect::Hint(Hint::Setting(setting(name, dialect))));
+                    if !dialect.skips_hints {
+                        emit(Effect::Hint(Hint::Setting(setting(name, dialect))));
+                    }
                     emit(Effect::Reset { name: setting(name, dialect), is_local: false });
                 }
             }

@@ -7,6 +7,7 @@ mod dialect;
 mod head;
 mod hints;
 mod lexer;
+mod savepoints;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use head::Head;
 use hints::Spotter;
 pub(crate) use hints::{Hint, Pin};
 use lexer::{Lexer, Token};
+pub(crate) use savepoints::{Turn, turns};
 
 /// Effects past this many in one text are left out, and a hint that says so takes their place.
 const MAX_STEPS: usize = 1024;
@@ -54,8 +56,8 @@ pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
     let mut sql = sql.trim_ascii();
     sql = sql.strip_suffix(b";").unwrap_or(sql).trim_ascii_end();
     let last_statement = memchr::memrchr(b';', sql).map_or(sql, |at| &sql[at + 1..]).len();
-    let has_telltale = hints::has_telltale(sql);
-    if last_statement == sql.len() && !has_telltale && head::is_plainly_inert(sql) {
+    let has_telltale = !dialect.skips_hints && hints::has_telltale(sql);
+    if last_statement == sql.len() && !has_telltale && head::is_plainly_inert(sql, dialect) {
         return Vec::new();
     }
     let mut scanner = Scanner::new(dialect);
@@ -63,7 +65,7 @@ pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
         scanner.take(token);
         if sql.len() <= last_statement
             && scanner.head.is_settled()
-            && scanner.spotter.is_settled()
+            && (dialect.skips_hints || scanner.spotter.is_settled())
             && !has_telltale
         {
             break;
@@ -157,12 +159,16 @@ impl Scanner {
         if !self.head.is_settled() {
             self.head.push(token, self.lexer.name(), self.dialect);
         }
-        let emit = &mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint));
-        self.spotter.push(token, &mut self.lexer, self.dialect, emit);
+        if !self.dialect.skips_hints {
+            let emit = &mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint));
+            self.spotter.push(token, &mut self.lexer, self.dialect, emit);
+        }
     }
 
     fn end_statement(&mut self) {
-        self.spotter.end_statement(&mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint)));
+        if !self.dialect.skips_hints {
+            self.spotter.end_statement(&mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint)));
+        }
         self.lexer.keeps_literals = false;
         let is_counted = self.head.read(self.dialect, self.is_behind_reset, &mut |effect| {
             self.is_behind_reset |=

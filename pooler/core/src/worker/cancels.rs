@@ -58,6 +58,7 @@ impl Worker {
         if requester.seat.is_some_and(|seat| seat.worker != self.id) {
             self.marks.hit(Mark::CancelOnOtherWorker);
         }
+        let has_unsent = self.conns.peek(id).is_some_and(|conn| !conn.unread.is_empty());
         let mark = match self.conns.role(id) {
             _ if requester.expires.is_some_and(|expires| expires <= now) => {
                 return self.answer(requester, CancelOutcome::Failed);
@@ -77,6 +78,10 @@ impl Worker {
                     }
                     return;
                 }
+                Link::Probing { server, .. } if has_unsent => {
+                    self.conns.server(server).is_next_cancelled = true;
+                    return self.answer(requester, CancelOutcome::Dequeued);
+                }
                 Link::Queued { .. } if client.ungreeted.is_none() => Mark::CancelWhileQueued,
                 Link::Preparing { .. } if client.ungreeted.is_none() => Mark::CancelDuringReplay,
                 _ => Mark::CancelAfterRelease,
@@ -93,7 +98,7 @@ impl Worker {
     }
 
     /// The request has reached no server, so we answer it ourselves.
-    fn cancel_unsent(&mut self, now: Instant, id: ConnId) {
+    pub(super) fn cancel_unsent(&mut self, now: Instant, id: ConnId) {
         self.unlink(now, id);
         // Not afterwards: a request behind this one may be running by then.
         self.note_idle(now, id);

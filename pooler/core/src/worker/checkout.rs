@@ -159,12 +159,19 @@ impl Worker {
     /// The server has the client's settings now, in its own spelling.
     pub(super) fn replay_succeeded(&mut self, now: Instant, id: ConnId, server_id: ConnId) {
         let (client, server) = self.conns.pair(id, server_id);
-        let settings = &server.backend.session.settings;
-        let wanted = std::mem::replace(&mut client.relay.settings, settings.applied().clone());
-        match client.ungreeted {
-            Some(_) => pool_in(&mut self.pools, client.pool).remember_checked(&wanted, settings.applied()),
-            None => self.outbox.send(id, |out| settings.encode_corrections(&wanted, out)),
+        let (settings, wanted) = (&mut server.backend.session.settings, client.relay.settings.clone());
+        let (greeting, is_greeted) = (settings.greeting().clone(), client.ungreeted.is_none());
+        if is_greeted {
+            self.outbox.send(id, |out| settings.encode_corrections(&wanted, out));
         }
+        if client.relay.follows_state() {
+            settings.sort_out_defaults(&wanted, is_greeted);
+        }
+        client.relay.settings = settings.applied().clone();
+        if !is_greeted {
+            pool_in(&mut self.pools, client.pool).remember_checked(&wanted, settings.applied());
+        }
+        self.notice_defaults(server_id, &greeting);
         let queued_since = self.conns.client(id).link.queued_since();
         if self.begin_serving(now, id, server_id, queued_since.unwrap_or(now)) {
             self.to_reread.push_back(id);
@@ -232,6 +239,7 @@ impl Worker {
             Ok(ReplyStop::NeedsInput) => {
                 self.wake_client(now, id);
                 if has_state {
+                    self.serve_state(id, server_id);
                     self.deliver_notifications(id);
                 }
                 if must_leave {

@@ -234,7 +234,7 @@ impl Worker {
             self.conns.server(server).backend.is_stale || self.shutdown == Some(Shutdown::WaitForServers);
         let (pool, client) = self.pool_and_client(id);
         let is_closing = is_closing || client.parting.is_some();
-        let has_news = client.relay.state.as_ref().is_some_and(|state| state.channels.has_backlog());
+        let has_news = client.relay.has_notifications() || client.farewell == Some(Farewell::Deaf);
         !client.relay.is_for_session()
             && (pool.queue.is_contended() || pool.terms.is_paused || is_closing || has_news)
     }

@@ -20,6 +20,8 @@ pub(super) enum Farewell {
     Retired,
     FastClose,
     Killed,
+    /// The connection that it listened through was lost.
+    Deaf,
 }
 
 impl Farewell {
@@ -28,6 +30,11 @@ impl Farewell {
             Self::Shutdown => "because the pooler is shutting down",
             Self::Retired => "because a reload has removed or replaced its database",
             Self::FastClose => "because its server is due to be closed (server_fast_close)",
+            Self::Deaf => {
+                let message = "terminating connection because notifications may have been lost";
+                return ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message)
+                    .with_detail("The connection that this pool's listeners share was closed.");
+            }
             Self::Killed => "due to administrator command",
         };
         ErrorResponse::new(sqlstate::ADMIN_SHUTDOWN, format_args!("terminating connection {reason}"))
@@ -144,7 +151,8 @@ impl Worker {
                 farewell
             }
         };
-        self.dismiss(now, id, Cause::Admin, &farewell.error());
+        let cause = if farewell == Farewell::Deaf { Cause::Listener } else { Cause::Admin };
+        self.dismiss(now, id, cause, &farewell.error());
     }
 
     /// Returns whether there is a client with this id.

@@ -84,6 +84,17 @@ impl Worker {
         }
     }
 
+    /// Lets new clients hear of the defaults that this server has changed since it had the greeting `old`.
+    pub(super) fn notice_defaults(&mut self, server: ConnId, old: &Arc<Greeting>) {
+        let backend = &self.conns.server(server).backend;
+        let (pool, new) = (backend.pool, backend.session.settings.greeting().clone());
+        if let Some(cached) = self.pool(pool).greeting.as_mut().filter(|_| !Arc::ptr_eq(old, &new)) {
+            *cached = Arc::new(cached.with_changes(old, &new));
+            let event = Event::Promoted(cached.clone());
+            self.report(pool, event);
+        }
+    }
+
     pub(super) fn greet(&mut self, now: Instant, id: ConnId, greeting: &Greeting) {
         self.arm(id, None);
         let client = self.conns.client(id);

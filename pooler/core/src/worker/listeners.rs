@@ -1,8 +1,10 @@
 //! A worker's clients that listen through their pool's hub.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::client::Link;
+use super::enforcing::Farewell;
 use super::{Role, Worker};
 use crate::census::Cause;
 use crate::ids::{ConnId, PoolId, Seat};
@@ -47,6 +49,9 @@ impl Worker {
             if asks_again && matches!(client.link, Link::Serving { .. }) {
                 return self.release(now, id);
             }
+            if let Link::Serving { server, .. } = client.link {
+                self.to_reread.push_back(server);
+            }
             self.wake_client(now, id);
         }
     }
@@ -58,14 +63,8 @@ impl Worker {
     }
 
     pub(super) fn strike_all(&mut self, id: ConnId) {
-        let enrolled = self
-            .conns
-            .client(id)
-            .relay
-            .state
-            .as_mut()
-            .map(|state| std::mem::take(&mut state.channels.enrolled));
-        self.strike(id, enrolled.into_iter().flatten().collect());
+        let all = self.conns.client(id).relay.state.as_mut().map(|state| state.channels.take_all());
+        self.strike(id, all.unwrap_or_default());
     }
 
     fn strike(&mut self, id: ConnId, mut channels: Vec<Channel>) {
@@ -89,7 +88,7 @@ impl Worker {
     }
 
     pub(super) fn notify(&mut self, now: Instant, pool: PoolId, notifications: &[Arc<Notification>]) {
-        let mut reached = std::collections::BTreeSet::new();
+        let mut reached = BTreeSet::new();
         for notification in notifications {
             let clients = self.listeners_of(pool).and_then(|listeners| listeners.get(&notification.channel));
             for id in clients.into_iter().flatten().copied().collect::<Vec<_>>() {
@@ -127,22 +126,17 @@ impl Worker {
         }
     }
 
-    /// Those that still wait for their first answer will get it from the next hub.
+    /// They may finish their transactions. Those that still wait for their first answer will get it from the next hub.
     pub(super) fn lose_listeners(&mut self, now: Instant, pool: PoolId) {
         let all =
             self.listeners_of(pool).into_iter().flat_map(|listeners| listeners.values().flatten().copied());
-        for id in all.collect::<std::collections::BTreeSet<_>>() {
+        for id in all.collect::<BTreeSet<_>>() {
             let state = self.conns.client(id).relay.state.as_ref();
             if state.is_some_and(|state| state.channels.is_connected) && !planted!(KeepListenersOfLostHub) {
                 self.deliver_notifications(id);
-                let message = "terminating connection because notifications may have been lost";
-                let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message);
-                self.dismiss(
-                    now,
-                    id,
-                    Cause::Listener,
-                    &error.with_detail("The connection that this pool's listeners share was closed."),
-                );
+                self.strike_all(id);
+                self.conns.client(id).farewell = Some(Farewell::Deaf);
+                self.dismiss_if_draining(now, id);
             }
         }
     }

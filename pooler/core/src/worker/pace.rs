@@ -51,6 +51,7 @@ impl Pace {
         stats.client_parses += u64::from(tally.client_parses);
         stats.server_parses += u64::from(tally.server_parses);
         stats.binds += u64::from(tally.binds);
+        stats.pin_refusals += u64::from(tally.pin_refusals);
         if tally.queries > 0 {
             stats.queries.observe(now - std::mem::replace(&mut self.since, now), tally.queries);
         }
@@ -129,6 +130,9 @@ impl Client {
         };
         let own = match (self.link, activity) {
             (Link::Free, _) if self.ungreeted.is_none() => return after(*since, timeouts.idle, Alarm::Idle),
+            (Link::Serving { .. }, Activity::Idle) if !self.relay.pins().is_empty() => {
+                return after(*since, timeouts.idle, Alarm::Idle);
+            }
             (Link::Serving { .. }, Activity::Running) if !planted!(TimeQueriesAsIdle) => {
                 after(*since, timeouts.query, Alarm::Query)
             }

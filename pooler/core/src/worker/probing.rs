@@ -2,6 +2,7 @@
 
 use super::Worker;
 use super::client::Link;
+use super::enforcing::Farewell;
 use super::pools::pool_in;
 use super::server::{Chore, Use};
 use crate::census::Observation;
@@ -28,6 +29,7 @@ impl Worker {
         if probe.is_empty() {
             let is_free = self.conclude(id, server_id, &probe, Some(Pins::default()));
             if !is_free {
+                self.watch_clock(id);
                 self.wake_client(now, id);
                 self.dismiss_if_draining(now, id);
             }
@@ -80,10 +82,17 @@ impl Worker {
             self.marks.hit(Mark::ProbeCancelled);
             return self.send_probe(now, server_id, probe, client, attempt + 1);
         }
+        let greeting = server.backend.session.settings.greeting().clone();
         let found = probe.read(&errand, &mut server.backend.session.settings);
+        let stats = &mut pool_in(&mut self.pools, server.backend.pool).stats;
+        stats.probes += 1;
         if found.is_none() {
+            stats.failed_probes += 1;
             self.marks.hit(Mark::ProbeFailed);
         }
+        self.notice_defaults(server_id, &greeting);
+        let server = self.conns.server(server_id);
+        let is_cancelled = std::mem::take(&mut server.is_next_cancelled);
         let Some(id) = client else {
             // Its leaving has had the server marked for cleaning, which a clean answer makes needless.
             server.needs_cleaning &= server.was_pinned || found != Some(Pins::default());
@@ -97,7 +106,7 @@ impl Worker {
         self.outbox
             .send(id, |out| server.backend.session.settings.encode_corrections(&client.relay.settings, out));
         if self.conclude(id, server_id, &probe, found) {
-            return self.let_go(now, id);
+            return if is_cancelled { self.cancel_unsent(now, id) } else { self.let_go(now, id) };
         }
         self.update_flow(now, server_id);
         self.watch_clock(id);
@@ -114,12 +123,13 @@ impl Worker {
         match (std::mem::replace(&mut server.was_pinned, !pins.is_empty()), pins.is_empty()) {
             (false, false) => {
                 self.marks.hit(Mark::ClientPinned);
+                pool_in(&mut self.pools, client.pool).stats.pins += 1;
                 tracing::debug!(client = %client.visitor.peer, reason = pins.labels(), "client pinned to its server");
                 self.enforce_on_pin(id, server_id);
             }
             (true, true) => {
                 self.marks.hit(Mark::PinEnded);
-                client.farewell.take_if(|farewell| *farewell == super::enforcing::Farewell::FastClose);
+                client.farewell.take_if(|farewell| *farewell == Farewell::FastClose);
             }
             _ => {}
         }
@@ -132,7 +142,7 @@ impl Worker {
         let (client, server) = self.conns.pair(id, server_id);
         let (terms, is_stale) = (&pool_in(&mut self.pools, client.pool).terms, server.backend.is_stale);
         if is_stale && self.config.server_fast_close {
-            client.farewell.get_or_insert(super::enforcing::Farewell::FastClose);
+            client.farewell.get_or_insert(Farewell::FastClose);
         } else if is_stale || terms.is_paused {
             tracing::info!(
                 id = serial,

@@ -94,6 +94,8 @@ pub(super) struct Server {
     pub(super) needs_cleaning: bool,
     /// As of the last probe of this checkout.
     pub(super) was_pinned: bool,
+    /// While it was probed, its client has cancelled the request that waits.
+    pub(super) is_next_cancelled: bool,
     /// To be closed at the end of this checkout.
     pub(super) is_unfit: bool,
 }
@@ -402,6 +404,7 @@ pub(super) fn idle_role(backend: Box<Backend>) -> Role {
         needs_reset: false,
         needs_cleaning: false,
         was_pinned: false,
+        is_next_cancelled: false,
         is_unfit: false,
     }))
 }

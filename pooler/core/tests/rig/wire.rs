@@ -39,6 +39,7 @@ pub(crate) fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
 }
 
 /// A server that knows BEGIN, COMMIT, ROLLBACK and FAIL, and answers anything else with one row.
+/// Every setting has the value 1 there, and is a custom one.
 #[derive(Default)]
 pub(crate) struct Backend {
     pid: Option<u32>,
@@ -87,6 +88,10 @@ impl Backend {
             (b'E', _) if self.parsed.last().is_some_and(|sql| sql == "SECRET") => {
                 [message(b'D', b"\0\x02\0\0\0\x05known\0\0\0\x06secret"), message(b'C', b"SELECT 1\0")]
                     .concat()
+            }
+            (b'E', _) if self.parsed.last().is_some_and(|sql| sql.contains("pg_settings")) => message(b'C', b"SELECT 0\0"),
+            (b'E', _) if self.parsed.last().is_some_and(|sql| sql.contains("current_setting")) => {
+                [message(b'D', b"\0\x01\0\0\0\x011"), message(b'C', b"SELECT 1\0")].concat()
             }
             (b'E', _) => row(),
             (b'S', _) => self.ready(),

@@ -12,6 +12,8 @@ use super::{at_console, columns, with_console};
 use crate::support::start_pgbouncer;
 
 const TRANSCRIPT: &str = include_str!("transcript.txt");
+/// pgshoal has this column, and those behind it, after all of PgBouncer's.
+const FIRST_ADDED: &str = "pinned_by";
 
 fn ini(postgres: &Postgres) -> PoolerBuilder {
     let several = format!("host=127.0.0.1,localhost port={} dbname=postgres user=postgres", postgres.port());
@@ -45,7 +47,8 @@ fn replay(site: &Site) -> String {
 
 /// Rows are sorted, since the manual promises no order.
 fn describe(reply: &Reply, wanted: &str) -> Vec<String> {
-    let columns = columns(reply);
+    let mut columns = columns(reply);
+    columns.truncate(columns.iter().position(|(name, ..)| name == FIRST_ADDED).unwrap_or(columns.len()));
     let is_wanted = |name: &str| wanted == "*" || wanted.split(' ').any(|wanted| wanted == name);
     let mut rows: Vec<_> = (reply.rows().into_iter())
         .map(|row| {

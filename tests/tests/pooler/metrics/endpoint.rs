@@ -10,7 +10,7 @@ use crate::support::Rig;
 
 pub(crate) struct Endpoint(Site);
 
-pub(super) fn start(configure: impl FnOnce(PoolerBuilder) -> PoolerBuilder) -> (Rig, Endpoint) {
+pub(crate) fn start(configure: impl FnOnce(PoolerBuilder) -> PoolerBuilder) -> (Rig, Endpoint) {
     let endpoint = Endpoint::reserve();
     (Rig::start(|pooler| configure(endpoint.insert(pooler))), endpoint)
 }

@@ -1,6 +1,6 @@
 //! `metrics_addr`: its values against what the clients did, on several workers.
 
-mod endpoint;
+pub(crate) mod endpoint;
 mod names;
 
 use std::io::Read;

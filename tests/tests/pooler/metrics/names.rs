@@ -94,7 +94,7 @@ fn check_manual(scrape: &Scrape) {
     assert_eq!(promised.symmetric_difference(&served).next(), None);
 
     for (label, value) in scrape.samples.iter().flat_map(|sample| &sample.labels) {
-        let is_fixed = ["cause", "kind", "outcome", "setting", "state"].contains(&label.as_str());
+        let is_fixed = ["cause", "kind", "outcome", "reason", "setting", "state"].contains(&label.as_str());
         assert!(!is_fixed || MANUAL.contains(&format!("`{value}`")), "the manual lacks {label} {value}");
     }
 }

@@ -8,7 +8,7 @@ mod stats;
 use super::PGBOUNCER_VERSION;
 use super::table::Type::{Int4, Int8, Numeric, Text};
 use super::table::{Cell, Column, Heading, cells, headings};
-use crate::census::{Census, HostRow, Listing, SocketRow, WorkerRow};
+use crate::census::{Census, HostRow, Listing, Observation, SocketRow, WorkerRow};
 use crate::config::Config;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub(super) enum View {
     Pools,
     Ports,
     Servers,
+    SessionState,
     Sockets,
     State,
     Stats,
@@ -41,7 +42,7 @@ pub(super) enum View {
     Workers,
 }
 
-pub(super) const TABLES: [(&str, View); 24] = [
+pub(super) const TABLES: [(&str, View); 25] = [
     ("active_sockets", View::ActiveSockets),
     ("budget", View::Budget),
     ("checkouts", View::Checkouts),
@@ -57,6 +58,7 @@ pub(super) const TABLES: [(&str, View); 24] = [
     ("pools", View::Pools),
     ("ports", View::Ports),
     ("servers", View::Servers),
+    ("session_state", View::SessionState),
     ("sockets", View::Sockets),
     ("state", View::State),
     ("stats", View::Stats),
@@ -112,7 +114,7 @@ impl View {
     pub(super) fn headings(self) -> Vec<Heading> {
         match self {
             Self::ActiveSockets | Self::Checkouts | Self::Clients | Self::Servers | Self::Sockets => {
-                headings(sockets::columns(self))
+                headings(&sockets::columns(self))
             }
             Self::Budget => fleet::BUDGET.into(),
             Self::Config => vec![("key", Text), ("value", Text), ("default", Text), ("changeable", Text)],
@@ -128,6 +130,7 @@ impl View {
             Self::Peers => headings(fleet::PEERS),
             Self::Pools => headings(pools::POOLS),
             Self::Ports => headings(pools::PORTS),
+            Self::SessionState => headings(OBSERVATIONS),
             Self::State => vec![("key", Text), ("value", Text)],
             Self::Stats | Self::StatsAverages | Self::StatsTotals => stats::headings(self),
             Self::Totals => vec![("name", Text), ("value", Numeric)],
@@ -168,6 +171,7 @@ impl View {
             Self::Mem => memory(census),
             Self::PeerPools => rows(fleet::PEER_POOLS, &fleet::peer_pools(census), config),
             Self::Pools => rows(pools::POOLS, &census.pools, config),
+            Self::SessionState => rows(OBSERVATIONS, &census.observations, config),
             Self::State => vec![
                 vec!["active".into(), yes_or_no(!census.is_paused)],
                 vec!["paused".into(), yes_or_no(census.is_paused)],
@@ -183,7 +187,7 @@ impl View {
     }
 
     pub(super) fn rows_of_sockets(self, found: Vec<SocketRow>, config: &Config) -> Rows {
-        rows(sockets::columns(self), &sockets::arrange(self, found), config)
+        rows(&sockets::columns(self), &sockets::arrange(self, found), config)
     }
 }
 
@@ -205,6 +209,15 @@ const WORKERS: &[Column<(usize, WorkerRow)>] = &[
     Column("total_xact_count", Int8, |(_, worker), _| worker.transactions.into()),
     Column("servers_moved_in", Int8, |(_, worker), _| worker.servers_moved_in.into()),
     Column("servers_moved_out", Int8, |(_, worker), _| worker.servers_moved_out.into()),
+];
+
+const OBSERVATIONS: &[Column<(Observation, u64)>] = &[
+    Column("database", Text, |(seen, _), _| seen.database.as_str().into()),
+    Column("user", Text, |(seen, _), _| seen.user.as_str().into()),
+    Column("application_name", Text, |(seen, _), _| seen.application.as_str().into()),
+    Column("feature", Text, |(seen, _), _| seen.feature.label().into()),
+    Column("would_be", Text, |(seen, _), _| seen.feature.fate().into()),
+    Column("clients", Int8, |&(_, clients), _| clients.into()),
 ];
 
 const HOSTS: &[Column<HostRow>] = &[

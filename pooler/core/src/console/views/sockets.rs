@@ -51,7 +51,10 @@ const SOCKETS: &[Column<Listed>] = &[
     APPLICATION,
     Column("prepared_statements", Int4, |(row, _), _| row.prepared_statements.into()),
     Column("id", Int4, |(row, _), _| row.id.into()),
-    // These describe PgBouncer's buffer. Ours holds nothing but unread bytes, from its start.
+];
+
+/// These describe PgBouncer's buffer. Ours holds nothing but unread bytes, from its start.
+const BUFFER: &[Column<Listed>] = &[
     Column("recv_pos", Int4, |(row, _), _| row.held_bytes.into()),
     Column("pkt_pos", Int4, |_, _| Cell::Number(0)),
     Column("pkt_remain", Int4, |_, _| Cell::Number(0)),
@@ -60,7 +63,9 @@ const SOCKETS: &[Column<Listed>] = &[
     Column("pkt_avail", Int4, |(row, _), _| row.held_bytes.into()),
     Column("send_avail", Int4, |_, _| Cell::Number(0)),
 ];
-const BUFFER_COLUMNS: usize = 7;
+
+/// At the end of every view.
+const ADDED: &[Column<Listed>] = &[Column("pinned_by", Text, |(row, _), _| row.pins.labels().into())];
 
 const CHECKOUTS: &[Column<Listed>] = &[
     Column("id", Int8, |(row, _), _| row.id.into()),
@@ -91,12 +96,13 @@ const PORT: Column<Listed> = Column("port", Int4, |(row, _), config| match row.r
 const APPLICATION: Column<Listed> =
     Column("application_name", Text, |(row, _), _| row.application_name.as_str().into());
 
-pub(super) fn columns(view: View) -> &'static [Column<Listed>] {
-    match view {
-        View::Checkouts => CHECKOUTS,
-        View::Sockets | View::ActiveSockets => SOCKETS,
-        _ => &SOCKETS[..SOCKETS.len() - BUFFER_COLUMNS],
-    }
+pub(super) fn columns(view: View) -> Vec<Column<Listed>> {
+    let parts: &[_] = match view {
+        View::Checkouts => &[CHECKOUTS, ADDED],
+        View::Sockets | View::ActiveSockets => &[SOCKETS, BUFFER, ADDED],
+        _ => &[SOCKETS, ADDED],
+    };
+    parts.iter().copied().flatten().map(|&Column(name, kind, cell)| Column(name, kind, cell)).collect()
 }
 
 /// Those that the view shows, in its order.

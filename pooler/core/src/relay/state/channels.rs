@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use crate::mutant::planted;
+use super::changes::{Change, Changes};
 use crate::relay::ledger::Serial;
 
 pub(crate) type Channel = Box<[u8]>;
@@ -15,14 +15,6 @@ pub(crate) type Channel = Box<[u8]>;
 pub(super) const MAX_CHANNELS: usize = 4096;
 /// Notifications that wait for a transaction to end, or for their client to read.
 const MAX_BACKLOG_BYTES: usize = 4 << 20;
-/// Changes that have not committed, past which a client is pinned.
-const MAX_CHANGES: usize = 2 * MAX_CHANNELS;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Change {
-    Listen(Channel),
-    Unlisten(Option<Channel>),
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Channels {
@@ -31,23 +23,11 @@ pub(crate) struct Channels {
     pub(crate) enrolled: BTreeSet<Channel>,
     /// The shared connection has confirmed one of them.
     pub(crate) is_connected: bool,
-    /// By the request that has them, until their tags come.
-    sent: VecDeque<(Serial, Change)>,
-    run: Vec<Run>,
+    pub(super) changes: Changes,
     backlog: VecDeque<Arc<Notification>>,
     backlog_bytes: usize,
     /// It came from another process, and had those up to this number then.
     had_until: u64,
-}
-
-/// A change that waits for its transaction.
-#[derive(Debug)]
-struct Run {
-    change: Change,
-    /// Those that have been made since. The tags do not name them, so a `ROLLBACK TO` is taken to mean the last.
-    savepoints: u32,
-    /// An error or a rollback has come since, so the end of the transaction alone does not commit it.
-    is_shaken: bool,
 }
 
 #[derive(Debug)]
@@ -61,65 +41,37 @@ pub(crate) struct Notification {
 
 impl Channels {
     pub(super) fn is_unused(&self) -> bool {
-        self.enrolled.is_empty() && self.sent.is_empty() && self.run.is_empty()
-    }
-
-    pub(super) fn has_room_for(&self, changes: usize) -> bool {
-        self.sent.len() + self.run.len() + changes <= MAX_CHANGES
-    }
-
-    pub(super) fn send(&mut self, serial: Serial, change: Change) {
-        self.sent.push_back((serial, change));
+        self.enrolled.is_empty() && self.changes.is_empty()
     }
 
     /// A `LISTEN` has run, and its transaction is open.
     pub(super) fn is_tentative(&self) -> bool {
-        self.run
-            .iter()
-            .any(|run| matches!(&run.change, Change::Listen(channel) if !self.committed.contains(channel)))
+        let is_new =
+            |change: &Change| matches!(change, Change::Listen(channel) if !self.committed.contains(channel));
+        self.changes.uncommitted().any(is_new)
     }
 
     /// Returns false for a `LISTEN` or `UNLISTEN` that was not foreseen.
     pub(super) fn completed(&mut self, serial: Serial, command: &[u8]) -> bool {
-        while self.sent.pop_front_if(|(sent, _)| *sent < serial).is_some() {}
         match command {
-            b"LISTEN" | b"UNLISTEN" => {
-                let fits = |(sent, change): &mut (Serial, Change)| {
-                    *sent == serial && matches!(change, Change::Listen(_)) == (command == b"LISTEN")
-                };
-                let Some((_, change)) = self.sent.pop_front_if(fits) else { return false };
-                self.run.push(Run { change, savepoints: 0, is_shaken: false });
-            }
-            b"SAVEPOINT" => {
-                self.run.iter_mut().for_each(|run| run.savepoints = run.savepoints.saturating_add(1))
-            }
-            b"RELEASE" => {
-                self.run.iter_mut().for_each(|run| run.savepoints = run.savepoints.saturating_sub(1))
-            }
-            b"ROLLBACK" if !planted!(KeepRolledBackListen) => {
-                self.run.retain(|run| run.savepoints > 0);
-                self.shake();
-            }
-            b"COMMIT" => self.commit(),
+            b"LISTEN" | b"UNLISTEN" => return self.changes.changed(serial, command == b"LISTEN"),
             b"DISCARD ALL" => self.committed.clear(),
-            _ => {}
+            _ => {
+                let changes = self.changes.completed(serial, command);
+                self.commit(changes);
+            }
         }
         true
     }
 
-    pub(super) fn shake(&mut self) {
-        self.run.iter_mut().for_each(|run| run.is_shaken = true);
-    }
-
     /// The server is outside any transaction.
     pub(super) fn idle(&mut self, next: Serial) {
-        while self.sent.pop_front_if(|(sent, _)| *sent < next).is_some() {}
-        self.run.retain(|run| !run.is_shaken);
-        self.commit();
+        let changes = self.changes.idle(next);
+        self.commit(changes);
     }
 
-    fn commit(&mut self) {
-        for Run { change, .. } in self.run.drain(..) {
+    fn commit(&mut self, changes: Vec<Change>) {
+        for change in changes {
             match change {
                 Change::Listen(channel) => _ = self.committed.insert(channel),
                 Change::Unlisten(Some(channel)) => _ = self.committed.remove(&channel),
@@ -129,13 +81,19 @@ impl Channels {
     }
 
     pub(super) fn has_surplus(&self) -> bool {
-        self.enrolled.len() != self.committed.len()
+        self.enrolled.len() > self.committed.len()
     }
 
     /// Between transactions, strikes off the channels that it does not listen to, and returns them.
     pub(crate) fn take_surplus(&mut self) -> Vec<Channel> {
         self.is_connected &= !self.committed.is_empty();
         self.enrolled.extract_if(.., |channel| !self.committed.contains(channel)).collect()
+    }
+
+    /// Strikes off all channels, and returns them. What has come can still be delivered.
+    pub(crate) fn take_all(&mut self) -> Vec<Channel> {
+        self.is_connected = false;
+        std::mem::take(&mut self.enrolled).into_iter().collect()
     }
 
     /// Returns false if the client has fallen too far behind.

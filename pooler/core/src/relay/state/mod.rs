@@ -3,20 +3,27 @@
 //! Its requests give hints. Once it is between transactions, a [`Probe`] asks the server what has come of them,
 //! so rollbacks and savepoints need no following. The server is released only after that.
 
+mod changes;
 mod channels;
+mod listening;
 mod moving;
+mod observing;
 mod pins;
 mod probe;
+mod reports;
 mod requests;
 
 use std::collections::BTreeSet;
 
 pub(crate) use channels::{Channel, Channels, Notification};
+pub(crate) use listening::Subscription;
+pub(crate) use observing::Feature;
 use pins::Slot;
 pub(crate) use pins::{PinGauge, Pins};
 pub(crate) use probe::Probe;
-pub(crate) use requests::{Feature, Subscription};
+use reports::Reports;
 
+use super::incoming::text_of;
 use super::ledger::Serial;
 use super::{Relay, ServerSession};
 use crate::config::SessionState;
@@ -31,6 +38,7 @@ pub(crate) struct State {
     names: BTreeSet<Box<[u8]>>,
     are_settings_in_doubt: bool,
     has_reset: bool,
+    reports: Reports,
     /// What it may have gained or lost since the last probe.
     suspected: Pins,
     pub(crate) pins: Pins,
@@ -43,6 +51,9 @@ pub(crate) struct State {
     clearance: Clearance,
     /// All notifications that are older than its next request have come.
     is_fenced: bool,
+    /// Its ReadyForQuery waits for the notifications that are older, or has waited and may go.
+    is_ready_held: bool,
+    has_caught_up: bool,
     /// The request that we have made fail, and the error that the client gets in place of the server's.
     refusal: Option<(Serial, Vec<u8>)>,
     /// What it has used, and the part of that which its worker has not been told.
@@ -61,12 +72,17 @@ enum Clearance {
     Denied,
 }
 
+impl Clearance {
+    fn is_pending(&self) -> bool {
+        matches!(self, Self::Wanted(_) | Self::Awaited)
+    }
+}
+
 impl State {
     /// The client keeps its server, with nothing to find out.
     #[inline]
     pub(super) fn holds_server(&self) -> bool {
-        matches!(self.clearance, Clearance::Wanted(_) | Clearance::Awaited)
-            || (!self.pins.is_empty() && !self.is_due)
+        self.clearance.is_pending() || (!self.pins.is_empty() && !self.is_due)
     }
 
     /// The server may have something of the client's that no replay would undo.
@@ -110,7 +126,7 @@ impl State {
 
 impl Relay {
     #[inline]
-    pub(super) fn follows_state(&self) -> bool {
+    pub(crate) fn follows_state(&self) -> bool {
         matches!(self.session_state, SessionState::Follow | SessionState::Strict)
     }
 
@@ -140,7 +156,6 @@ impl Relay {
             b"LISTEN" if was_foreseen => (state.is_server_listening, state.is_due) = (true, true),
             b"LISTEN" => state.suspect(Pin::Listen),
             b"UNLISTEN" => state.recheck(Pin::Listen),
-
             b"LOAD" => {
                 state.pins.set(Pin::Load, true);
                 state.is_due = true;
@@ -177,9 +192,20 @@ impl Relay {
         }
     }
 
+    /// For a ParameterStatus that the server's settings have not taken in yet.
+    pub(super) fn note_report(&mut self, body: &[u8], server: &ServerSession) {
+        let name = text_of(body).to_ascii_lowercase();
+        if self.follows_state() && server.settings.follows_default(&name) {
+            let state = self.state.get_or_insert_default();
+            state.reports.note_report(&name, &server.settings);
+            state.is_due = true;
+        }
+    }
+
     /// Takes in a ReadyForQuery.
     pub(super) fn note_ready(&mut self) {
         let Some(state) = &mut self.state else { return };
+        state.has_caught_up = false;
         state.refusal.take_if(|(serial, _)| *serial < self.ledger.first_serial());
         if !self.ledger.in_transaction() {
             state.channels.idle(self.ledger.first_serial());
@@ -190,19 +216,21 @@ impl Relay {
     /// Takes in an error. Returns what the client gets in its place, if we have provoked it.
     pub(super) fn note_error(&mut self, failed: Serial) -> Option<Vec<u8>> {
         let state = self.state.as_mut()?;
-        state.channels.shake();
+        state.channels.changes.fail();
         state.refusal.take_if(|(serial, _)| *serial == failed).map(|(_, error)| error)
     }
 
     /// For a client that has state and is between transactions. Unless the probe is empty, it must be run and
     /// its outcome given to [`Self::finish_probe`]. If it is, that takes an empty outcome.
-    pub(crate) fn begin_probe(&mut self, server: &ServerSession) -> Probe {
-        let Some(state) = self.state.as_mut().filter(|state| state.is_due) else { return Probe::default() };
+    pub(crate) fn begin_probe(&self, server: &ServerSession) -> Probe {
+        let Some(state) = self.state.as_ref().filter(|state| state.is_due) else { return Probe::default() };
         // The last look before a pin ends takes in all that may have happened under it.
         let is_in_doubt = state.are_settings_in_doubt || !state.names.is_empty();
         let names = Some(&state.names).filter(|_| is_in_doubt && !planted!(SkipProbe));
         let unlistens = state.is_server_listening && !state.hears_own_server();
+        let unexplained = state.reports.unexplained(state.has_reset, &server.settings);
         Probe::new(names, state.has_reset, state.suspected, unlistens, &server.settings)
+            .with_reported(unexplained)
     }
 
     /// `found` is `None` if the probe has failed. Afterwards the client is pinned, or its server is free of it.
@@ -217,6 +245,7 @@ impl Relay {
             (state.suspected, state.are_settings_in_doubt, state.has_reset) = (Pins::default(), false, false);
             self.settings = server.settings.applied().clone();
         }
+        state.reports = Reports::default();
         if state.pins.is_empty() {
             state.names.clear();
             (state.slot, state.suspected) = (None, Pins::default());

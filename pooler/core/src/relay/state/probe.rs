@@ -32,6 +32,8 @@ pub(crate) struct Probe {
     /// Whether to ask which of them the session has set. A value alone does not tell, and one that the client
     /// may not set must not be replayed.
     asks_sources: bool,
+    /// Reported settings whose new values may be the server's defaults.
+    reported: Vec<Box<[u8]>>,
     pub(super) pins: Pins,
     unlistens: bool,
     /// Something is suspected that it cannot ask about.
@@ -92,10 +94,15 @@ impl Probe {
         Self {
             names,
             asks_sources,
+            reported: Vec::new(),
             pins,
             is_partial,
             unlistens: unlistens && !planted!(KeepPooledServerListening),
         }
+    }
+
+    pub(super) fn with_reported(self, reported: Vec<Box<[u8]>>) -> Self {
+        Self { asks_sources: self.asks_sources || !reported.is_empty(), reported, ..self }
     }
 
     /// For the settings that a text of our own has made.
@@ -112,7 +119,7 @@ impl Probe {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.names.is_empty() && self.pins.is_empty() && !self.unlistens
+        self.names.is_empty() && self.reported.is_empty() && self.pins.is_empty() && !self.unlistens
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
@@ -133,7 +140,7 @@ impl Probe {
             run(VALUE, &mut self.names.iter().map(|name| Some(&**name)));
         }
         if self.asks_sources {
-            run(SOURCES, &mut [Some(&*self.names.join(&b","[..]))].into_iter());
+            run(SOURCES, &mut [Some(&*[&*self.names, &self.reported].concat().join(&b","[..]))].into_iter());
         }
         encode::close_statement(out, OWN_NAME);
         encode::sync(out);
@@ -167,6 +174,8 @@ impl Probe {
         if !self.names.is_empty() {
             server.probed(&set);
         }
+        let is_default = |name: &[u8]| sources.get(name).is_some_and(|&source| source != b"session");
+        self.reported.iter().filter(|name| is_default(name)).for_each(|name| server.adopt_default(name));
         Some(held)
     }
 }

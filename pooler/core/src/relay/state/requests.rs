@@ -1,52 +1,23 @@
 //! What the hints of a request lead to before it is passed on: a note, a subscription, or a refusal.
 
-use super::channels::{Change, Channel, MAX_CHANNELS};
+use super::changes::Change;
+use super::channels::MAX_CHANNELS;
 use super::probe::{Carriage, carriage};
 use super::{Clearance, State};
 use crate::config::SessionState;
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
 use crate::relay::incoming::{Incoming, Mention};
-use crate::relay::ledger::{Origin, Request};
+use crate::relay::ledger::{Origin, Request, Serial};
 use crate::relay::statements::{REFUSED_NAME, Treatment};
 use crate::relay::upstream::Upstream;
 use crate::relay::{Relay, ServerSession};
 use crate::sql::{Effect, Hint, Pin, Step};
 use crate::wire::{ErrorResponse, Reader, WireError, sqlstate};
 
-/// Of settings that one client has changed in one checkout.
-const MAX_NAMES: usize = 256;
+/// Of the settings that follow one client.
+const MAX_NAMES: usize = 512;
 const MAX_NAME_BYTES: usize = 1024;
-
-/// What `session_state = observe` reports.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Feature {
-    Setting,
-    Listen,
-    Pin(Pin),
-}
-
-impl Feature {
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Setting => "setting",
-            Self::Listen => "listen",
-            Self::Pin(pin) => pin.label(),
-        }
-    }
-
-    pub(crate) fn fate(self) -> &'static str {
-        if matches!(self, Self::Pin(_)) { "pinned" } else { "carried" }
-    }
-}
-
-/// What a client waits for from its pool's shared connection. With no channel, it waits until all notifications
-/// that have been sent so far have come.
-#[derive(Debug)]
-pub(crate) struct Subscription {
-    pub(crate) channels: Vec<Channel>,
-    pub(crate) encoding: Box<[u8]>,
-}
 
 fn hints(steps: &[Step]) -> impl Iterator<Item = &Hint> + Clone {
     steps.iter().filter_map(|step| match &step.effect {
@@ -56,7 +27,7 @@ fn hints(steps: &[Step]) -> impl Iterator<Item = &Hint> + Clone {
 }
 
 /// The pin that a hint calls for, and whether it surely does.
-fn pin_of(hint: &Hint, server: &ServerSession) -> Option<(Pin, bool)> {
+pub(super) fn pin_of(hint: &Hint, server: &ServerSession) -> Option<(Pin, bool)> {
     match hint {
         &Hint::Pin { pin, is_sure } => Some((pin, is_sure)),
         Hint::Setting(name) if matches!(carriage(name, &server.settings), Carriage::Impossible) => {
@@ -79,23 +50,19 @@ impl Relay {
         }
     }
 
-    /// A notification that is older than the commit of a `LISTEN` is not for its client. So while that commit may
-    /// be the next request, the request waits until all older ones have come.
-    pub(in crate::relay) fn is_held_by_state(&mut self, request: Request) -> bool {
-        let Some(state) = &mut self.state else { return false };
+    /// For a client with state, whose request is about to go out.
+    pub(in crate::relay) fn note_request(
+        &mut self,
+        request: Request,
+        message: &Incoming<'_>,
+        server: &ServerSession,
+    ) {
+        let Some(state) = &mut self.state else { return };
+        state.is_fenced = false;
         if request == Request::Close {
             [Pin::Cursor, Pin::Prepare].into_iter().for_each(|pin| state.recheck(pin));
         }
-        if state.clearance == Clearance::None
-            && !self.ledger.is_owed()
-            && state.channels.is_tentative()
-            && !state.is_fenced
-        {
-            state.clearance = Clearance::Wanted(Vec::new());
-        }
-        let is_held = matches!(state.clearance, Clearance::Wanted(_) | Clearance::Awaited);
-        state.is_fenced &= is_held || !self.ledger.is_owed();
-        is_held
+        self.note_savepoints(request, message, server);
     }
 
     /// For a Query or an Execute. `None` if it may go on, after which [`Self::note_hints`] is due.
@@ -123,7 +90,7 @@ impl Relay {
         match state.clearance {
             _ if channels.is_empty() || state.hears_own_server() => {}
             _ if state.channels.enrolled.len() + new > MAX_CHANNELS
-                || !state.channels.has_room_for(steps.len()) =>
+                || !state.channels.changes.has_room_for(steps.len()) =>
             {
                 let message = format_args!("a client may listen to at most {MAX_CHANNELS} channels");
                 error = Some(ErrorResponse::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
@@ -141,6 +108,7 @@ impl Relay {
             return Some(Treatment::Wait);
         }
         marks.hit(Mark::PinRefused);
+        server.tally.pin_refusals += 1;
         let (mut upstream, mut reply) = (Upstream { ledger: &mut self.ledger, server, marks }, Vec::new());
         error.encode_error(&mut reply);
         (state.refusal, state.clearance, state.is_due) =
@@ -152,12 +120,7 @@ impl Relay {
     }
 
     /// For the request with this serial, which is on its way or about to be.
-    pub(in crate::relay) fn note_hints(
-        &mut self,
-        serial: crate::relay::ledger::Serial,
-        steps: &[Step],
-        server: &ServerSession,
-    ) {
+    pub(in crate::relay) fn note_hints(&mut self, serial: Serial, steps: &[Step], server: &ServerSession) {
         match self.session_state {
             SessionState::Off => {}
             SessionState::Observe => hints(steps).for_each(|hint| self.observe(hint, server)),
@@ -165,27 +128,30 @@ impl Relay {
                 let is_cleared =
                     self.state.as_ref().is_some_and(|state| state.clearance == Clearance::Granted);
                 hints(steps).for_each(|hint| self.follow_hint(serial, hint, is_cleared, server));
-                self.state.iter_mut().for_each(|state| state.clearance = Clearance::None);
+                let Some(state) = &mut self.state else { return };
+                state.clearance = Clearance::None;
+                for step in steps {
+                    if let Effect::Reset { name, .. } = &step.effect {
+                        state.reports.note_reset(name);
+                    }
+                }
             }
         }
     }
 
-    fn follow_hint(
-        &mut self,
-        serial: crate::relay::ledger::Serial,
-        hint: &Hint,
-        is_cleared: bool,
-        server: &ServerSession,
-    ) {
+    fn follow_hint(&mut self, serial: Serial, hint: &Hint, is_cleared: bool, server: &ServerSession) {
         if let Some((pin, _)) = pin_of(hint, server) {
             return self.state.get_or_insert_default().suspect(pin);
         }
         match (hint, &mut self.state) {
+            (Hint::Setting(name), state) if server.settings.follows_default(name) => {
+                state.get_or_insert_default().reports.note_set(name)
+            }
             (Hint::Setting(name), state) => {
                 let Carriage::By(name) = carriage(name, &server.settings) else { return };
                 let state = state.get_or_insert_default();
                 state.doubt_settings();
-                if state.names.len() + server.settings.unreported().count() >= 2 * MAX_NAMES {
+                if state.names.len() + server.settings.unreported().count() >= MAX_NAMES {
                     state.suspect(Pin::Setting);
                 } else if !(planted!(ForgetRole) && name == b"role") {
                     state.names.insert(name.into());
@@ -194,67 +160,19 @@ impl Relay {
             (Hint::Listen(channel), Some(state))
                 if is_cleared && state.channels.enrolled.contains(channel) =>
             {
-                state.channels.send(serial, Change::Listen(channel.clone()));
+                state.channels.changes.send(serial, Change::Listen(channel.clone()));
                 (state.is_server_listening, state.is_due) = (true, true);
             }
             // It was too far into a long text to be subscribed to in time, or there was no shared connection.
             (Hint::Listen(_), state) => state.get_or_insert_default().suspect(Pin::Listen),
             (Hint::Unlisten(channel), Some(state)) if !state.channels.enrolled.is_empty() => {
-                match state.channels.has_room_for(1) {
-                    true => state.channels.send(serial, Change::Unlisten(channel.clone())),
+                match state.channels.changes.has_room_for(1) {
+                    true => state.channels.changes.send(serial, Change::Unlisten(channel.clone())),
                     false => state.suspect(Pin::Setting),
                 }
             }
             (Hint::Unlock, Some(state)) => state.recheck(Pin::AdvisoryLock),
             _ => {}
-        }
-    }
-
-    fn observe(&mut self, hint: &Hint, server: &ServerSession) {
-        let feature = match (pin_of(hint, server), hint) {
-            (Some((pin, true)), _) => Feature::Pin(pin),
-            (_, Hint::Setting(name)) if matches!(carriage(name, &server.settings), Carriage::By(_)) => {
-                Feature::Setting
-            }
-            (_, Hint::Listen(_)) => Feature::Listen,
-            _ => return,
-        };
-        let state = self.state.get_or_insert_default();
-        if !state.seen.contains(&feature) {
-            state.seen.push(feature);
-            state.untold += 1;
-        }
-    }
-
-    /// Each is given once for a client.
-    pub(crate) fn take_observed(&mut self) -> Option<Feature> {
-        let state = self.state.as_mut()?;
-        state.untold = state.untold.checked_sub(1)?;
-        Some(state.seen[state.seen.len() - 1 - state.untold])
-    }
-
-    /// It is answered by [`Self::answer_subscription`].
-    pub(crate) fn take_subscription(&mut self, server: &ServerSession) -> Option<Subscription> {
-        let clearance = &mut self.state.as_mut()?.clearance;
-        let Clearance::Wanted(channels) = clearance else { return None };
-        let channels = std::mem::take(channels);
-        *clearance = Clearance::Awaited;
-        Some(Subscription { channels, encoding: server.settings.wire_encoding().into() })
-    }
-
-    pub(crate) fn answer_subscription(&mut self, is_granted: bool, had_channels: bool) {
-        let Some(state) = self.state.as_mut().filter(|state| state.clearance == Clearance::Awaited) else {
-            return;
-        };
-        state.clearance = match (had_channels, is_granted) {
-            (false, _) => Clearance::None,
-            (true, true) => Clearance::Granted,
-            (true, false) => Clearance::Denied,
-        };
-        state.channels.is_connected |= is_granted;
-        (state.is_fenced, state.is_due) = (!self.ledger.is_owed(), true);
-        if state.is_fenced {
-            state.channels.drop_premature();
         }
     }
 }

@@ -224,6 +224,11 @@ impl Statements {
         }
     }
 
+    /// Of a named statement. Its parameter types follow.
+    pub(super) fn text_of(&self, name: &[u8]) -> &[u8] {
+        self.definition(name).map_or(&[], |definition| &definition.bytes)
+    }
+
     /// What running a statement would do that must be watched.
     #[inline]
     pub(super) fn steps_of(&self, name: &[u8]) -> &[Step] {

@@ -76,7 +76,7 @@ impl Statements {
                 if unnamed.definitions.len() + kept.len() > MAX_KEPT_BYTES && !unnamed.changes.is_empty() {
                     return Treatment::Wait;
                 }
-                let steps = sql::scan_one(text_of(definition), upstream.server.settings.dialect());
+                let steps = sql::scan_one(text_of(definition), upstream.server.dialect());
                 self.has_steps |= !steps.is_empty();
                 unnamed.definitions.extend(kept);
                 unnamed.changes.push_back((serial, Change::Define(Version { length: kept.len(), steps })));
