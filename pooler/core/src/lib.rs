@@ -29,6 +29,7 @@ mod pool;
 mod relay;
 mod sql;
 mod time;
+mod watch;
 mod wire;
 mod worker;
 
@@ -45,4 +46,5 @@ pub use metrics::Exporter;
 pub use mutant::Mutant;
 pub use node::{Change, Node, NodeRequest, Prepared, Preparer, Ticket};
 pub use time::Instant;
+pub use watch::sql as monitor_sql;
 pub use worker::{ConnectError, Output, Worker, overload_error};

@@ -10,6 +10,7 @@ mod scope;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod waivers;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,6 +82,12 @@ pub(crate) struct Claim {
 
 /// A scope and its maximum, where 0 is none.
 pub(crate) type Cap = (Scope, u32);
+
+impl Claim {
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+}
 
 impl Account {
     /// `is_avoided` takes a host's place in the list, and must spare one.

@@ -1,6 +1,7 @@
 //! What a node and its workers can say of themselves, as plain data for the console and the metrics.
 
 mod fleet;
+mod hosts;
 mod sockets;
 mod stats;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use fleet::{PeerRow, PeerState, PeerStatus, ShareRow};
+pub(crate) use hosts::{HostHealth, HostRole, WatchRow, WatchedHost};
 pub use sockets::NearEnd;
 pub(crate) use sockets::{Activity, Listing, SocketRow, SocketState};
 pub(crate) use stats::{BUCKET_MICROS, CancelOutcome, Cancels, Cause, Errors, Histogram, Stats};
@@ -35,6 +37,8 @@ pub struct Census {
     /// The limits on servers that pools share, and that a pool in use is under.
     pub(crate) limits: Vec<LimitRow>,
     pub(crate) hosts: Vec<HostRow>,
+    /// Sorted by database.
+    pub(crate) watches: Vec<WatchRow>,
     /// With how many clients each stands for. Sorted.
     pub(crate) observations: Vec<(Observation, u64)>,
     /// Sorted by id.

@@ -169,12 +169,17 @@ impl Config {
     /// Nothing that a client asked for reaches such a connection.
     pub(crate) fn own_route(&self, database: &str, user: &str, purpose: Purpose) -> Option<Route> {
         let mut route = self.route_as(database, user)?;
-        let name = if purpose == Purpose::Hub { "pgshoal listener" } else { "pgshoal authentication" };
+        let name = match purpose {
+            Purpose::Hub => "pgshoal listener",
+            Purpose::Monitor => "pgshoal monitor",
+            _ => "pgshoal authentication",
+        };
         route.startup_parameters = vec![("application_name".into(), name.into())];
         route.variant.purpose = purpose;
         let is_lookup = purpose == Purpose::Lookups;
         Some(Route {
             is_forced: false,
+            target: route.target.filter(|_| purpose != Purpose::Proof),
             connect_query: route.connect_query.filter(|_| is_lookup),
             pool_mode: PoolMode::Transaction,
             pool_size: if is_lookup { LOOKUP_POOL_SIZE } else { 1 },

@@ -50,6 +50,7 @@ pub(super) enum Value {
     /// A TOML number or boolean. It is not taken for text, because its spelling is lost.
     Literal(String),
     Strings(Vec<String>),
+    Integers(Vec<String>),
     /// A TOML value that no setting takes.
     Other,
 }

@@ -65,6 +65,7 @@ impl Config {
         let explain = |(key, problem): Problem| location(key).error(format_args!("{key}: {problem}"));
         let warning = self.check_tls().map_err(explain)?;
         self.check_authentication().map_err(explain)?;
+        self.check_room_beside_monitors().map_err(explain)?;
         let warnings = warning.into_iter().chain(self.check_peers().map_err(explain)?);
         Ok(warnings.map(|warning| explain(warning).to_string()).collect())
     }
@@ -99,6 +100,7 @@ impl Config {
         if database.host.is_none() && self.unix_socket_dir.is_empty() {
             return Err("expected host, since unix_socket_dir is empty".into());
         }
+        self.check_hosts(database)?;
         self.addresses_of(database).iter().try_for_each(|address| match address {
             Address::Unix(path) => check_socket_path(path).map_err(|problem| format!("host: {problem}")),
             Address::Tcp { .. } => Ok(()),

@@ -37,6 +37,7 @@ mod text;
 mod tls;
 mod toml_file;
 mod upstream;
+mod watching;
 
 pub use access::{Access, PasswordOrigin, PasswordSource};
 pub use advice::Facts;
@@ -62,6 +63,7 @@ pub use settings::{
 pub use show::SettingRow;
 pub use text::FILE_BYTES_MAX;
 pub use tls::{ChannelBinding, Negotiation, SslMode};
+pub(crate) use watching::WatchRules;
 
 /// PostgreSQL cuts longer names short, which could make two users or databases into one.
 const NAME_BYTES_MAX: usize = 63;

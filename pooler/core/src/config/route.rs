@@ -45,6 +45,8 @@ pub enum Purpose {
     Proof,
     /// The connection that a pool's listeners share.
     Hub,
+    /// The connection that watches one host.
+    Monitor,
 }
 
 /// What a client needs in its server's startup packet. Clients that differ in this share no server, but they
@@ -111,14 +113,37 @@ impl Route {
 
     /// Whether a server that was opened for one is as good as a new one for the other.
     pub(crate) fn has_target_of(&self, other: &Self) -> bool {
-        (&self.user, &self.addresses, &self.dbname, &self.startup_parameters, &self.connect_query)
-            == (&other.user, &other.addresses, &other.dbname, &other.startup_parameters, &other.connect_query)
+        (
+            &self.user,
+            &self.addresses,
+            &self.dbname,
+            &self.startup_parameters,
+            &self.connect_query,
+            self.target,
+        ) == (
+            &other.user,
+            &other.addresses,
+            &other.dbname,
+            &other.startup_parameters,
+            &other.connect_query,
+            other.target,
+        )
     }
 
     /// The pool has one client, which holds one server from its login on. That server is never reused.
     #[inline]
     pub(crate) fn is_private(&self) -> bool {
-        self.variant.replication.is_some() || matches!(self.variant.purpose, Purpose::Proof | Purpose::Hub)
+        self.variant.replication.is_some()
+            || matches!(self.variant.purpose, Purpose::Proof | Purpose::Hub | Purpose::Monitor)
+    }
+
+    /// Its transactions may go to several watched hosts at a time.
+    pub(crate) fn spreads(&self) -> bool {
+        let is_plural =
+            |target| !matches!(target, TargetSessionAttrs::Primary | TargetSessionAttrs::ReadWrite);
+        self.target.is_some_and(is_plural)
+            && self.addresses.len() > 1
+            && self.host_choice == HostChoice::RoundRobin
     }
 
     #[inline]
@@ -157,7 +182,7 @@ impl Config {
             is_forced: entry.user.as_deref() == Some(user),
             addresses: self.addresses_of(entry),
             host_choice: entry.load_balance_hosts.unwrap_or(HostChoice::RoundRobin),
-            target: None,
+            target: entry.target_session_attrs,
             connect_query: entry.connect_query.clone().filter(|query| !query.is_empty()),
             dbname: entry.dbname.as_deref().unwrap_or(database).to_owned(),
             startup_parameters: startup_parameters(entry),
@@ -188,8 +213,11 @@ impl Config {
 
     /// What a pool of an earlier configuration is now. `None` if its clients would land elsewhere, or nowhere.
     pub(crate) fn revise(&self, old: &Route) -> Option<Route> {
-        if !old.is_for_clients() {
-            return self.own_route(&old.database, &old.user, old.variant.purpose);
+        if old.variant.purpose == Purpose::Monitor {
+            return self.monitor_route(&old.database, &old.user, &old.addresses[0]);
+        } else if !old.is_for_clients() {
+            let route = self.own_route(&old.database, &old.user, old.variant.purpose)?;
+            return Some(route.with_variant(old.variant.clone()));
         }
         let route = self.route(&old.database, &old.user)?;
         (route.is_forced == old.is_forced).then(|| route.with_variant(old.variant.clone()))
@@ -231,9 +259,10 @@ impl Config {
     }
 
     pub(crate) fn addresses_of(&self, entry: &Database) -> Vec<Address> {
+        let ports = entry.port.iter().copied().cycle();
         match &entry.host {
-            None => vec![Address::Unix(socket_path(&self.unix_socket_dir, entry.port))],
-            Some(hosts) => hosts.split(',').map(|host| Address::of(host, entry.port)).collect(),
+            None => vec![Address::Unix(socket_path(&self.unix_socket_dir, entry.port[0]))],
+            Some(hosts) => hosts.split(',').zip(ports).map(|(host, port)| Address::of(host, port)).collect(),
         }
     }
 }

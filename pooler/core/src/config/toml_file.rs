@@ -161,6 +161,11 @@ fn convert(value: &DeValue<'_>) -> Option<Value> {
         }
         DeValue::Float(float) => Value::Literal(float.as_str().to_owned()),
         DeValue::Boolean(boolean) => Value::Literal(boolean.to_string()),
+        DeValue::Array(items)
+            if !items.is_empty() && items.iter().all(|item| item.get_ref().is_integer()) =>
+        {
+            Value::Integers(items.iter().map(|item| convert(item.get_ref())?.word()).collect::<Option<_>>()?)
+        }
         DeValue::Array(items) => Value::Strings(
             items.iter().map(|item| item.get_ref().as_str().map(str::to_owned)).collect::<Option<_>>()?,
         ),

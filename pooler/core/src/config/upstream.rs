@@ -23,7 +23,8 @@ const DEFAULTS: [(&str, &str); 4] = [
 ];
 
 /// libpq's parameters that mean the same on a database entry.
-const ENTRY_PARAMETERS: [&str; 4] = ["host", "port", "application_name", "client_encoding"];
+const ENTRY_PARAMETERS: [&str; 5] =
+    ["host", "port", "target_session_attrs", "application_name", "client_encoding"];
 
 /// libpq's parameters that are global settings here.
 const GLOBAL_PARAMETERS: [(&str, &str); 7] = [
@@ -36,9 +37,8 @@ const GLOBAL_PARAMETERS: [(&str, &str); 7] = [
     ("channel_binding", "server_channel_binding"),
 ];
 
-/// libpq's parameters that a connection to one host satisfies, and the values for which it does.
-const SATISFIED_PARAMETERS: [(&str, &[&str]); 2] =
-    [("gssencmode", &["disable", "prefer"]), ("target_session_attrs", &["any"])];
+/// libpq's parameters that every connection satisfies, and the values for which it does.
+const SATISFIED_PARAMETERS: [(&str, &[&str]); 1] = [("gssencmode", &["disable", "prefer"])];
 
 /// The parts of a URL under libpq's parameter names, decoded. An empty part is left out.
 type Parameters = BTreeMap<String, String>;
@@ -77,6 +77,8 @@ impl Config {
         let auth_type = auth_type(&password, trust).map_err(|problem| at.error(problem))?;
 
         apply_root_certificate(&mut parameters);
+        // It is libpq's default, and so no wish for a monitor.
+        parameters.retain(|key, value| (&**key, &**value) != ("target_session_attrs", "any"));
         let mut take = |parameter: &str, key: &str| {
             parameters.remove(parameter).map(|value| Assignment::new(&at, key, Value::Text(value)))
         };
@@ -137,13 +139,13 @@ fn parse_url(url: &str) -> Result<Parameters, String> {
     }
     let (credentials, endpoint) = authority.rsplit_once('@').unwrap_or(("", authority));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let (host, port) = split_endpoint(endpoint)?;
+    let (host, port) = split_endpoints(endpoint)?;
     let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
     let dbname = path.strip_prefix('/').unwrap_or(path);
 
     let mut parameters = Parameters::new();
     for (key, part) in
-        [("user", user), ("password", password), ("host", host), ("port", port), ("dbname", dbname)]
+        [("user", user), ("password", password), ("host", &host), ("port", &port), ("dbname", dbname)]
     {
         parameters.insert(key.to_owned(), decode(key, part)?);
     }
@@ -159,11 +161,16 @@ fn parse_url(url: &str) -> Result<Parameters, String> {
     Ok(parameters)
 }
 
+/// As the lists of an entry.
+fn split_endpoints(list: &str) -> Result<(String, String), &'static str> {
+    let (hosts, ports): (Vec<_>, Vec<_>) = list.split(',').map(split_endpoint).collect::<Result<_, _>>()?;
+    let ports = ports.into_iter().map(|port| if port.is_empty() && hosts.len() > 1 { "5432" } else { port });
+    Ok((hosts.join(","), ports.collect::<Vec<_>>().join(",")))
+}
+
 fn split_endpoint(endpoint: &str) -> Result<(&str, &str), &'static str> {
     const IPV6: &str = "expected an IPv6 address in brackets, as in [::1]:5432";
-    if endpoint.contains(',') {
-        return Err("a list of hosts is not supported");
-    }
+
     let Some(bracketed) = endpoint.strip_prefix('[') else {
         let (host, port) = endpoint.split_once(':').unwrap_or((endpoint, ""));
         return if port.contains(':') { Err(IPV6) } else { Ok((host, port)) };

@@ -2,6 +2,7 @@
 
 mod databases;
 mod fleet;
+mod hosts;
 mod page;
 mod pools;
 #[cfg(test)]
@@ -38,9 +39,12 @@ impl Exporter {
         let databases = self.databases.write(&mut page, census);
         let pools = self.pools.write(&mut page, census, &self.databases);
 
+        let watches = hosts::write(&mut page, census);
+
         let mut unlabelled =
             page.gauge("pgshoal_unlabelled", "Names in use that have no series of their own.");
-        for (kind, count) in [("database", databases), ("pool", pools), ("limit", limits)] {
+        for (kind, count) in [("database", databases), ("pool", pools), ("limit", limits), ("watch", watches)]
+        {
             unlabelled.sample(&[("kind", kind)], count);
         }
         page.into_text()

@@ -29,6 +29,7 @@ impl Scene {
             limits: Vec::new(),
             peers: Vec::new(),
             shares: Vec::new(),
+            watches: Vec::new(),
             observations: Vec::new(),
             hosts: Vec::new(),
             totals: Stats::default(),

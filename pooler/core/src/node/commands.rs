@@ -124,6 +124,7 @@ impl Node {
                     in_words(database.as_deref())
                 );
                 self.broker.recycle(database.as_deref(), false);
+                self.broker.forget_absent_hosts(database.as_deref());
                 self.enforce(now);
             }
             Command::WaitClose(database) => {

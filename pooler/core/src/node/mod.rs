@@ -14,6 +14,7 @@ mod succession;
 mod surveys;
 #[cfg(test)]
 mod tests;
+mod watching;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -102,7 +103,7 @@ impl Node {
         let has_started = config.resident_routes().next().is_none();
         let node = Self {
             workers,
-            broker: Broker::new(config.clone(), fork()),
+            broker: Broker::new(config.clone(), workers, fork()),
             directory: Directory::new(config.peer_id),
             forwarding: Forwarding::default(),
             fleet: config.is_fleet().then(|| Box::new(Fleet::new(Instant::ORIGIN, config.clone(), fork()))),
@@ -189,6 +190,7 @@ impl Node {
             ToNode::InquiryReturned(asked, pool) => self.take_back_inquiry(now, asked, pool),
             ToNode::Arrived(key, conn) => self.note_arrival(now, key, seat(conn)),
         }
+        self.mind_hosts(now);
         self.tend_succession(now);
     }
 
@@ -250,6 +252,7 @@ impl Node {
 
     /// Puts the configuration, and the terms that the broker has just sent, into effect on every worker.
     fn enforce(&mut self, now: Instant) {
+        self.broker.review_watches(now);
         let authenticator = self.authenticator.clone();
         self.broadcast(|| ToWorker::Enforce(authenticator.clone()));
         self.balance(now);
@@ -270,6 +273,7 @@ impl Node {
         self.time_shutdown(now);
         self.broker.handle_timeout(now);
         self.refresh_names(now);
+        self.mind_hosts(now);
         self.time_surveys(now);
         self.tend_succession(now);
     }
@@ -288,7 +292,7 @@ impl Node {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let start = (!self.has_started).then_some(Instant::ORIGIN);
+        let start = (!self.has_started || self.broker.has_unreviewed_watch()).then_some(Instant::ORIGIN);
         [
             self.fleet.as_ref().and_then(|fleet| fleet.next_deadline()),
             self.broker.next_deadline(),

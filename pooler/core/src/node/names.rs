@@ -98,6 +98,14 @@ impl Node {
         (entry.expires, entry.refresh) = (now + lifetime, now + lifetime.max(SHORTEST_REFRESH));
         self.names.next_refresh = crate::time::earliest(self.names.next_refresh, Some(entry.refresh));
         let strays = found.as_ref().map_or(0, |addresses| self.broker.recycle_strays(name, addresses));
+        if let (Ok(new), Some(Ok(old))) = (&found, &entry.answer) {
+            let has_several = new.iter().filter(|address| address.is_ipv4() == new[0].is_ipv4()).count() > 1;
+            self.broker.redirect_monitors(
+                name,
+                old.iter().all(|address| !new.contains(address)),
+                has_several,
+            );
+        }
         match (found, &entry.answer) {
             (Err(cause), Some(Ok(_))) => tracing::warn!(host = name, "keeping the last addresses: {cause}"),
             (found, _) => entry.answer = Some(found),
@@ -111,6 +119,14 @@ impl Node {
                 "the name has moved, and servers will be closed once released"
             );
             self.enforce(now);
+        }
+    }
+
+    /// Ahead of its time, unless that is under way.
+    pub(super) fn look_up_again(&mut self, name: String) {
+        if let Some(entry) = self.names.entries.get_mut(&name).filter(|entry| entry.waiting.is_none()) {
+            entry.waiting = Some(Vec::new());
+            self.send(WorkerId(0), ToWorker::Resolve(name));
         }
     }
 

@@ -57,6 +57,7 @@ impl Node {
     pub(super) fn stop_if_drained(&mut self) {
         if self.shutdown.is_some() && self.clients() == 0 && !std::mem::replace(&mut self.stopped, true) {
             self.shutdown_step = None;
+            self.broker.stop_watching();
             self.broadcast(|| ToWorker::Stop);
         }
     }

@@ -186,6 +186,7 @@ impl Node {
             workers: answers.iter().map(|survey| survey.worker.clone()).collect(),
             limits: self.broker.budget().rows(),
             hosts: self.names.rows(now),
+            watches: self.broker.watch_rows(now),
             observations: self.book.observations(),
             peers: self.peer_rows(now),
             shares: self

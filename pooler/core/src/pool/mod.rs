@@ -9,10 +9,11 @@ mod broker;
 mod hosts;
 mod queue;
 mod roster;
+mod spread;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(crate) use broker::{Broker, Membership};
@@ -23,6 +24,7 @@ use crate::ids::{Permit, WorkerId};
 use crate::login::Learned;
 use crate::relay::{Greeting, PinGauge};
 use crate::time::Instant;
+use crate::watch::{Fate, Finding};
 use crate::wire::ErrorResponse;
 
 /// Connects that one pool makes at once, while they succeed.
@@ -56,6 +58,8 @@ pub(crate) enum Event {
     OpenFailed(Permit, Failure),
     /// A server has said that it is no longer a standby.
     Promoted(Arc<Greeting>),
+    /// By a monitor.
+    Found(Finding),
     Adopted(Permit),
     Closing(Permit),
     Closed(Permit),
@@ -71,6 +75,11 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
+    fn is_of_absent_server(&self) -> bool {
+        self.error.has_code(crate::wire::sqlstate::CONNECTION_FAILURE)
+            || self.error.field(b'C').starts_with(b"57P")
+    }
+
     /// The server may only have refused 3.2, and is to be asked for 3.0 at once.
     pub(crate) fn calls_for_fallback(&self) -> bool {
         self.is_transient && self.suspect == Some(ProtocolVersion::V3_2)
@@ -83,6 +92,8 @@ pub(crate) struct Terms {
     pub(crate) route: Arc<Route>,
     /// The servers that are to be closed at their next release.
     pub(crate) stale: Arc<BTreeSet<Permit>>,
+    /// Those of them whose host has stopped fitting, and that are not simply waited for.
+    pub(crate) dropped: Arc<BTreeMap<Permit, Fate>>,
     pub(crate) pins: Arc<PinGauge>,
     /// It opens no server, and keeps none that is released.
     pub(crate) is_paused: bool,
@@ -98,6 +109,14 @@ pub(crate) struct Opening {
     pub(crate) address: Address,
     /// Which of a name's addresses to begin with.
     pub(crate) turn: usize,
+    pub(crate) expected: Option<Expected>,
+}
+
+/// What its monitor has found at a host. Another address of the name may be another server.
+#[derive(Debug)]
+pub(crate) struct Expected {
+    pub(crate) address: Address,
+    pub(crate) is_standby: bool,
 }
 
 /// Why a pool's clients wait.
@@ -119,6 +138,14 @@ pub(crate) enum Order {
     /// That is also when its present clients are dropped.
     Kill,
     Holdup(Holdup),
+    /// Its clients wait because no host fits, for these reasons.
+    NoHost(String),
+    /// No server is left that its greeting is true of.
+    HostLost,
+    /// It has left a primary that had been made read-only.
+    Demoted,
+    /// For a monitor's pool.
+    Examine,
     Open(Box<Opening>),
     Horizon(Instant),
     /// The answer to an offer, with the horizon from now on.

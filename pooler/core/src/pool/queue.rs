@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::spread::Spread;
 use super::{Demand, Event, MAX_PARALLEL_CONNECTS, Report};
-use crate::config::{PoolMode, Route};
+use crate::config::{Address, PoolMode, Route};
 use crate::ids::ConnId;
 use crate::mutant::planted;
 use crate::time::Instant;
@@ -30,6 +31,7 @@ struct Waiter {
 struct Idle {
     server: ConnId,
     expires: Instant,
+    host: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,6 +58,9 @@ pub(crate) struct Queue {
     pool_size: u32,
     round_robin: bool,
     checkouts_are_long: bool,
+    spread: Spread,
+    /// Some of `servers` may not count against `pool_size`.
+    pub(crate) has_dropped_servers: bool,
 }
 
 impl Queue {
@@ -73,6 +78,8 @@ impl Queue {
             pool_size: 0,
             round_robin,
             checkouts_are_long: false,
+            spread: Spread::default(),
+            has_dropped_servers: false,
         };
         queue.configure(route, round_robin);
         queue
@@ -113,7 +120,25 @@ impl Queue {
 
     #[inline]
     fn take_idle(&mut self) -> Option<ConnId> {
+        if self.spread.has_choice()
+            && let Some(server) = self.take_from_least_busy_host()
+        {
+            return Some(server);
+        }
         if self.round_robin { self.idle.pop_front() } else { self.idle.pop_back() }.map(|idle| idle.server)
+    }
+
+    fn take_from_least_busy_host(&mut self) -> Option<ConnId> {
+        let host = Some(self.spread.pick(self.idle.iter().filter_map(|idle| idle.host))?);
+        let mut hosts = self.idle.iter().map(|idle| idle.host);
+        let is_there = |other| other == host;
+        let place = if self.round_robin { hosts.position(is_there) } else { hosts.rposition(is_there) };
+        self.idle.remove(place?).map(|idle| idle.server)
+    }
+
+    /// For a new server of a pool that spreads its work.
+    pub(crate) fn locate(&mut self, server: ConnId, address: &Address) {
+        self.spread.add(server, address);
     }
 
     #[inline]
@@ -169,6 +194,7 @@ impl Queue {
 
     pub(crate) fn remove_server(&mut self, server: ConnId) {
         self.servers -= 1;
+        self.spread.remove(server);
         self.remove_idle(server);
     }
 
@@ -178,7 +204,7 @@ impl Queue {
 
     #[inline]
     pub(crate) fn push_idle(&mut self, server: ConnId, expires: Instant) {
-        self.idle.push_back(Idle { server, expires });
+        self.idle.push_back(Idle { server, expires, host: self.spread.host_of(server) });
     }
 
     /// Gives up `server` for the latest of a few idle ones that suits better.
@@ -189,7 +215,7 @@ impl Queue {
         mut suits: impl FnMut(ConnId) -> bool,
     ) -> Option<ConnId> {
         let better = self.idle.iter_mut().rev().take(MAX_COMPARED).find(|idle| suits(idle.server))?;
-        Some(std::mem::replace(better, Idle { server, expires }).server)
+        Some(std::mem::replace(better, Idle { server, expires, host: self.spread.host_of(server) }).server)
     }
 
     pub(crate) fn expired_servers(&self, now: Instant) -> Vec<ConnId> {
@@ -259,7 +285,7 @@ impl Queue {
     /// There is nothing that the broker could add.
     #[inline]
     fn holds_whole_pool(&self) -> bool {
-        self.pool_size > 0 && self.servers >= self.pool_size
+        self.pool_size > 0 && self.servers >= self.pool_size && !self.has_dropped_servers
     }
 
     #[inline]

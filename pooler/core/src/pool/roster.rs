@@ -1,7 +1,7 @@
 //! The broker's record of one pool: which worker holds which permit, who is waiting, and how connects fare.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Demand, MAX_PARALLEL_CONNECTS};
@@ -168,6 +168,8 @@ pub(super) struct Roster {
     pub(super) is_paused: bool,
     closing: u32,
     permits: BTreeMap<Permit, (WorkerId, Stage)>,
+    /// Those that count against their host alone.
+    pub(super) waived: BTreeSet<Permit>,
     pub(super) shares: BTreeMap<WorkerId, Share>,
     /// While connects fail: the last pause, and when it ends.
     backoff: Option<(Duration, Instant)>,
@@ -192,7 +194,7 @@ impl Roster {
     ) -> Option<Stage> {
         let before = match at {
             Some(at) => self.permits.insert(permit, at),
-            None => self.permits.remove(&permit),
+            None => self.permits.remove(&permit).inspect(|_| _ = self.waived.remove(&permit)),
         };
         for (place, change) in [(before, -1), (at, 1)] {
             let Some((worker, stage)) = place else { continue };
@@ -215,11 +217,12 @@ impl Roster {
 
     /// Those that are not being closed.
     pub(super) fn live(&self) -> u32 {
-        self.permits.len() as u32 - self.closing
+        let waived = self.waived.iter().filter(|permit| self.permits[permit].1 != Stage::Closing).count();
+        (self.permits.len() - waived) as u32 - self.closing
     }
 
     fn fills(&self, size: u32) -> bool {
-        size > 0 && self.permits.len() >= size as usize
+        size > 0 && self.permits.len() - self.waived.len() >= size as usize
     }
 
     /// Only its reserve is left, if that.

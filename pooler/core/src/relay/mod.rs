@@ -7,6 +7,7 @@ mod incoming;
 mod ledger;
 mod moving;
 mod pipe;
+mod read_only;
 mod replies;
 mod requests;
 mod restore;
@@ -59,6 +60,7 @@ pub(crate) struct Relay {
     ends_in_error: bool,
     /// The request that is being refused may have been a BEGIN.
     has_lost_begin: bool,
+    read_only: read_only::ReadOnly,
     /// As the client believes them to be.
     pub(crate) settings: Settings,
     /// As they were in its greeting, and as RESET leaves them.
@@ -98,6 +100,7 @@ impl Relay {
             listening: false,
             ends_in_error: false,
             has_lost_begin: false,
+            read_only: Default::default(),
             startup: settings.clone(),
             settings,
             statements: None,

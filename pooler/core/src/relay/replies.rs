@@ -182,6 +182,10 @@ impl Relay {
         let fate = self.ledger.reply(b'C')?;
         server.completed(command, self.follows_state());
         self.listening |= command == b"LISTEN" && !self.follows_state();
+        if command == b"SET" && !self.follows_state() {
+            // Nothing says what it has set.
+            self.read_only = super::read_only::ReadOnly::Chosen;
+        }
         self.note_tag(serial, command);
         if let Some(statements) = &mut self.statements {
             statements.completed(command);

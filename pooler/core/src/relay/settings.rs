@@ -25,6 +25,7 @@ const READ_LITERALS: [&[u8]; 5] =
     [b"client_encoding", b"datestyle", b"intervalstyle", b"standard_conforming_strings", b"timezone"];
 const APPLICATION_NAME: &[u8] = b"application_name";
 const IN_HOT_STANDBY: &[u8] = b"in_hot_standby";
+pub(super) const DEFAULT_READ_ONLY: &[u8] = b"default_transaction_read_only";
 const MAX_SETTABLE: usize = 512;
 const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
@@ -60,7 +61,7 @@ impl Settings {
         Self::collect(sound.map(|(name, value)| (&name[..], &value[..])))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut reader = Reader::new(&self.0);
         std::iter::from_fn(move || Some((reader.c_string().ok()?, reader.c_string().ok()?)))
     }
@@ -99,7 +100,7 @@ impl Settings {
         differing.fold(self.clone(), |settings, name| settings.with(name, other.get(name)))
     }
 
-    fn with(&self, changed: &[u8], value: Option<&[u8]>) -> Self {
+    pub(super) fn with(&self, changed: &[u8], value: Option<&[u8]>) -> Self {
         let before = self.iter().take_while(|&(name, _)| name < changed);
         let after = self.iter().skip_while(|&(name, _)| name <= changed);
         Self::pack(before.chain(value.map(|value| (changed, value))).chain(after))
@@ -156,6 +157,15 @@ impl Greeting {
     /// A standby tells of its promotion only with its next reply, so this may be out of date.
     pub(crate) fn is_of_standby(&self) -> bool {
         self.get(IN_HOT_STANDBY) == Some(b"on")
+    }
+
+    /// `None` before PostgreSQL 14.
+    pub(crate) fn standby_status(&self) -> Option<bool> {
+        self.get(IN_HOT_STANDBY).map(|value| value == b"on")
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.get(DEFAULT_READ_ONLY) == Some(b"on")
     }
 
     fn with(&self, changed: &[u8], value: &[u8]) -> Self {

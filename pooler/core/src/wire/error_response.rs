@@ -7,6 +7,7 @@ use super::{Reader, encode};
 pub(crate) mod sqlstate {
     pub(crate) const SUCCESS: &str = "00000";
     pub(crate) const CONNECTION_FAILURE: &str = "08006";
+    pub(crate) const TRANSACTION_RESOLUTION_UNKNOWN: &str = "08007";
     pub(crate) const PROTOCOL_VIOLATION: &str = "08P01";
     pub(crate) const FEATURE_NOT_SUPPORTED: &str = "0A000";
     pub(crate) const IDLE_IN_TRANSACTION_TIMEOUT: &str = "25P03";

@@ -141,6 +141,9 @@ impl Worker {
         if let Some(ungreeted) = &client.ungreeted {
             client.relay.settings = settings.greeting().settings_for(&ungreeted.startup);
         }
+        if client.relay.is_read_only_in_doubt() && client.ungreeted.is_none() {
+            self.outbox.send(id, |out| client.relay.shed_read_only(settings.greeting(), out));
+        }
         // Even a replay of nothing makes a standby say whether it still is one.
         let must_ask = client.ungreeted.is_some()
             && settings.greeting().is_of_standby()

@@ -42,6 +42,8 @@ pub(super) struct Connecting {
     pub(super) has_refetched: bool,
     pub(super) wants_tls: bool,
     pub(super) may_switch_tls: bool,
+    /// The server has hung up, or has not answered in time.
+    pub(super) has_gone_quiet: bool,
     /// The handshake's protocol and cipher.
     tls: Option<String>,
     /// Keeps a job from being skipped.
@@ -84,13 +86,22 @@ impl Worker {
         let (mode, route) = (self.config.server_tls_sslmode, self.pool(pool).terms.route.clone());
         let is_tcp = matches!(order.address, Address::Tcp { .. });
         order.version = order.version.min(self.config.server_max_protocol_version);
+        let examined = match order.expected.as_ref().map(|expected| &expected.address) {
+            Some(Address::Tcp { host, .. }) if order.address.name().is_some() => host.parse().ok(),
+            _ => None,
+        };
+        let patience = match route.variant.purpose {
+            Purpose::Monitor => Some(self.config.monitor_timeout),
+            _ => self.config.server_connect_timeout,
+        };
         let id = self.conns.insert(
             now,
             Role::Connecting(Box::new(Connecting {
                 pool,
                 route,
                 order,
-                candidates: Vec::new(),
+                candidates: examined.into_iter().collect(),
+                has_gone_quiet: false,
                 began: now,
                 stage: Stage::Socket,
                 fetched: None,
@@ -101,7 +112,7 @@ impl Worker {
                 interest: None,
             })),
         );
-        self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
+        self.arm(id, patience.map(|timeout| now + timeout));
         match self.stopping {
             true => self.give_up_connect(now, id),
             false => self.begin_attempt(id, false),
@@ -156,6 +167,7 @@ impl Worker {
     }
 
     pub(super) fn hang_up_connecting(&mut self, now: Instant, id: ConnId, reason: &str) {
+        self.conns.connecting(id).has_gone_quiet = true;
         match self.conns.connecting(id).stage {
             Stage::Tls(_) => self.fail_to_secure(now, id, reason),
             _ => self.fail_to_reach(now, id, &ConnectError { reason: reason.into(), is_local: false }),
@@ -163,7 +175,10 @@ impl Worker {
     }
 
     fn finish_server_login(&mut self, now: Instant, id: ConnId, welcome: ServerWelcome) {
-        let connecting = self.conns.connecting(id);
+        let (connecting, greeting) = (self.conns.connecting(id), Greeting::new(welcome.parameters));
+        if let Some(failure) = connecting.misfit(&greeting) {
+            return self.fail_connect(now, id, failure);
+        }
         let Stage::Login(address, _) = &connecting.stage else { unreachable!("a login has ended") };
         let tls_host = match &connecting.order.address {
             Address::Tcp { host, .. } if connecting.tls.is_some() => Some(host.clone()),
@@ -174,7 +189,7 @@ impl Worker {
             permit: connecting.order.permit,
             target: CancelTarget { address: address.clone(), tls_host, key: welcome.cancel_key },
             session: ServerSession::new(
-                ServerSettings::new(Arc::new(Greeting::new(welcome.parameters))),
+                ServerSettings::new(Arc::new(greeting)),
                 ServerStatements::new(self.allowance.clone(), u64::from_le_bytes(self.entropy.bytes())),
             ),
             tls: connecting.tls.take().map(Into::into),
@@ -257,8 +272,11 @@ impl Worker {
             return;
         }
         self.learn_greeting(now, pool, greeting);
-        let route = &self.pool(pool).terms.route;
-        if route.is_private() {
+        let route = &pool_in(&mut self.pools, pool).terms.route;
+        if route.variant.purpose == Purpose::Monitor {
+            let address = self.conns.server(id).backend.target.address.clone();
+            self.pool(pool).exam = Some(Box::new(crate::watch::Exam::new(address)));
+        } else if route.is_private() {
             if route.variant.purpose == Purpose::Clients {
                 self.marks.hit(Mark::ReplicationServerOpened);
             }
@@ -273,7 +291,7 @@ impl Worker {
     pub(super) fn close_if_orphaned(&mut self, now: Instant, id: ConnId) {
         let Some(Role::Server(server)) = self.conns.role(id) else { return };
         let pool = pool_in(&mut self.pools, server.backend.pool);
-        if pool.terms.route.is_private() && pool.queue.first_waiter().is_none() {
+        if pool.terms.route.is_private() && pool.queue.first_waiter().is_none() && pool.exam.is_none() {
             self.retire(now, id, &"its one client has left", Exit::Quiet);
         }
     }
@@ -305,14 +323,18 @@ impl Worker {
         self.marks.hit(Mark::ConnectTimedOut);
         // As in libpq, each address gets the whole time. Where IPv6 is dropped silently, IPv4 would never be tried.
         let connecting = self.conns.connecting(id);
+        let (patience, setting) = match connecting.route.variant.purpose {
+            Purpose::Monitor => (Some(self.config.monitor_timeout), "no answer within monitor_timeout"),
+            _ => (self.config.server_connect_timeout, "server_connect_timeout"),
+        };
+        connecting.has_gone_quiet = true;
         if matches!(connecting.stage, Stage::Socket) && connecting.candidates.len() > 1 {
-            self.arm(id, self.config.server_connect_timeout.map(|timeout| now + timeout));
-            let silence = ConnectError { reason: "server_connect_timeout".into(), is_local: false };
+            self.arm(id, patience.map(|timeout| now + timeout));
+            let silence = ConnectError { reason: setting.into(), is_local: false };
             return self.fail_to_dial(now, id, &silence);
         }
         // The next attempt asks for the other version, but nobody is made to wait twice as long for it.
-        let (error, suspect) =
-            (self.unreachable(id, "server_connect_timeout"), self.conns.connecting(id).suspect());
+        let (error, suspect) = (self.unreachable(id, setting), self.conns.connecting(id).suspect());
         self.fail_connect(now, id, Failure { error, is_transient: false, suspect });
     }
 
@@ -323,7 +345,9 @@ impl Worker {
         let (server, database, user, error) =
             (&order.address, &*route.database, &*route.user, &failure.error);
         let permit = order.permit;
-        if failure.calls_for_fallback() {
+        if route.variant.purpose == Purpose::Monitor {
+            self.report_failed_monitor(id, &failure);
+        } else if failure.calls_for_fallback() {
             self.marks.hit(Mark::ProtocolFallback);
             tracing::info!(%server, database, user, "trying protocol 3.0, as a login with 3.2 failed: {error}");
         } else {

@@ -19,6 +19,7 @@ pub(super) enum Farewell {
     Shutdown,
     Retired,
     FastClose,
+    HostDropped,
     Killed,
     /// The connection that it listened through was lost.
     Deaf,
@@ -30,6 +31,7 @@ impl Farewell {
             Self::Shutdown => "because the pooler is shutting down",
             Self::Retired => "because a reload has removed or replaced its database",
             Self::FastClose => "because its server is due to be closed (server_fast_close)",
+            Self::HostDropped => "because its server no longer fits target_session_attrs",
             Self::Deaf => {
                 let message = "terminating connection because notifications may have been lost";
                 return ErrorResponse::new(sqlstate::CONNECTION_FAILURE, message)
@@ -95,12 +97,15 @@ impl Worker {
         server.backend.set_lifetime(terms.route.server_lifetime);
         if matches!(server.usage, Use::Idle) && (server.backend.is_stale || terms.is_paused) {
             self.make_idle(now, id);
+        } else {
+            self.enforce_fate(now, id);
         }
     }
 
     pub(super) fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
         self.reprieve(id);
         let birth = self.conns.live(id).birth;
+        self.end_stay_on_dropped_host(id);
         let has_stale_server = match self.conns.client(id).link {
             Link::Serving { server, .. } | Link::Preparing { server, .. } | Link::Probing { server, .. } => {
                 self.conns.server(server).backend.is_stale

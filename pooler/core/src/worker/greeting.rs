@@ -98,8 +98,9 @@ impl Worker {
     pub(super) fn greet(&mut self, now: Instant, id: ConnId, greeting: &Greeting) {
         self.arm(id, None);
         let client = self.conns.client(id);
-        let Ungreeted { key, .. } = *client.ungreeted.take().expect("a client is greeted once");
+        let Ungreeted { key, startup, .. } = *client.ungreeted.take().expect("a client is greeted once");
         client.relay.fix_startup_values();
+        startup.iter().for_each(|(name, _)| client.relay.note_choice(name));
         self.outbox.send(id, |out| {
             encode::authentication_ok(out);
             greeting.encode(&client.relay.settings, out);

@@ -102,6 +102,10 @@ impl Worker {
             Order::Terms(terms) => self.pool(pool).take_terms(terms),
             Order::Kill => self.pool(pool).is_killed = true,
             Order::Holdup(holdup) => self.pool(pool).waits.holdup = Some((holdup, now)),
+            Order::NoHost(reasons) => self.pool(pool).waits.no_host = Some((reasons, now)),
+            Order::HostLost => self.pool(pool).lose_host(),
+            Order::Demoted => self.doubt_read_only(pool),
+            Order::Examine => self.examine(now, pool),
             Order::Open(opening) => self.connect(now, pool, opening),
             Order::Horizon(horizon) => self.heed(now, pool, Some(horizon)),
             Order::Verdict(permit, verdict, horizon) => {

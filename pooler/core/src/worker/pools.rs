@@ -39,6 +39,8 @@ pub(super) struct Pool {
     pub(super) exhausted_until: Option<Instant>,
     /// Since the last survey.
     pub(super) stats: Stats,
+    /// Of a monitor's connection.
+    pub(super) exam: Option<Box<crate::watch::Exam>>,
     pub(super) armed: Option<Instant>,
 }
 
@@ -61,7 +63,13 @@ impl Pool {
             (self.greeting, self.trouble) = (None, None);
             self.checked.clear();
         }
+        self.queue.has_dropped_servers = !terms.dropped.is_empty();
         self.terms = terms;
+    }
+
+    pub(super) fn lose_host(&mut self) {
+        (self.greeting, self.trouble) = (None, None);
+        self.checked.clear();
     }
 }
 
@@ -96,6 +104,7 @@ impl Worker {
                 checked: VecDeque::new(),
                 exhausted_until: None,
                 stats: Stats::default(),
+                exam: None,
                 armed: None,
             })
         });

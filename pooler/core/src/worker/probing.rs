@@ -129,7 +129,9 @@ impl Worker {
             }
             (true, true) => {
                 self.marks.hit(Mark::PinEnded);
-                client.farewell.take_if(|farewell| *farewell == Farewell::FastClose);
+                client
+                    .farewell
+                    .take_if(|farewell| matches!(farewell, Farewell::FastClose | Farewell::HostDropped));
             }
             _ => {}
         }
@@ -138,6 +140,9 @@ impl Worker {
 
     /// A pin holds up `PAUSE` and `RECONNECT` as a session does.
     pub(super) fn enforce_on_pin(&mut self, id: ConnId, server_id: ConnId) {
+        if self.end_stay_on_dropped_host(id) {
+            return;
+        }
         let serial = self.conns.live(id).birth.serial;
         let (client, server) = self.conns.pair(id, server_id);
         let (terms, is_stale) = (&pool_in(&mut self.pools, client.pool).terms, server.backend.is_stale);

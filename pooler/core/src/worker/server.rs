@@ -131,6 +131,8 @@ pub(super) enum Chore {
     },
     Rollback,
     Reset,
+    /// A question of a monitor.
+    Exam,
     /// `inquirer` is `None` if it has given up meanwhile.
     Lookup {
         inquirer: Option<ConnId>,
@@ -160,6 +162,9 @@ impl Worker {
         if terms.stale.contains(&backend.permit) && !planted!(AdoptStaleServer) {
             backend.is_stale = true;
             self.marks.hit(Mark::StaleServerArrived);
+        }
+        if terms.route.spreads() {
+            pool_in(&mut self.pools, pool).queue.locate(id, &backend.target.address);
         }
         if self.pool(pool).queue.first_waiter().is_none() {
             let was_too_late =
@@ -301,6 +306,7 @@ impl Worker {
                 client.into_iter().for_each(|client| self.dismiss(now, client, Cause::Settings, &error));
                 self.tend(now, id);
             }
+            (Chore::Exam, _) => self.continue_exam(now, id),
             (Chore::Probe { .. }, _) => self.finish_probe(now, id),
             (Chore::Lookup { .. }, _) => {
                 if let Use::Errand(errand, Chore::Lookup { inquirer: Some(inquirer) }) =
@@ -328,6 +334,9 @@ impl Worker {
     }
 
     pub(super) fn time_out_errand(&mut self, now: Instant, id: ConnId) {
+        if let Use::Errand(_, Chore::Exam) = self.conns.server(id).usage {
+            return self.time_out_exam(now, id);
+        }
         self.lose_server(now, id, &"no answer within server_connect_timeout", Exit::CONFUSED);
     }
 
@@ -346,6 +355,9 @@ impl Worker {
     /// Closes a server that has failed, and deals with the client that had it.
     pub(super) fn lose_server(&mut self, now: Instant, id: ConnId, reason: &dyn fmt::Display, exit: Exit) {
         let usage = std::mem::replace(&mut self.conns.server(id).usage, Use::Held);
+        let pool = self.conns.server(id).backend.pool;
+        // In a failover, one server after another is found dead.
+        let is_forgiven = matches!(exit, Exit::Gone) && self.pool(pool).terms.route.target.is_some();
         self.end_cancels(id);
         self.retire(now, id, reason, exit);
         let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, reason);
@@ -354,6 +366,7 @@ impl Worker {
             Use::Serving { client } | Use::Errand(_, Chore::Probe { client: Some(client), .. }) => {
                 self.marks.hit(Mark::ServerLostInUse);
                 self.conns.client(client).link = Link::Free;
+                let error = self.loss_error(client, reason);
                 self.dismiss(now, client, Cause::ServerLost, &error);
             }
             // None of the client's bytes were sent, so another server can take its place.
@@ -364,7 +377,7 @@ impl Worker {
                 else {
                     unreachable!("a replay's client is being prepared");
                 };
-                match std::mem::replace(&mut client.is_retrying, true) {
+                match !is_forgiven && std::mem::replace(&mut client.is_retrying, true) {
                     true => self.dismiss(now, id, Cause::ServerLost, errand.error().unwrap_or(&error)),
                     false => {
                         self.enqueue(id, queued_since);
@@ -381,6 +394,7 @@ impl Worker {
             Use::Errand(errand, Chore::Lookup { inquirer: Some(id) }) => {
                 self.lose_lookup(id, errand.error().unwrap_or(&error))
             }
+            Use::Errand(_, Chore::Exam) => self.lose_exam(pool, reason.to_string()),
             Use::Offered => self.marks.hit(Mark::ServerLostWhileOffered),
             _ => {}
         }

@@ -26,6 +26,7 @@ pub(super) struct Waits {
     next_inquiry: Instant,
     /// With the time that it came.
     pub(super) holdup: Option<(Holdup, Instant)>,
+    pub(super) no_host: Option<(String, Instant)>,
     pub(super) last_timeout: Option<Instant>,
 }
 
@@ -35,6 +36,7 @@ impl Waits {
             notified_until: Instant::ORIGIN,
             next_inquiry: Instant::ORIGIN,
             holdup: None,
+            no_host: None,
             last_timeout: None,
         }
     }
@@ -66,6 +68,10 @@ impl Pool {
     /// Adds the likely cause to a timeout.
     pub(super) fn explain(&self, now: Instant, timeout: ErrorResponse) -> ErrorResponse {
         let holdup = self.waits.holdup.as_ref().filter(|(_, time)| now - *time < 4 * HOLDUP_LEAD);
+        let no_host = self.waits.no_host.as_ref().filter(|(_, time)| now - *time < 4 * HOLDUP_LEAD);
+        if let Some((reasons, _)) = no_host.filter(|_| !self.terms.is_paused) {
+            return timeout.with_detail(reasons);
+        }
         match (&self.trouble, holdup) {
             _ if self.terms.is_paused => timeout.with_detail("The database is paused."),
             (Some(trouble), _) => {

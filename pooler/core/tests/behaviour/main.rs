@@ -1,5 +1,7 @@
 //! What each pool setting does, on two workers and to the millisecond.
 
+mod cluster;
+mod failover;
 mod handover;
 mod hosts;
 mod partings;
@@ -10,5 +12,6 @@ mod rig;
 mod scale;
 mod sizes;
 mod stage;
+mod standbys;
 mod timeouts;
 mod upkeep;

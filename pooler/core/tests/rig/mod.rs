@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of it")]
 
+pub(crate) mod cluster;
 pub(crate) mod network;
 pub(crate) mod wire;
 
@@ -164,13 +165,18 @@ impl Rig {
     pub(crate) fn busy_servers(&self) -> Vec<SocketId> {
         let is_busy =
             |socket: &Socket| socket.owner.is_some() && (socket.is_finished || !socket.received.is_empty());
-        let running = self.open_servers().filter(|(_, server)| !server.is_stuck);
+        let is_frozen = |host: &str| self.network.members.get(host).is_some_and(|member| member.is_frozen);
+        let running = self.open_servers().filter(|(_, server)| !server.is_stuck && !is_frozen(&server.host));
         running.map(|(id, _)| id).filter(|&id| is_busy(&self.sockets[id])).collect()
     }
 
     pub(crate) fn run_server(&mut self, server: SocketId) {
         let (requests, is_finished) = (self.take(server), self.sockets[server].is_finished);
-        let replies = self.sockets[server].server.as_mut().unwrap().backend.answer(&requests);
+        let Server { host, backend, .. } = self.sockets[server].server.as_mut().unwrap();
+        let replies = match (self.network.members.get(host.as_str()), backend.answer(&requests)) {
+            (Some(member), usual) => member.answer(host, &requests, usual),
+            (None, usual) => usual,
+        };
         self.write(server, &replies);
         if is_finished {
             self.hang_up(server);

@@ -16,6 +16,7 @@ pub(crate) enum Fault {
 #[derive(Default)]
 pub(crate) struct Network {
     pub(crate) faults: BTreeMap<&'static str, Fault>,
+    pub(crate) members: BTreeMap<&'static str, super::cluster::Member>,
     /// The host of every connect so far.
     pub(crate) dialled: Vec<String>,
     pub(crate) names: BTreeMap<&'static str, Vec<&'static str>>,

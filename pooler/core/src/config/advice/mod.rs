@@ -2,6 +2,7 @@
 
 mod demand;
 mod fleet;
+mod hosts;
 
 use std::net::IpAddr;
 
@@ -38,6 +39,7 @@ impl Config {
         advice.extend(self.limits_below_members());
         advice.extend(self.shared_peer_addresses());
         advice.extend(self.leaking_sessions());
+        advice.extend(self.advice_on_hosts());
         if self.databases.is_empty() {
             advice.push("there is no entry in [databases], so clients can reach only the console".into());
         }

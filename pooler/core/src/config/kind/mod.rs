@@ -38,7 +38,7 @@ impl Value {
     pub(super) fn word(&self) -> Option<String> {
         match self {
             Self::Text(text) | Self::Literal(text) => Some(text.trim().to_ascii_lowercase()),
-            Self::Strings(_) | Self::Other => None,
+            Self::Strings(_) | Self::Integers(_) | Self::Other => None,
         }
     }
 }

@@ -40,6 +40,30 @@ impl<T: Copy + PartialOrd + Display + TryFrom<u64>> Kind for Integer<T> {
     }
 }
 
+/// One, or several parted by commas.
+pub(in crate::config) struct Ports;
+
+impl Kind for Ports {
+    type Value = Vec<u16>;
+    fn parse(&self, value: &Value) -> Option<Vec<u16>> {
+        let list = if let Value::Strings(ports) | Value::Integers(ports) = value {
+            ports.join(",")
+        } else {
+            value.word()?
+        };
+        list.split(',').map(|port| Reading::Decimal(PORT).parse(&Value::Literal(port.into()))).collect()
+    }
+    fn show(&self, value: &Vec<u16>) -> String {
+        value.iter().map(u16::to_string).collect::<Vec<_>>().join(",")
+    }
+    fn expected(&self) -> String {
+        format!("{}, or a list of them", PORT.expected())
+    }
+    fn toml(&self, value: &Vec<u16>) -> Option<String> {
+        Some(if value.len() == 1 { self.show(value) } else { format!("{value:?}") })
+    }
+}
+
 pub(in crate::config) struct FileMode;
 
 impl Kind for FileMode {

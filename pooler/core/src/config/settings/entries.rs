@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::choices::{HOST_CHOICE, HostChoice, POOL_MODE, PoolMode};
+use super::choices::{
+    HOST_CHOICE, HostChoice, POOL_MODE, PoolMode, TARGET_SESSION_ATTRS, TargetSessionAttrs,
+};
 use crate::config::kind::Reading::{Decimal, OrUnset};
 use crate::config::kind::{
-    COUNT, Hidden, Host, Kind, NAME, NAME_OR_NONE, Optional, PORT, Password, TEXT, Timeout,
+    COUNT, Hidden, Host, Kind, NAME, NAME_OR_NONE, Optional, Password, Ports, TEXT, Timeout,
 };
 use crate::config::table::{Setting, Table, section};
 use crate::config::{Confidential, Secret};
@@ -19,8 +21,17 @@ section! {
         /// Which host of a list a new connection goes to: each in turn, or with `disable` the same one until it
         /// fails.
         load_balance_hosts: Option<HostChoice> = None, Optional(HOST_CHOICE);
-        /// The server's port.
-        port: u16 = 5432, Decimal(PORT);
+        /// The server's port, or one for each host.
+        port: Vec<u16> = vec![5432], Ports;
+        /// Has the hosts watched, and work sent only to those that fit: see
+        /// [Operations](operations.md#following-the-primary). Left out: none is watched. Not in PgBouncer.
+        target_session_attrs: Option<TargetSessionAttrs> = None, Optional(TARGET_SESSION_ATTRS);
+        /// Overrides the global `monitor_user`. Not in PgBouncer.
+        monitor_user: Option<String> = None, Optional(NAME_OR_NONE);
+        /// Overrides the global `max_replica_lag`. Not in PgBouncer.
+        max_replica_lag: Option<Option<Duration>> = None, Optional(Timeout);
+        /// Overrides the global `replica_lag_query`. Not in PgBouncer.
+        replica_lag_query: Option<String> = None, Optional(TEXT);
         /// The database on the server. Left out: the name that the client asked for.
         dbname: Option<String> = None, Optional(NAME);
         /// Logs in to the server as this user for every client, in one pool. Left out: the client's user.

@@ -313,6 +313,20 @@ section! {
         /// How long passing a cancel request on to a server may take.
         cancel_wait_timeout: Option<Duration> = Some(seconds(10)), Timeout;
 
+        /// Who watches the hosts of a database with `target_session_attrs`. It needs no privilege, and its password is
+        /// in `auth_file`. Empty: the login of one of the database's pools. Not in PgBouncer.
+        monitor_user: String = String::new(), NAME_OR_NONE;
+        /// How often each such host is asked for its role. Not in PgBouncer.
+        monitor_interval: Duration = Duration::from_millis(500), PositiveSeconds;
+        /// A host that takes this long to answer its monitor counts as unreachable. Not in PgBouncer.
+        monitor_timeout: Duration = seconds(5), PositiveSeconds;
+        /// A watched standby gets no work while it is further behind than this, or its lag is unknown. Not in
+        /// PgBouncer.
+        max_replica_lag: Option<Duration> = None, Timeout;
+        /// Returns a standby's lag in seconds, or NULL if that is unknown. Empty: its position in the WAL is compared
+        /// with the primary's. Not in PgBouncer.
+        replica_lag_query: String = String::new(), TEXT;
+
         /// A file that the log is appended to. A reload opens it again. Empty: none.
         logfile: String = String::new(), TEXT;
         /// Sends the log to syslog.

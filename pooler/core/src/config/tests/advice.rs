@@ -10,7 +10,7 @@ fn advice(text: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_advised(text: &str, expected: &[&str]) {
+pub(super) fn assert_advised(text: &str, expected: &[&str]) {
     let lines = advice(text);
     let fits =
         lines.len() == expected.len() && lines.iter().zip(expected).all(|(line, part)| line.contains(part));

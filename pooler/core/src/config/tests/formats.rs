@@ -126,7 +126,7 @@ fn toml_entries_have_three_forms() {
 fn an_included_file_shares_the_section_and_names_its_own_lines() {
     let main = ("t.ini", &b"[databases]\n%include  more.ini \nu = pool_size=2"[..]);
     let config = load_files(&[main, ("more.ini", b"a = port=1\n[users]")]).unwrap().config;
-    assert_eq!((config.databases["a"].port, config.user_settings["u"].pool_size), (1, Some(2)));
+    assert_eq!((config.databases["a"].port[0], config.user_settings["u"].pool_size), (1, Some(2)));
     assert_refused(load_files(&[main, ("more.ini", b"\n\na = port=x")]), "more.ini:3: database \"a\": port");
     assert_refused(load_files(&[main]), "t.ini:2: %include: cannot read \"more.ini\"");
 }

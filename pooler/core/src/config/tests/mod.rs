@@ -17,6 +17,7 @@ mod saved;
 mod scale;
 mod secrets;
 mod upstream;
+mod watching;
 
 use std::io;
 

@@ -77,7 +77,7 @@ fn a_leading_zero_is_octal_only_in_global_whole_numbers() {
     let seconds = |count| Some(Duration::from_secs(count));
     assert_eq!((config.default_pool_size, config.stats_period), (8, seconds(8)));
     assert_eq!((config.query_timeout, Some(config.server_lifetime)), (seconds(10), seconds(29)));
-    assert_eq!((config.databases["a"].port, config.databases["a"].pool_size), (5432, Some(10)));
+    assert_eq!((config.databases["a"].port[0], config.databases["a"].pool_size), (5432, Some(10)));
     assert_eq!(config.user_settings["u"].pool_size, Some(9));
 }
 

@@ -41,7 +41,7 @@ prop_compose! {
         max_db_connections in count(),
     ) -> Database {
         Database {
-            host, port, dbname, user, password: password.map(Secret::Plain), pool_size, pool_mode,
+            host, port: vec![port], dbname, user, password: password.map(Secret::Plain), pool_size, pool_mode,
             max_db_connections, client_encoding, datestyle, timezone, application_name,
             ..Database::default()
         }

@@ -46,6 +46,7 @@ impl Desk {
             limits: vec![],
             peers: Vec::new(),
             shares: Vec::new(),
+            watches: Vec::new(),
             observations: Vec::new(),
             hosts: vec![],
             totals: Default::default(),

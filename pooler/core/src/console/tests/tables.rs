@@ -19,8 +19,11 @@ fn config() -> Config {
     };
     let alice = UserSettings { pool_size: Some(4), max_user_connections: 6, ..UserSettings::default() };
     Config {
-        databases: [("shop".into(), shop), ("*".into(), Database { port: 5433, ..Database::default() })]
-            .into(),
+        databases: [
+            ("shop".into(), shop),
+            ("*".into(), Database { port: vec![5433], ..Database::default() }),
+        ]
+        .into(),
         user_settings: [("alice".into(), alice)].into(),
         users: [("bob".into(), Secret::Plain("hunter2".into()))].into(),
         max_db_connections: 8,

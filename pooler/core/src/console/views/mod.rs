@@ -1,6 +1,7 @@
 //! The tables of `SHOW`. Those that PgBouncer has too keep its columns, in its order and with its types.
 
 mod fleet;
+mod hosts;
 mod pools;
 mod sockets;
 mod stats;
@@ -21,6 +22,7 @@ pub(super) enum View {
     Databases,
     DnsHosts,
     DnsZones,
+    Hosts,
     Lists,
     Mem,
     /// One of PostgreSQL's that drivers ask for, and its value.
@@ -51,6 +53,7 @@ pub(super) const TABLES: [(&str, View); 25] = [
     ("databases", View::Databases),
     ("dns_hosts", View::DnsHosts),
     ("dns_zones", View::DnsZones),
+    ("hosts", View::Hosts),
     ("lists", View::Lists),
     ("mem", View::Mem),
     ("peer_pools", View::PeerPools),
@@ -121,6 +124,7 @@ impl View {
             Self::Databases => headings(pools::DATABASES),
             Self::DnsHosts => headings(HOSTS),
             Self::DnsZones => vec![("zonename", Text), ("serial", Int8), ("count", Int4)],
+            Self::Hosts => headings(hosts::HOSTS),
             Self::Lists => vec![("list", Text), ("items", Int4)],
             Self::Mem => {
                 vec![("name", Text), ("size", Int4), ("used", Int4), ("free", Int4), ("memtotal", Int4)]
@@ -167,6 +171,7 @@ impl View {
             Self::Budget => fleet::budget(census),
             Self::Databases => rows(pools::DATABASES, &census.databases, config),
             Self::DnsHosts => rows(HOSTS, &census.hosts, config),
+            Self::Hosts => hosts::rows(census),
             Self::Lists => lists(census),
             Self::Mem => memory(census),
             Self::PeerPools => rows(fleet::PEER_POOLS, &fleet::peer_pools(census), config),

@@ -93,7 +93,7 @@ pub(super) fn users(census: &Census) -> Vec<UserRow> {
 }
 
 pub(super) fn port_of(database: &str, config: &Config) -> u16 {
-    if database == CONSOLE_DATABASE { config.listen_port } else { entry(database, config).port }
+    if database == CONSOLE_DATABASE { config.listen_port } else { entry(database, config).port[0] }
 }
 
 fn entry<'a>(database: &str, config: &'a Config) -> &'a Database {

@@ -40,19 +40,23 @@ impl Broker {
         self.serial += 1;
         let permit = Permit(self.serial);
         let pool = &mut self.pools[id.index()];
-        let picked = pool.hosts.pick(now, |host| self.budget.has_room_at(&pool.account, host));
-        let (host, turn) = picked.expect("a host has room");
+        let load = |host| if pool.route.spreads() { pool.lasting_on(host).count() } else { 0 };
+        let room = |host| self.budget.has_room_at(&pool.account, host).then(|| load(host));
+        let loads: Vec<_> = (0..pool.route.addresses.len()).map(room).collect();
+        let (host, turn) = pool.hosts.pick(now, |host| loads[host]).expect("a host has room");
+        pool.monitor.iter_mut().for_each(|monitor| monitor.note_open(now));
         let claim = self.budget.try_take(&mut pool.account, host).expect("the budget has room");
         pool.leases.insert(permit, Lease { claim, host, answered: None });
         pool.earmarked_until = None;
         pool.roster.place(now, permit, Some((worker, Stage::Opening { since: now })));
         let (version, learned, address) =
             (pool.version, pool.learned.clone(), pool.route.addresses[host].clone());
+        let expected = self.expected_of(id, host);
         self.send_horizons(now, id);
         self.orders.push_back((
             worker,
             id,
-            Order::Open(Box::new(Opening { permit, version, learned, address, turn })),
+            Order::Open(Box::new(Opening { permit, version, learned, address, turn, expected })),
         ));
     }
 
@@ -103,6 +107,7 @@ impl Broker {
         pool.next_spare = pool.next_spare.min(now + SPARE_PACE);
         pool.greeting = Some(greeting);
         pool.note_fed(now);
+        pool.monitor.iter_mut().for_each(|monitor| monitor.look_at_once());
         // A look-up's idle server must not keep its slot from the very client that it has found.
         let has_tenure = self.budget.is_limited(&pool.account) && pool.route.is_for_clients();
         pool.protected_until = has_tenure.then(|| now + TENURE);
@@ -124,7 +129,7 @@ impl Broker {
         if pool.stale.contains(&permit) {
             return;
         }
-        match failure.suspect {
+        match failure.suspect.filter(|_| !pool.is_monitor()) {
             Some(ProtocolVersion::V3_2) => pool.version = ProtocolVersion::V3_0,
             // It fares no better, so the version was not the cause.
             Some(ProtocolVersion::V3_0) => pool.version = ProtocolVersion::V3_2,
@@ -138,7 +143,10 @@ impl Broker {
         }
         // Whoever came after this attempt began gets an attempt of their own: the server may be back.
         let has_server = pool.has_lasting_server();
-        let is_hopeless = has_tried_all && !failure.is_transient && !has_server && pool.roster.opening() == 0;
+        // If a watched server has gone, another may be about to take its place.
+        let is_gone = pool.route.target.is_some() && failure.is_of_absent_server();
+        let is_hopeless =
+            has_tried_all && !failure.is_transient && !is_gone && !has_server && pool.roster.opening() == 0;
         if !has_server {
             pool.greeting = None;
         }
@@ -149,6 +157,9 @@ impl Broker {
                 has_server,
             };
             self.orders.push_back((waiting, id, order));
+        }
+        if is_gone {
+            self.look_again(id, host);
         }
     }
 }

@@ -48,6 +48,7 @@ impl Pool {
         Terms {
             route,
             stale,
+            dropped: self.dropped.clone(),
             pins: self.pins.clone(),
             is_paused: self.roster.is_paused,
             is_retired: self.is_retired,
@@ -85,7 +86,8 @@ impl Broker {
             .variant
             .parameters
             .extend((!encoding.is_empty()).then(|| ("client_encoding".into(), encoding.into())));
-        Some(self.join(worker, route, pool.learned.clone()))
+        let variant = Variant { target: pool.route.variant.target, ..route.variant.clone() };
+        Some(self.join(worker, route.with_variant(variant), pool.learned.clone()))
     }
 
     pub(crate) fn has_room(&self, id: PoolId) -> bool {
@@ -128,6 +130,8 @@ impl Broker {
             account,
             leases: BTreeMap::new(),
             stale: Arc::default(),
+            dropped: Arc::default(),
+            monitor: None,
             pins,
             is_retired: false,
             is_resident: false,
@@ -141,6 +145,7 @@ impl Broker {
             hunger: None,
             armed: None,
         }));
+        self.guide_proof(id);
         id
     }
 
@@ -149,6 +154,7 @@ impl Broker {
         for name in route.addresses.iter().filter_map(|address| address.name()) {
             self.by_host.entry(name.into()).or_default().insert(id);
         }
+        self.join_watch(id, route);
         let mut shared = vec![
             (Scope::Database(route.database.clone()), route.max_db_connections),
             (Scope::User(route.user.clone()), route.max_user_connections),
@@ -168,6 +174,7 @@ impl Broker {
     }
 
     pub(super) fn strike_from_hosts(&mut self, id: PoolId, route: &Route) {
+        self.leave_watch(id, route);
         for name in route.addresses.iter().filter_map(|address| address.name()) {
             if self.by_host.get_mut(name).is_some_and(|pools| pools.remove(&id) && pools.is_empty()) {
                 self.by_host.remove(name);

@@ -3,9 +3,12 @@
 mod connects;
 mod inheriting;
 mod membership;
+mod monitors;
 mod offers;
 mod sharing;
+mod steering;
 mod terms;
+mod watching;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -26,6 +29,7 @@ use crate::login::Learned;
 use crate::mutant::planted;
 use crate::relay::{Greeting, PinGauge};
 use crate::time::{Instant, Timers, earliest};
+use crate::watch::Fate;
 
 pub(crate) struct Broker {
     config: Arc<Config>,
@@ -45,6 +49,15 @@ pub(crate) struct Broker {
     is_winding_down: bool,
     /// While another process is in charge: the permits that it has not heard are free. None is taken meanwhile.
     freed: Option<Vec<Permit>>,
+    /// By database name, as is the next.
+    lookouts: BTreeMap<String, watching::Lookout>,
+    unreviewed: BTreeSet<String>,
+    /// They are to be looked up again.
+    doubted_names: BTreeSet<String>,
+    /// A watch has condemned servers.
+    must_enforce: bool,
+    has_stopped_watching: bool,
+    workers: u16,
     timers: Timers<PoolId>,
     orders: VecDeque<(WorkerId, PoolId, Order)>,
     entropy: Entropy,
@@ -60,6 +73,8 @@ struct Pool {
     account: Account,
     leases: BTreeMap<Permit, Lease>,
     stale: Arc<BTreeSet<Permit>>,
+    dropped: Arc<BTreeMap<Permit, Fate>>,
+    monitor: Option<monitors::Monitor>,
     pins: Arc<PinGauge>,
     is_retired: bool,
     /// It keeps its minimum with no client.
@@ -85,7 +100,7 @@ struct Lease {
 }
 
 impl Broker {
-    pub(crate) fn new(config: Arc<Config>, entropy: Entropy) -> Self {
+    pub(crate) fn new(config: Arc<Config>, workers: u16, entropy: Entropy) -> Self {
         let budget = if config.is_fleet() { Budget::for_fleet() } else { Budget::default() };
         Self {
             server_limits: config.server_limits(),
@@ -101,6 +116,12 @@ impl Broker {
             revised: Vec::new(),
             is_winding_down: false,
             freed: None,
+            lookouts: BTreeMap::new(),
+            unreviewed: BTreeSet::new(),
+            doubted_names: BTreeSet::new(),
+            must_enforce: false,
+            has_stopped_watching: false,
+            workers,
             timers: Timers::new(),
             orders: VecDeque::new(),
             entropy,
@@ -122,6 +143,7 @@ impl Broker {
             }
             Event::OpenFailed(permit, failure) => self.open_failed(now, worker, id, permit, failure),
             Event::Promoted(greeting) => pool.greeting = pool.greeting.take().and(Some(greeting)),
+            Event::Found(finding) => self.hear_finding(now, id, finding),
             Event::Adopted(permit) => {
                 let before = pool.roster.place(now, permit, Some((worker, Stage::Ready)));
                 assert_eq!(before, Some(Stage::Moving));
@@ -152,13 +174,17 @@ impl Broker {
         let pool = &mut self.pools[id.index()];
         assert_eq!(pool.roster.place(now, permit, None), Some(Stage::Closing));
         self.freed.iter_mut().for_each(|freed| freed.push(permit));
-        self.budget.give_back(pool.leases.remove(&permit).expect("a permit is given back once").claim);
+        let claim = pool.leases.remove(&permit).expect("a permit is given back once").claim;
         if pool.stale.contains(&permit) {
             Arc::make_mut(&mut pool.stale).remove(&permit);
         }
+        self.forget_dropped(id, permit);
+        self.keep_seat(now, id, &claim);
+        self.budget.give_back(claim);
+        let pool = &mut self.pools[id.index()];
         // The slot goes to the longest waiter of all pools, so this one takes its place in the line.
         if self.budget.is_limited(&pool.account)
-            && let Need::Server { oldest, .. } = pool.roster.need(now)
+            && let Need::Server { oldest, .. } = pool.need(now)
         {
             self.budget.set_waiting(&mut pool.account, Some(oldest));
         }
@@ -187,12 +213,12 @@ impl Broker {
     fn provide(&mut self, now: Instant, id: PoolId) {
         self.send_horizons(now, id);
         let Pool { account, hosts, .. } = &mut *self.pools[id.index()];
-        account.avoid_hosts(|host| hosts.rests_until(now, host).is_some());
+        account.avoid_hosts(|host| hosts.is_avoided(now, host));
         let mut blocked_since = None;
         let wake;
         loop {
             let pool = &mut self.pools[id.index()];
-            let need = if self.freed.is_some() { Need::Nothing } else { pool.roster.need(now) };
+            let need = if self.freed.is_some() { Need::Nothing } else { pool.need(now) };
             if pool.earmarked_until.take_if(|until| *until <= now || need == Need::Nothing).is_some() {
                 self.budget.drop_earmarks(&mut pool.account);
             }
@@ -229,6 +255,7 @@ impl Broker {
             let victims: Vec<_> = self.budget.possible_victims(&self.pools[id.index()].account).collect();
             victims.into_iter().for_each(|victim| self.send_horizons(now, victim));
         }
+        let wake = earliest(wake, self.pace_monitor(now, id));
         let pool = &mut self.pools[id.index()];
         pool.protected_until.take_if(|until| *until <= now);
         let wake = earliest(wake, earliest(pool.earmarked_until, pool.protected_until));
@@ -248,6 +275,10 @@ impl Broker {
 
     pub(crate) fn poll_order(&mut self) -> Option<(WorkerId, PoolId, Order)> {
         self.orders.pop_front()
+    }
+
+    pub(crate) fn has_revised(&self) -> bool {
+        !self.revised.is_empty()
     }
 
     pub(crate) fn permits(&self) -> usize {

@@ -75,14 +75,23 @@ impl Broker {
         let is_protected = pool.protected_until.is_some_and(|until| until > now) && !planted!(IgnoreTenure);
         // Look-ups stand first in the line, and do not wait for a tenure: a client might take the server meanwhile.
         let may_evict = |other: PoolId| {
-            !is_protected || self.pools[other.index()].route.variant.purpose == Purpose::Lookups
+            !is_protected
+                || matches!(
+                    self.pools[other.index()].route.variant.purpose,
+                    Purpose::Lookups | Purpose::Monitor
+                )
         };
         let is_limited = self.budget.is_limited(&pool.account);
         let evictor = self
             .budget
             .first_evictor(&pool.account, |other| &self.pools[other.index()].account, may_evict)
+            .filter(|_| !pool.is_monitor())
             .map(|(oldest, other)| (oldest + MARGIN, Taker::Pool(other)));
-        let must_shed = pool.roster.is_oversized() || (is_limited && self.budget.is_overdrawn(&pool.account));
+        let is_monitor = |other: PoolId| self.pools[other.index()].is_monitor();
+        let must_shed = match pool.is_monitor() {
+            true => self.budget.is_overdrawn_by(&pool.account, is_monitor),
+            false => pool.roster.is_oversized() || (is_limited && self.budget.is_overdrawn(&pool.account)),
+        };
         let must_shed = must_shed && !planted!(KeepServersAboveLimit);
         let outsider = if must_shed { Some((Instant::ORIGIN, Taker::Nobody)) } else { evictor };
         let claims = pool.roster.claims(now);
@@ -115,6 +124,9 @@ impl Broker {
         held_since: impl Fn(PoolId) -> Option<Instant>,
     ) {
         let Some(pool) = self.pools.get(id.index()).filter(|pool| pool.id == id) else { return };
+        if let Some(reasons) = self.explain_lack_of_host(id) {
+            return self.orders.push_back((worker, id, Order::NoHost(reasons)));
+        }
         let (limit, holders) = match self.budget.bottleneck(&pool.account) {
             _ if pool.roster.is_full() => (pool.route.size_in_words(), vec![id]),
             Some((row, holders)) if self.config.is_fleet() => (

@@ -37,6 +37,7 @@ impl Pool {
             .map_or(0, |count| count + self.roster.live());
         match (self.roster.peak().max(pressing), self.route.largest_size()) {
             _ if self.roster.is_paused => 0,
+            _ if self.is_monitor() => 1,
             (demand, 0) => demand,
             (demand, size) => demand.min(size),
         }
@@ -61,8 +62,9 @@ impl Broker {
 
     /// Takes the fleet's ceilings. The pools that they concern are left to [`Self::review_revised`].
     pub(crate) fn balance(&mut self, now: Instant, fleet: &mut Fleet) {
-        for Pool { hunger, roster, .. } in self.pools.iter_mut().map(|(_, pool)| &mut **pool) {
-            let is_gone = roster.is_paused || (roster.waiters() == 0 && roster.live() == 0);
+        for Pool { hunger, roster, monitor, .. } in self.pools.iter_mut().map(|(_, pool)| &mut **pool) {
+            let is_gone =
+                roster.is_paused || (roster.waiters() == 0 && roster.live() == 0 && monitor.is_none());
             hunger.take_if(|hunger| is_gone || hunger.fed.is_some_and(|fed| fed + TURN <= now));
         }
         let pools = self

@@ -36,7 +36,7 @@ impl Pool {
     }
 
     /// Returns how many servers were not stale before.
-    fn condemn(&mut self, is_stale: impl Fn(&Lease) -> bool) -> usize {
+    pub(super) fn condemn(&mut self, is_stale: impl Fn(&Lease) -> bool) -> usize {
         let before = self.stale.len();
         let permits = self.leases.iter().filter(|(_, lease)| is_stale(lease)).map(|(&permit, _)| permit);
         Arc::make_mut(&mut self.stale).extend(permits);
@@ -68,6 +68,7 @@ impl Broker {
 
     pub(crate) fn reconfigure(&mut self, config: Arc<Config>, workers: u16) {
         (self.server_limits, self.config) = (config.server_limits(), config);
+        self.review_all_watches();
         for id in self.pools_of(None) {
             let pool = &mut self.pools[id.index()];
             pool.is_resident = false;
@@ -96,7 +97,16 @@ impl Broker {
             pool.condemn(|_| true);
             pool.greeting = None;
         }
-        if (&route.addresses, route.host_choice) != (&old.addresses, old.host_choice) {
+        if route.addresses != old.addresses && route.target.is_some() {
+            let place =
+                |host| route.addresses.iter().position(|address| Some(address) == old.addresses.get(host));
+            pool.leases
+                .values_mut()
+                .for_each(|lease| lease.host = place(lease.host).unwrap_or(super::steering::UNLISTED));
+        }
+        if (&route.addresses, route.host_choice, route.target)
+            != (&old.addresses, old.host_choice, old.target)
+        {
             pool.hosts = Hosts::new(&route);
         }
         if route.user != old.user {
@@ -149,6 +159,7 @@ impl Broker {
     }
 
     fn apply_pauses(&mut self, database: Option<&str>) {
+        self.review_all_watches();
         for id in self.pools_of(database) {
             let pool = &mut self.pools[id.index()];
             pool.roster.is_paused = pool.is_retired || self.pauses.covers(&pool.route.database);

@@ -140,6 +140,9 @@ impl Relay {
     }
 
     fn follow_hint(&mut self, serial: Serial, hint: &Hint, is_cleared: bool, server: &ServerSession) {
+        if let Hint::Setting(name) = hint {
+            self.note_choice(name);
+        }
         if let Some((pin, _)) = pin_of(hint, server) {
             return self.state.get_or_insert_default().suspect(pin);
         }
