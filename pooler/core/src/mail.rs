@@ -86,6 +86,7 @@ pub(crate) enum ToNode {
 pub(crate) struct Applicant {
     pub(crate) user: Box<str>,
     pub(crate) route: Route,
+    pub(crate) port: Option<u16>,
     /// What `route` came from. The node may have a newer one.
     pub(crate) config: Arc<Config>,
     pub(crate) key_length: KeyLength,

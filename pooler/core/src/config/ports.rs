@@ -2,7 +2,7 @@
 
 use super::kind::{Kind, Optional};
 use super::route::Route;
-use super::settings::{Config, POOL_MODE, PoolMode};
+use super::settings::{Config, POOL_MODE, PoolMode, TARGET_SESSION_ATTRS, TargetSessionAttrs};
 use super::table::{Setting, Table, section};
 
 /// Each takes a socket for every worker and address.
@@ -14,6 +14,8 @@ section! {
     const PORT_ENTRY = {
         /// Overrides the user's, the database's and the global `pool_mode`.
         pool_mode: Option<PoolMode> = None, Optional(POOL_MODE);
+        /// Overrides the database's `target_session_attrs`. With it, the hosts of every database are watched.
+        target_session_attrs: Option<TargetSessionAttrs> = None, Optional(TARGET_SESSION_ATTRS);
     } + &[];
 }
 
@@ -54,6 +56,18 @@ impl Config {
     pub(crate) fn pool_mode_on(&self, port: Option<u16>, route: &Route) -> PoolMode {
         let own = port.and_then(|port| self.ports.get(&port)?.pool_mode);
         own.filter(|_| !route.is_private()).unwrap_or(route.pool_mode)
+    }
+
+    /// For a client's [`Variant`](super::Variant). A port that asks for what the database has needs no pool of its own.
+    pub(crate) fn target_on(&self, port: Option<u16>, database: &str) -> Option<TargetSessionAttrs> {
+        let own = self.ports.get(&port?)?.target_session_attrs;
+        own.filter(|_| self.entry(database).is_some_and(|entry| entry.target_session_attrs != own))
+    }
+
+    /// Whether a pool still has the hosts that a client of this port is to get.
+    pub(crate) fn leads_to(&self, port: Option<u16>, route: &Route) -> bool {
+        let own = port.and_then(|port| self.ports.get(&port)?.target_session_attrs);
+        route.target == own.or_else(|| self.entry(&route.database)?.target_session_attrs)
     }
 
     /// Whether some client of that pool may hold a server for less than its session.

@@ -56,6 +56,7 @@ impl Config {
 
     pub(super) fn is_watched(&self, entry: &Database) -> bool {
         entry.target_session_attrs.is_some()
+            || self.ports.values().any(|port| port.target_session_attrs.is_some())
     }
 
     pub(super) fn check_hosts(&self, entry: &Database) -> Result<(), String> {

@@ -78,7 +78,7 @@ impl Node {
     /// Also brings its route up to date.
     fn vet(
         &self,
-        Applicant { user, route, config, .. }: &mut Applicant,
+        Applicant { user, route, port, config, .. }: &mut Applicant,
     ) -> Result<(), (Cause, ErrorResponse)> {
         let not_now =
             |cause, message: &str| (cause, ErrorResponse::new(sqlstate::CANNOT_CONNECT_NOW, message));
@@ -87,6 +87,7 @@ impl Node {
         }
         if !std::sync::Arc::ptr_eq(config, &self.config) {
             let changed = || not_now(Cause::Admin, "a reload has changed this database during the login");
+            route.variant.target = self.config.target_on(*port, &route.database);
             *route = self.config.revise(route).ok_or_else(changed)?;
         }
         let (database, headcount) = (&*route.database, &self.headcount);

@@ -8,7 +8,7 @@ use super::pace::{Pace, Timeouts};
 use super::{Output, Peer, Role, Worker};
 use crate::cancel::{CancelKey, KeyLength};
 use crate::census::Cause;
-use crate::config::{CONSOLE_DATABASE, ProtocolVersion};
+use crate::config::{CONSOLE_DATABASE, ProtocolVersion, Variant};
 use crate::console::rank_of;
 use crate::ids::ConnId;
 use crate::login::{Answer, ClientLogin, ClientOutcome, Identity, TlsFacts, take_variant};
@@ -129,7 +129,11 @@ impl Worker {
         if self.config.application_name_add_host {
             add_host(&mut parameters, peer);
         }
-        let variant = take_variant(&mut parameters, replication);
+        let port = self.conns.live(id).birth.near_end.port();
+        let variant = Variant {
+            target: self.config.target_on(port, &database),
+            ..take_variant(&mut parameters, replication)
+        };
         let key_length = if version < ProtocolVersion::V3_2 { KeyLength::Short } else { KeyLength::Long };
         let request = if database == CONSOLE_DATABASE {
             let rank = rank_of(&self.config, &user, peer.is_owner(&self.config));
@@ -140,7 +144,7 @@ impl Worker {
             let (route, config) = (route.with_variant(variant), self.config.clone());
             Ok(ToNode::Admit(
                 id,
-                Box::new(Applicant { user: user.as_str().into(), route, config, key_length, learned }),
+                Box::new(Applicant { user: user.as_str().into(), route, port, config, key_length, learned }),
             ))
         } else {
             let message = format_args!("no such database: {database}");

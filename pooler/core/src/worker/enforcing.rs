@@ -123,6 +123,10 @@ impl Worker {
         let is_in_session = client.relay.is_for_session() && client.ungreeted.is_none();
         if pool.terms.is_retired {
             client.farewell = Some(Farewell::Retired);
+        } else if !self.config.ports.is_empty()
+            && !self.config.leads_to(birth.near_end.port(), &pool.terms.route)
+        {
+            client.farewell = Some(Farewell::Retired);
         } else if has_stale_server && self.config.server_fast_close && is_in_session {
             client.farewell = Some(Farewell::FastClose);
         }

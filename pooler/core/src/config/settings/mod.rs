@@ -7,8 +7,8 @@ mod entries;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(super) use choices::POOL_MODE;
 pub use choices::{HostChoice, LogFormat, PoolMode, ProtocolVersion, SessionState, TargetSessionAttrs};
+pub(super) use choices::{POOL_MODE, TARGET_SESSION_ATTRS};
 pub(super) use entries::{DATABASE, USER};
 pub use entries::{Database, UserSettings};
 

@@ -71,3 +71,20 @@ fn the_mode_of_a_port_comes_first_except_for_replication() {
     let variant = Variant { replication: Some(Replication::Logical), ..Variant::default() };
     assert_eq!(config.pool_mode_on(Some(6433), &route.with_variant(variant)), PoolMode::Session);
 }
+
+#[test]
+fn a_port_has_a_pool_of_its_own_only_where_it_asks_for_other_hosts() {
+    use crate::config::TargetSessionAttrs::{ReadWrite, Standby};
+    let ports = "[ports]\n6433 = target_session_attrs=standby\n6434 = target_session_attrs=read-write\n";
+    let config =
+        ini(&format!("{ports}[databases]\nd = host=a,b target_session_attrs=read-write\nplain = host=a,b"));
+    let targets = |database| [6432, 6433, 6434].map(|port| config.target_on(Some(port), database));
+    assert_eq!(targets("d"), [None, Some(Standby), None]);
+    assert_eq!(targets("plain"), [None, Some(Standby), Some(ReadWrite)]);
+    let ordinary = config.route("d", "u").unwrap();
+    assert_eq!([6432, 6433, 6434].map(|port| config.leads_to(Some(port), &ordinary)), [true, false, true]);
+    assert_refused(
+        load_ini(&format!("max_db_connections = 2\n{ports}[databases]\nplain = host=a,b")),
+        "monitors",
+    );
+}

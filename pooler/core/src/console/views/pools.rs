@@ -79,6 +79,9 @@ pub(super) const PORTS: &[Column<u16>] = &[
     Column("pool_mode", Text, |port, config| {
         config.ports.get(port).and_then(|entry| entry.pool_mode).map(mode_name).into()
     }),
+    Column("target_session_attrs", Text, |port, config| {
+        config.ports.get(port).and_then(|entry| entry.target_session_attrs).map(|it| it.name()).into()
+    }),
 ];
 
 /// Those that the files name and those that are connected, by name.
