@@ -59,6 +59,8 @@ TIER ?= cores
 sim: ## Check every promise under simulated faults, on both tiers
 	$(SIM) --seeds 0..20000 --require-coverage
 	$(SIM) --seeds 0..200 --tier turmoil
+	$(SIM) --failover --seeds 0..500 --require-coverage
+	$(SIM) --failover --seeds 0..6 --tier turmoil
 	$(SIM) --fleet --seeds 0..200 --require-coverage
 	$(SIM) --fleet --seeds 0..20 --tier turmoil
 	$(SIM) --fleet 64 --seeds 0..1

@@ -57,6 +57,10 @@ struct Arguments {
     #[arg(long, value_name = "N", requires = "fleet", value_parser = value_parser!(u16).range(..=MAX_POOLS))]
     pools: Option<u16>,
 
+    /// Runs against a primary and standbys whose roles change, with target_session_attrs
+    #[arg(long, conflicts_with_all = ["config", "fleet"])]
+    failover: bool,
+
     /// Simulated time in which each seed's clients work and faults happen, such as 2 or 500ms
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_time(text, MAX_DURATION))]
     duration: Option<Duration>,
@@ -116,7 +120,13 @@ impl Arguments {
         let config = self.config.as_deref().map(load_config).transpose()?;
         let fleet = self.fleet.map(|nodes| fleet::Shape { nodes, pools: self.pools.unwrap_or(0) });
         let usual = if fleet.is_some() { fleet::DEFAULT_DURATION } else { self.tier.default_duration() };
-        let settings = Settings { tier: self.tier, duration: self.duration.unwrap_or(usual), config, fleet };
+        let settings = Settings {
+            tier: self.tier,
+            duration: self.duration.unwrap_or(usual),
+            config,
+            fleet,
+            has_failover: self.failover,
+        };
         #[cfg(feature = "mutants")]
         match &self.plant {
             Some(name) => crate::mutants::plant(name)?,
@@ -165,6 +175,7 @@ impl Arguments {
         let mut command = format!("{} --seed {seed} --tier {}", quote(&program), self.tier.name());
         command
             .extend(self.fleet.map(|nodes| nodes.map_or(" --fleet".into(), |it| format!(" --fleet {it}"))));
+        command.extend(self.failover.then_some(" --failover"));
         command.extend(self.pools.map(|pools| format!(" --pools {pools}")));
         command.extend(self.duration.map(|duration| format!(" --duration {}", duration.as_secs_f64())));
         command.extend(self.config.as_deref().map(|path| format!(" --config {}", quote(path))));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::network::{Backlog, Network, Read, Side, WireId};
 use crate::postgres::{Encryption, Event, Options, Output, Postgres, SessionId};
+use crate::scenario::hosts;
 use crate::tls::{self, Certificate, Partial};
 use crate::wire::SSL_CODE;
 
@@ -29,6 +30,8 @@ pub(crate) struct Database {
     wires: Vec<WireId>,
     pub(crate) sights: Vec<Sight>,
     buffer: Box<[u8]>,
+    /// By host. Its kernel takes connections, and nothing reads them.
+    pub(crate) frozen_until: [Duration; hosts::MAX_HOSTS],
 }
 
 struct Link {
@@ -45,7 +48,15 @@ impl Database {
     pub(crate) fn new(options: Options) -> Self {
         let (links, wires, sights) = Default::default();
         let offers_tls = options.encryption != Encryption::Declined;
-        Self { model: Postgres::new(options), offers_tls, links, wires, sights, buffer: vec![0; 8192].into() }
+        Self {
+            model: Postgres::new(options),
+            offers_tls,
+            links,
+            wires,
+            sights,
+            buffer: vec![0; 8192].into(),
+            frozen_until: Default::default(),
+        }
     }
 
     pub(crate) fn wire(&self, session: SessionId) -> WireId {
@@ -63,9 +74,14 @@ impl Database {
         if !net.is_established(wire, Side::Far) {
             return net.close(now, wire, Side::Far);
         }
+        let host = net.host(wire);
+        if host.is_some_and(|host| now < self.frozen_until[host]) {
+            return;
+        }
         let link = self.links.entry(wire).or_insert_with(|| {
             self.wires.push(wire);
             let (session, backlog) = (self.model.accept(now), Backlog::default());
+            host.inspect(|&host| self.model.cluster().seat(session, host));
             let opening = Some(Partial::default());
             Link { session, opening, backlog, is_ending: false, has_seen_eof: false, has_seen_reset: false }
         });
@@ -142,8 +158,20 @@ impl Database {
 
     /// Every backend dies. The pooler's wires break at once or, if the machine lost power, at `noticed_at`.
     pub(crate) fn crash(&mut self, net: &mut Network, now: Duration, noticed_at: Duration) {
-        self.model.crash(now);
-        for wire in std::mem::take(&mut self.links).into_keys() {
+        self.crash_host(net, now, noticed_at, None);
+    }
+
+    /// `None` means all.
+    pub(crate) fn crash_host(
+        &mut self,
+        net: &mut Network,
+        now: Duration,
+        noticed_at: Duration,
+        host: Option<usize>,
+    ) {
+        self.model.crash_host(now, host);
+        let is_there = |wire: &WireId, _: &mut _| host.is_none() || net.host(*wire) == host;
+        for (wire, _) in self.links.extract_if(.., is_there).collect::<Vec<_>>() {
             net.cut(now, wire, noticed_at);
             net.close(now, wire, Side::Far);
         }

@@ -22,7 +22,8 @@ pub(crate) fn plant(name: &str) -> Result<(), String> {
 fn catch(mutant: Mutant, settings: &Settings) -> Option<(u64, String)> {
     mutant.plant();
     let fleet = Settings { fleet: Some(Shape::default()), duration: DEFAULT_DURATION, ..settings.clone() };
-    let settings = if mutant.needs_fleet() { &fleet } else { settings };
+    let single = Settings { has_failover: mutant.needs_failover(), ..settings.clone() };
+    let settings = if mutant.needs_fleet() { &fleet } else { &single };
     (0..MAX_SEEDS).find_map(|seed| {
         let violation = sweep::run_seed(seed, settings).violation?;
         (violation.promise as u8 == mutant.promise()).then_some((seed, violation.what))
@@ -46,6 +47,7 @@ pub(crate) fn hunt(settings: &Settings, threads: usize) -> bool {
     for (_, mutant, caught) in &results {
         let (name, promise) = (format!("{mutant:?}"), mutant.promise());
         let name = if mutant.needs_fleet() { format!("{name} --fleet") } else { name };
+        let name = if mutant.needs_failover() { format!("{name} --failover") } else { name };
         match caught {
             Some((seed, what)) => println!("{name:<34} {promise:>7} {seed:>5}  {what}"),
             None => println!("{name:<34} {promise:>7} {:>5}  MISSED in {MAX_SEEDS} seeds", "-"),

@@ -67,6 +67,9 @@ pub(crate) struct Conditions {
     pub(crate) handshakes_fail: bool,
     /// Connects to the server get no answer before this time.
     pub(crate) server_silent_until: Duration,
+    /// The same two for each host of a cluster.
+    pub(crate) host_refuses: [bool; hosts::MAX_HOSTS],
+    pub(crate) host_silent_until: [Duration; hosts::MAX_HOSTS],
 }
 
 impl Conditions {
@@ -80,6 +83,8 @@ impl Conditions {
             server_declines_tls,
             handshakes_fail,
             server_silent_until,
+            host_refuses: Default::default(),
+            host_silent_until: Default::default(),
         }
     }
 }
@@ -175,7 +180,14 @@ impl Network {
 
     pub(crate) fn dial_server(&mut self, now: Duration, address: Address) -> WireId {
         let rng = self.rng.fork();
-        let wire = self.dial(now, None, rng, Side::Far, self.conditions.server_silent_until);
+        let of_host = hosts::index_of(&address).map(|host| self.conditions.host_silent_until[host]);
+        let wire = self.dial(
+            now,
+            None,
+            rng,
+            Side::Far,
+            self.conditions.server_silent_until.max(of_host.unwrap_or_default()),
+        );
         self.wires[wire.0 as usize].dialled = Some((address, now));
         wire
     }
@@ -335,7 +347,9 @@ impl Network {
         self.digest.number(now.as_nanos() as u64 ^ (u64::from(wire.0) << 33) ^ ((to as u64) << 32));
         let is_refused = segment == Segment::Open
             && self.is_to_server(wire)
-            && (self.conditions.server_refuses || hosts::is_dead(&self.dialled(wire).0));
+            && (self.conditions.server_refuses
+                || self.host(wire).is_some_and(|host| self.conditions.host_refuses[host])
+                || hosts::is_dead(&self.dialled(wire).0));
         let end = &mut self.wires[wire.0 as usize].ends[to as usize];
         match segment {
             _ if end.got_reset => return,
@@ -440,6 +454,11 @@ impl Network {
 
     pub(crate) fn dialled(&self, wire: WireId) -> &(Address, Duration) {
         self.wire(wire).dialled.as_ref().expect("it leads to the database")
+    }
+
+    /// Which of a cluster it leads to.
+    pub(crate) fn host(&self, wire: WireId) -> Option<usize> {
+        hosts::index_of(&self.wire(wire).dialled.as_ref()?.0)
     }
 
     pub(crate) fn facts(&self, wire: WireId) -> Facts {

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use pgshoal_core::{Mark, Marks};
 
 use crate::fleet;
-use crate::scenario::{Scenario, Settings, Tier};
+use crate::scenario::{Scenario, Settings, Tier, failover};
 use crate::world::{Outcome, Violation};
 
 pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
@@ -30,6 +30,7 @@ pub(crate) fn run_seed(seed: u64, settings: &Settings) -> Outcome {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Summary {
     pub(crate) is_fleet: bool,
+    has_failover: bool,
     pub(crate) seeds: u64,
     pub(crate) transactions: u64,
     pub(crate) with_cancel: u64,
@@ -49,7 +50,7 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(crate) fn new(settings: &Settings) -> Self {
-        Self { is_fleet: settings.fleet.is_some(), ..Self::default() }
+        Self { is_fleet: settings.fleet.is_some(), has_failover: settings.has_failover, ..Self::default() }
     }
 
     pub(crate) fn add(&mut self, seed: u64, outcome: &Outcome, took: Duration) {
@@ -75,7 +76,11 @@ impl Summary {
 
     /// Those that seeds of this kind are there to reach.
     pub(crate) fn due_marks(&self) -> impl Iterator<Item = Mark> + '_ {
-        Mark::ALL.iter().copied().filter(|mark| fleet::MARKS.contains(mark) == self.is_fleet)
+        Mark::ALL
+            .iter()
+            .copied()
+            .filter(|mark| fleet::MARKS.contains(mark) == self.is_fleet)
+            .filter(|mark| failover::MARKS.contains(mark) == self.has_failover)
     }
 
     pub(crate) fn missed_marks(&self) -> Vec<Mark> {

@@ -129,6 +129,19 @@ marks! {
     ClientDrained,
     /// By `shutdown_timeout`.
     ClientCutOff,
+    /// Its server's host was dropped before any of its bytes had left.
+    WaiterQueuedAgain,
+    TransactionCutOff,
+    SessionOnDroppedHost,
+    /// A server was lost with a request out.
+    OutcomeUnknown,
+    /// A new server had another role than its monitor had found.
+    GreetingMisfit,
+    MonitorTimedOut,
+    /// It was looked up again, since its server fitted no pool.
+    NameDoubted,
+    /// A reload made a client's port lead to another pool.
+    PortRetargeted,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

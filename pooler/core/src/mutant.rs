@@ -134,6 +134,14 @@ mod switch {
         NoBackPressure breaks 7,
         TrustMessageLength breaks 7,
         PartInsideTransaction breaks 7,
+        FollowOlderTimeline breaks 5,
+        WriteToEitherPrimary breaks 5,
+        TakeUnknownLagForZero breaks 5,
+        KeepServersOfDroppedHost breaks 5,
+        SkipGreetingCheck breaks 5,
+        CountDroppedHostAgainstPool breaks 3,
+        NeverTakeStandbyBack breaks 5,
+        DenyLostCommit breaks 4,
     }
 
     thread_local! {
@@ -149,6 +157,11 @@ mod switch {
         /// It does no harm on a single node.
         pub fn needs_fleet(self) -> bool {
             (Self::RoundSharesUp as u8..=Self::ForwardWithoutCounting as u8).contains(&(self as u8))
+        }
+
+        /// It does no harm unless hosts are watched.
+        pub fn needs_failover(self) -> bool {
+            (Self::FollowOlderTimeline as u8..=Self::DenyLostCommit as u8).contains(&(self as u8))
         }
 
         pub(crate) fn is_planted(self) -> bool {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::backend::{Backend, Role};
+use super::cluster::Health;
 use super::error::{Error, Result, decode};
 use super::session::{Context, Step};
 use super::{Auth, Encryption, Event, Settings, settings};
@@ -113,7 +114,9 @@ impl Login {
 
     fn admit(&mut self, context: &mut Context<'_>) -> Result<Step> {
         let world = &mut *context.world;
-        if world.starting_up {
+        if world.starting_up
+            || world.cluster.host_of(context.session).is_some_and(|host| host.health == Health::Closed)
+        {
             return Err(Error::new("57P03", "the database system is starting up"));
         }
         if world.slots.len() >= world.options.max_connections {

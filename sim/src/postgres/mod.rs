@@ -9,6 +9,7 @@
 //! results or conversion between encodings, and its one lock is the one that a migration needs.
 
 mod backend;
+pub(crate) mod cluster;
 mod error;
 mod event;
 mod login;
@@ -83,6 +84,7 @@ impl Postgres {
             rng: Rng::new(options.seed),
             options,
             starting_up: false,
+            cluster: Default::default(),
             table: Width::default(),
             slots: BTreeSet::new(),
             notifications: Vec::new(),
@@ -147,13 +149,40 @@ impl Postgres {
 
     /// Every session is gone at once, with no `Close`: the caller decides what its peer notices.
     pub fn crash(&mut self, now: Duration) {
+        self.crash_host(now, None);
+    }
+
+    /// `None` means all.
+    pub(crate) fn crash_host(&mut self, now: Duration, host: Option<usize>) {
         self.world.now = now;
-        for (id, mut session) in std::mem::take(&mut self.sessions) {
+        self.world.cluster.count_start(|index| host.is_none_or(|host| host == index));
+        let is_there = |id: &SessionId, _: &mut _| host.is_none() || self.world.cluster.seat_of(*id) == host;
+        for (id, mut session) in self.sessions.extract_if(.., is_there).collect::<Vec<_>>() {
+            self.world.slots.remove(&id);
+            self.timers.retain(|&(_, owner)| owner != id);
             session.signal(&mut self.world, Backend::abandon);
             self.world.events.push_back(Event::Gone { session: id });
         }
-        self.world.slots.clear();
-        self.timers.clear();
+    }
+
+    pub(crate) fn cluster(&mut self) -> &mut cluster::Cluster {
+        &mut self.world.cluster
+    }
+
+    /// Its sessions are told of a new role with their next ReadyForQuery.
+    pub(crate) fn change_host(
+        &mut self,
+        now: Duration,
+        index: usize,
+        change: impl FnOnce(&mut cluster::Host),
+    ) {
+        self.world.cluster.change(now, index, change);
+        let host = self.world.cluster.hosts()[index].clone();
+        for (&id, session) in &mut self.sessions {
+            if self.world.cluster.seat_of(id) == Some(index) {
+                session.signal(&mut self.world, |backend, _| backend.follow_host(&host));
+            }
+        }
     }
 
     /// While it is starting up, the server refuses logins with 57P03.

@@ -21,6 +21,7 @@ pub(super) struct World {
     pub(super) options: Options,
     pub(super) rng: Rng,
     pub(super) starting_up: bool,
+    pub(super) cluster: super::cluster::Cluster,
     /// `public.shapes`, in every database.
     pub(super) table: Width,
     /// The sessions that count against `max_connections`.

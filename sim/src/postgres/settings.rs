@@ -103,7 +103,7 @@ impl Settings {
     }
 
     pub(super) fn read_only_by_default(&self) -> bool {
-        &*self.0[READ_ONLY] == "on"
+        &*self.0[READ_ONLY] == "on" || self.get("in_hot_standby") == Some("on")
     }
 
     fn replace(&self, index: usize, value: Rc<str>) -> Self {
@@ -171,6 +171,19 @@ impl SessionSettings {
     /// Follows a SET or RESET that a server has accepted.
     pub(crate) fn follow(&mut self, name: &str, value: Option<&str>, local: bool) {
         self.set(name, value, local).expect("the server has accepted it");
+    }
+
+    /// These two are the server's, whatever becomes of the transaction.
+    pub(super) fn follow_host(&mut self, is_standby: bool, is_read_only: bool) {
+        for (name, is_on) in [("in_hot_standby", is_standby), ("default_transaction_read_only", is_read_only)]
+        {
+            let index = index(name).expect("it is defined");
+            for settings in
+                [&mut self.current, &mut self.after_commit, &mut self.after_rollback, &mut self.at_login]
+            {
+                *settings = settings.replace(index, if is_on { "on" } else { "off" }.into());
+            }
+        }
     }
 
     pub(crate) fn reset_all(&mut self) {

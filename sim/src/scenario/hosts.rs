@@ -8,8 +8,10 @@ use super::Climate;
 use crate::rng::Rng;
 
 /// The one name. Its addresses are in a network of their own.
-const NAME: &str = "db";
+pub(super) const NAME: &str = "db";
 const NETWORK_OF_NAME: &str = "10.0.1.";
+
+pub(crate) const MAX_HOSTS: usize = 3;
 
 /// What follows `host=`.
 pub(super) fn pick_list(rng: &mut Rng, climate: Climate) -> &'static str {
@@ -38,6 +40,16 @@ pub(super) fn stand_ins(list: &str, known: &mut Vec<String>) -> String {
         format!("10.1.{}.{}", number / 255 % 256, 1 + number % 255)
     };
     list.split(',').map(stand_in).collect::<Vec<_>>().join(",")
+}
+
+/// The place in a cluster of the host at this address, in either network.
+pub(crate) fn index_of(address: &Address) -> Option<usize> {
+    let Address::Tcp { host, .. } = address else { return None };
+    host.rsplit('.').next()?.parse::<usize>().ok()?.checked_sub(1).filter(|&index| index < MAX_HOSTS)
+}
+
+pub(crate) fn answer_for(index: usize) -> Vec<IpAddr> {
+    vec![[10, 0, 1, index as u8 + 1].into()]
 }
 
 /// Nothing listens there.

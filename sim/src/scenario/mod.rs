@@ -1,5 +1,7 @@
 //! What a seed means: a configuration, a cast of clients, an operator's tasks, and a list of faults.
 
+mod episodes;
+pub(crate) mod failover;
 pub(crate) mod hosts;
 mod partings;
 mod pools;
@@ -10,6 +12,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use clap::ValueEnum;
+pub(crate) use episodes::Turn;
+pub(crate) use failover::Failover;
 pub(crate) use partings::FURTHER_PORT;
 use pgshoal_core::Shutdown;
 use pgshoal_core::config::{Access, Config};
@@ -67,6 +71,8 @@ pub(crate) struct Settings {
     pub(crate) config: Option<Config>,
     /// Runs a fleet in place of one node.
     pub(crate) fleet: Option<crate::fleet::Shape>,
+    /// Runs against hosts whose roles change.
+    pub(crate) has_failover: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -100,6 +106,7 @@ pub(crate) struct Scenario {
     pub(crate) migrations: Vec<Duration>,
     /// Ends the run by a signal under load, in place of letting it calm down first.
     pub(crate) signal: Option<Shutdown>,
+    pub(crate) failover: Option<Failover>,
 }
 
 #[derive(Clone, Debug)]
@@ -154,6 +161,11 @@ pub(crate) fn resets_everything(config: &Config) -> bool {
 
 impl Scenario {
     pub(crate) fn generate(seed: u64, settings: &Settings) -> Self {
+        let scenario = Self::generate_plain(seed, settings);
+        if settings.has_failover { scenario.with_failover() } else { scenario }
+    }
+
+    fn generate_plain(seed: u64, settings: &Settings) -> Self {
         let rng = &mut Rng::new(seed).fork();
         let partings = &mut Rng::new(seed.rotate_left(32)).fork();
         let climate = match rng.below(100) {
@@ -192,6 +204,7 @@ impl Scenario {
         let moves = 0..if has_name { rng.below(3) } else { 0 };
         let moves: Vec<_> = moves.map(|_| rng.duration(&(Duration::ZERO..settings.duration))).collect();
         Self {
+            failover: None,
             answers: [Duration::ZERO]
                 .into_iter()
                 .chain(moves)

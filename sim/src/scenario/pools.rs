@@ -111,6 +111,7 @@ pub(super) fn adopt(own: &Config, rng: &mut Rng, users: &[String]) -> (Entrance,
         config.server_check_query = defaults.server_check_query;
     }
     config.user_settings.values_mut().for_each(|settings| settings.password = None);
+    config.ports.values_mut().for_each(|port| port.target_session_attrs = None);
     let (mut logins, mut known_hosts) = (users.to_vec(), Vec::new());
     for entry in config.databases.values_mut() {
         entry.host = Some(hosts::stand_ins(entry.host.as_deref().unwrap_or_default(), &mut known_hosts));
@@ -119,7 +120,7 @@ pub(super) fn adopt(own: &Config, rng: &mut Rng, users: &[String]) -> (Entrance,
         logins.extend(entry.user.clone());
         (entry.auth_user, entry.password_file, entry.password_command) = (None, None, None);
         (entry.dbname, entry.client_encoding, entry.datestyle) = (None, None, None);
-        (entry.timezone, entry.application_name) = (None, None);
+        (entry.timezone, entry.application_name, entry.target_session_attrs) = (None, None, None);
     }
     (Entrance::by_password(rng, config.auth_type, &logins), config)
 }

@@ -25,7 +25,9 @@ impl Scenario {
             4..6 if self.climate != Climate::Orderly => self.revise_rule(rng, config),
             _ => self.revise_database(rng, config),
         };
-        (0..count).map(change).collect::<Vec<_>>().join("; ")
+        let changes = (0..count).map(change).collect::<Vec<_>>().join("; ");
+        self.failover.iter().for_each(|failover| failover.make_room(config));
+        changes
     }
 
     /// Puts back the databases that are missing. Returns whether there were any.
@@ -91,7 +93,10 @@ impl Scenario {
             3 => change!(entry.connect_query = entry.connect_query.take().xor(Some(CONNECT_QUERY.into()))),
             4 => change!(entry.pool_size = *rng.pick(&[None, Some(1), Some(4)])),
             5 => change!(entry.max_server_connections = *rng.pick(&[0, 2, 3])),
-            _ => change!(entry.host = Some(hosts::pick_list(rng, self.climate).into())),
+            _ => match &self.failover {
+                Some(failover) => failover.revise_entry(rng, entry),
+                None => change!(entry.host = Some(hosts::pick_list(rng, self.climate).into())),
+            },
         };
         format!("{name}: {change}")
     }

@@ -12,6 +12,7 @@ mod operator;
 mod roles;
 mod script;
 mod startup;
+mod turns;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -27,6 +28,7 @@ use script::Habits;
 use crate::database::{Database, Sight};
 use crate::network::{Network, Read, Side, WireId};
 use crate::pooler::{Census, Weather};
+use crate::postgres::cluster::Cluster;
 use crate::postgres::{Event, SessionState};
 use crate::rng::Rng;
 use crate::scenario::{Climate, Fault, Scenario, micros};
@@ -65,6 +67,8 @@ enum Cue {
     Cancel { application: usize, client: u32 },
     StartFault(usize),
     HealFault(usize),
+    Turn(usize),
+    Inspect,
     Migrate,
     MoveName(usize),
     Operate,
@@ -152,6 +156,13 @@ impl World {
             scenario.answers.iter().enumerate().skip(1).map(|(index, (at, _))| (*at, Cue::MoveName(index))),
         );
         cues.push((Duration::ZERO, Cue::Operate));
+        let mut database = Database::new(scenario.postgres.clone());
+        if let Some(failover) = &scenario.failover {
+            *database.model.cluster() =
+                Cluster::new(failover.hosts, failover.first_primary, failover.openness);
+            cues.extend(failover.turns.iter().enumerate().map(|(index, &(at, ..))| (at, Cue::Turn(index))));
+            cues.push((Duration::ZERO, Cue::Inspect));
+        }
         // A delayed packet may arrive an eighth of its fault's length after the fault.
         let healed = scenario
             .faults
@@ -167,7 +178,7 @@ impl World {
         weather.services.delay = micros(0..if scenario.climate == Climate::Orderly { 200 } else { 1000 });
         let world = Self {
             weather,
-            database: Database::new(scenario.postgres.clone()),
+            database,
             judge: Judge::new(scenario, record),
             applications,
             operator: Operator::new(scenario),
@@ -228,6 +239,9 @@ impl World {
             if let Sight::Model(Event::LookedUp { session, user }) = &sight {
                 self.spring_ambush(net, now, *session, user);
             }
+            if let Sight::Model(event) = &sight {
+                self.log_commit(now, event);
+            }
             self.judge.database_saw(net, now, &self.database, sight);
         }
         self.database.sights = sights;
@@ -244,6 +258,11 @@ impl World {
             Cue::Cancel { application, client } => self.send_cancel(net, now, application, client),
             Cue::StartFault(index) => self.start_fault(net, now, &self.scenario.faults[index].clone()),
             Cue::HealFault(index) => self.heal_fault(net, now, &self.scenario.faults[index].clone()),
+            Cue::Turn(index) => {
+                let (_, host, turn) = self.scenario.failover.as_ref().expect("there are hosts").turns[index];
+                self.take_turn(net, now, host, turn);
+            }
+            Cue::Inspect => self.inspect_hosts(net, now),
             Cue::Migrate => match self.database.model.migrate() {
                 Some(width) => self.judge.migrated(now, width),
                 None if self.is_winding_down => {}

@@ -1,6 +1,7 @@
 //! Acting on what the monitors have found.
 
 use super::Node;
+use crate::marks::Mark;
 use crate::time::Instant;
 
 impl Node {
@@ -13,6 +14,7 @@ impl Node {
                 self.broker.review_revised(now);
             }
             for name in self.broker.take_doubted_names() {
+                self.marks.hit(Mark::NameDoubted);
                 self.look_up_again(name);
             }
         }

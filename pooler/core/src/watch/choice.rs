@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Health, Host, KeepingUp, Lag, Reading, Watch};
 use crate::census::{HostHealth, HostRole, WatchedHost};
 use crate::config::TargetSessionAttrs as Target;
+use crate::mutant::planted;
 use crate::time::Instant;
 
 /// Of one host, for one target. A number is another host's place in the list.
@@ -125,13 +126,13 @@ impl Watch {
             Target::Primary => self.rival_of(index, |_| true),
             Target::Any | Target::ReadOnly => None,
         };
-        rival.map_or(Standing::Fit, Standing::Rival)
+        rival.filter(|_| !planted!(WriteToEitherPrimary)).map_or(Standing::Fit, Standing::Rival)
     }
 
     /// A host that is on a later timeline than this primary, or was when it was last heard.
     pub(super) fn superseder_of(&self, index: usize) -> Option<usize> {
         let host = &self.hosts[index];
-        let reading = host.reading()?;
+        let reading = host.reading().filter(|_| !planted!(FollowOlderTimeline))?;
         self.hosts.iter().position(|other| {
             // Whoever has promoted it since then has given the other up.
             let counts = |heard: Instant| other.reading().is_some() || host.promoted < Some(heard);

@@ -16,6 +16,7 @@ pub(crate) use exam::{Exam, Progress, Reading};
 use lag::{History, Lag};
 
 use crate::config::{Address, WatchRules};
+use crate::mutant::planted;
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
 
@@ -132,11 +133,12 @@ impl Host {
     fn judge_lag(&mut self, now: Instant, rules: &WatchRules) {
         let is_within = |max| match self.lag {
             Lag::Known(lag) | Lag::Unknown { at_most: Some(lag), .. } => lag <= max,
-            Lag::Unknown { .. } => false,
+            Lag::Unknown { .. } => planted!(TakeUnknownLagForZero),
         };
         self.keeping_up = match (self.keeping_up, rules.max_lag.is_none_or(is_within)) {
             (KeepingUp::NotYet, false) => KeepingUp::NotYet,
             (_, false) => KeepingUp::No,
+            (KeepingUp::No, true) if planted!(NeverTakeStandbyBack) => KeepingUp::No,
             (KeepingUp::No, true) => KeepingUp::AgainSince(now),
             (KeepingUp::AgainSince(since), true) if now < since + rules.interval * PROBATION_INTERVALS => {
                 return;

@@ -177,6 +177,7 @@ impl Worker {
     fn finish_server_login(&mut self, now: Instant, id: ConnId, welcome: ServerWelcome) {
         let (connecting, greeting) = (self.conns.connecting(id), Greeting::new(welcome.parameters));
         if let Some(failure) = connecting.misfit(&greeting) {
+            self.marks.hit(Mark::GreetingMisfit);
             return self.fail_connect(now, id, failure);
         }
         let Stage::Login(address, _) = &connecting.stage else { unreachable!("a login has ended") };

@@ -127,6 +127,7 @@ impl Worker {
             && !self.config.leads_to(birth.near_end.port(), &pool.terms.route)
         {
             client.farewell = Some(Farewell::Retired);
+            self.marks.hit(Mark::PortRetargeted);
         } else if has_stale_server && self.config.server_fast_close && is_in_session {
             client.farewell = Some(Farewell::FastClose);
         }

@@ -13,6 +13,8 @@ use super::server::{Chore, Use};
 use super::{Role, Worker};
 use crate::config::TargetSessionAttrs;
 use crate::ids::{ConnId, PoolId};
+use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::pool::Failure;
 use crate::relay::Greeting;
 use crate::time::Instant;
@@ -24,7 +26,7 @@ const DROPPED: &str = "the server's host no longer fits target_session_attrs";
 impl Connecting {
     /// A server may have changed since its monitor last looked, and a role may be read-only by itself.
     pub(super) fn misfit(&self, greeting: &Greeting) -> Option<Failure> {
-        let expected = self.order.expected.as_ref()?;
+        let expected = self.order.expected.as_ref().filter(|_| !planted!(SkipGreetingCheck))?;
         let problem = match greeting.standby_status() {
             Some(true) if !expected.is_standby => "has become a standby",
             Some(false) if expected.is_standby => "is no standby any more",
@@ -55,11 +57,15 @@ impl Worker {
                 _,
                 Chore::Replay { client: Some(client), .. } | Chore::Check { client: Some(client) },
             ) => {
+                self.marks.hit(Mark::WaiterQueuedAgain);
                 self.conns.client(client).is_retrying = false;
                 Exit::Quiet
             }
             _ if fate < Fate::Cut => return,
-            Use::Serving { client } => Exit::Busy(self.conns.client(client).relay.backlog()),
+            Use::Serving { client } => {
+                self.marks.hit(Mark::TransactionCutOff);
+                Exit::Busy(self.conns.client(client).relay.backlog())
+            }
             Use::Errand(..) => Exit::Quiet,
             Use::Idle | Use::Offered | Use::Held | Use::Hub(_) => return,
         };
@@ -75,6 +81,7 @@ impl Worker {
         let client = self.conns.client(id);
         let must_go = is_dropped && (client.relay.is_for_session() || !client.relay.pins().is_empty());
         if must_go {
+            self.marks.hit(Mark::SessionOnDroppedHost);
             client.farewell.get_or_insert(Farewell::HostDropped);
         }
         must_go
@@ -96,7 +103,8 @@ impl Worker {
         let error = ErrorResponse::new(sqlstate::CONNECTION_FAILURE, reason);
         if pool.terms.route.target.is_none() {
             error
-        } else if client.relay.is_owed() {
+        } else if client.relay.is_owed() && !planted!(DenyLostCommit) {
+            self.marks.hit(Mark::OutcomeUnknown);
             ErrorResponse::new(sqlstate::TRANSACTION_RESOLUTION_UNKNOWN, reason)
                 .with_detail("A request had been sent. If it was to commit, it may have done so.")
         } else {

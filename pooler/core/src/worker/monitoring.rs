@@ -6,6 +6,7 @@ use super::connecting::Stage;
 use super::pools::pool_in;
 use super::server::{Chore, Use};
 use crate::ids::{ConnId, PoolId};
+use crate::marks::Mark;
 use crate::pool::{Event, Failure};
 use crate::time::Instant;
 use crate::watch::{Finding, Progress};
@@ -49,6 +50,7 @@ impl Worker {
     }
 
     pub(super) fn time_out_exam(&mut self, now: Instant, id: ConnId) {
+        self.marks.hit(Mark::MonitorTimedOut);
         let (pool, reason) = (self.conns.server(id).backend.pool, "no answer within monitor_timeout");
         self.report(pool, Event::Found(Finding::Unreachable(reason.into())));
         self.retire(now, id, &reason, Exit::Quiet);

@@ -21,6 +21,7 @@ use plans::Prepared;
 pub(super) use replication::Role;
 use transaction::{Block, Transaction};
 
+use super::cluster::Host;
 use super::error::{Error, Result, decode};
 use super::session::{CancelKey, Context, Step};
 use super::settings::SessionSettings;
@@ -78,6 +79,7 @@ impl Backend {
             script: Vec::new(),
             mode: Mode::Simple,
         };
+        context.world.cluster.host_of(context.session).inspect(|host| backend.follow_host(host));
         backend.settings.report(context.outbox);
         context.outbox.message(b'K', |body| body.bytes(&backend.key));
         backend.ready_for_query(context);
@@ -103,6 +105,10 @@ impl Backend {
 
     pub(super) fn settings(&self) -> &Settings {
         self.settings.current()
+    }
+
+    pub(super) fn follow_host(&mut self, host: &Host) {
+        self.settings.follow_host(host.is_standby, host.is_read_only);
     }
 
     pub(super) fn locks_table(&self) -> bool {
@@ -181,6 +187,11 @@ impl Backend {
 
     fn query(&mut self, sql: &str, context: &mut Context<'_>) -> Result<()> {
         self.statements.remove("");
+        if let Some(outcome) =
+            context.world.cluster.answer(context.world.now, context.session, sql, context.outbox)
+        {
+            return outcome.map(|()| self.ready_for_query(context));
+        }
         match self.role.own_command(sql)? {
             Some(command) => self.script.push(command),
             None => self.parse_script(sql, context)?,

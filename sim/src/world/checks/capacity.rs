@@ -176,6 +176,10 @@ impl Judge {
         let connect = config.server_connect_timeout.unwrap_or_default().max(config.server_close_timeout);
         let bound =
             (connect + config.server_login_retry) * 1000 / self.scenario.drift.0 + self.scenario.slack();
+        // A monitor may have been refused, or be waiting for its host, and a standby be on probation.
+        let watching =
+            self.scenario.failover.as_ref().map(|it| Duration::from_secs(2) + it.timeout + it.interval * 8);
+        let bound = bound + watching.unwrap_or_default();
         if now > self.waits.last_progress + bound {
             let what = format_args!("after the faults had healed, nobody was served for {bound:.0?}");
             self.accuse(now, Promise::Capacity, &[], what);

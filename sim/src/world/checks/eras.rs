@@ -31,7 +31,7 @@ pub(super) struct Era {
 
 /// Those of clients, and those in which the pooler may look users up and prove passwords.
 pub(super) fn possible_pools(
-    Scenario { entrance, config, databases, users, tasks, .. }: &Scenario,
+    Scenario { entrance, config, databases, users, tasks, failover, .. }: &Scenario,
 ) -> Vec<Pool> {
     let mut pools = Vec::new();
     for (database, name) in databases.iter().enumerate() {
@@ -46,6 +46,13 @@ pub(super) fn possible_pools(
             pools.extend((!pools.contains(&pool)).then_some(pool));
         }
     }
+    // A monitor borrows the login of any pool.
+    let lenders = pools
+        .iter()
+        .filter(|pool| failover.is_some() && matches!(pool.purpose, Purpose::Clients | Purpose::Lookups));
+    let monitors: Vec<_> =
+        lenders.map(|pool| Pool { user: pool.user.clone(), purpose: Purpose::Monitor, ..*pool }).collect();
+    pools.extend(monitors);
     pools
 }
 
@@ -62,7 +69,7 @@ impl Era {
             };
             match purpose {
                 Purpose::Lookups => Some(own(LOOKUP_CONNECTIONS)),
-                Purpose::Proof | Purpose::Hub => Some(own(0)),
+                Purpose::Proof | Purpose::Hub | Purpose::Monitor => Some(own(0)),
                 Purpose::Clients => (route.user == *user
                     && (route.is_forced || scenario.users.contains(user)))
                 .then_some(route),

@@ -46,6 +46,7 @@ impl Judge {
         let is_greeted = self.client(id).greeted_at.is_some();
         self.has_dismissed |= is_greeted;
         self.counts_of(id).filter(|_| !is_greeted).into_iter().for_each(Counts::refused);
+        self.judge_loss(now, id, message);
         let is_due = self.is_due_parting(now, id, text);
         let client = &self.clients[id as usize];
         let is_deserved = match is_due.or_else(|| self.is_operators_doing(now, id, code, text)) {
@@ -72,7 +73,9 @@ impl Judge {
         Some(match code {
             // A backend that is terminated says the same.
             "57P01" if text.ends_with("administrator command") => self.may_be_killed(id) || self.is_disturbed,
-            "57P01" | "57P03" if text.contains("a reload has") => self.may_be_displaced(id) && is_between,
+            "57P01" | "57P03" if text.contains("a reload has") => {
+                (self.may_be_displaced(id) || self.may_be_retargeted(id)) && is_between
+            }
             "57P01" if text.contains("server_fast_close") => {
                 self.scenario.config.server_fast_close
                     && client.mode == PoolMode::Session
@@ -108,7 +111,7 @@ impl Judge {
         }
     }
 
-    fn may_be_killed(&self, id: u32) -> bool {
+    pub(super) fn may_be_killed(&self, id: u32) -> bool {
         self.clients[id as usize].may_be_killed || self.may_be_under(id, Kind::Kill)
     }
 
@@ -120,6 +123,7 @@ impl Judge {
     pub(in crate::world) fn client_lost_connection(&mut self, now: Duration, id: u32) {
         self.trace.note(now, Party::Pooler, Party::Client(id), || "the connection ends".into());
         self.end_wait(now, id, false);
+        self.judge_silent_loss(now, id);
         // No error can be sent into the middle of a reply, or right behind a server's.
         let is_cut_short = self.clients[id as usize].owed_since().is_some()
             && Timeout::ALL.into_iter().any(|timeout| self.has_timed_out(now, id, timeout));

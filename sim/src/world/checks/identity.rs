@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgshoal_core::config::{PoolMode, Purpose, SslMode};
 
+use super::eras::Pool;
 use super::{Client, Judge, Promise};
 use crate::network::{Network, Side, WireId};
 use crate::postgres::{SessionId, Settings, Tag};
@@ -15,6 +16,13 @@ const OWN_NAME: &str = "pgshoal authentication";
 impl Judge {
     /// A connection of the pooler's own has its name, and no setting of any client's.
     pub(super) fn pool_of_backend(&self, database: &str, user: &str, settings: &Settings) -> Option<usize> {
+        if Some(settings) == Settings::defaults(user).with("application_name", "pgshoal monitor").as_ref() {
+            let is_it = |pool: &Pool| {
+                (&*self.scenario.databases[pool.database], &*pool.user, pool.purpose)
+                    == (database, user, Purpose::Monitor)
+            };
+            return self.pools.iter().position(is_it);
+        }
         let is_own = settings.get("application_name") == Some(OWN_NAME)
             && Some(settings) == Settings::defaults(user).with("application_name", OWN_NAME).as_ref();
         self.pools.iter().position(|pool| {

@@ -80,7 +80,7 @@ const CLIENT_LIMITS: [ClientLimit; 3] = [
 ];
 
 /// The pooler has not begun to close it, even behind bytes that it cannot write.
-fn is_open(net: &Network, wire: WireId) -> bool {
+pub(super) fn is_open(net: &Network, wire: WireId) -> bool {
     let facts = net.facts(wire);
     facts.shut_at.is_none() && facts.blocked_until(Duration::MAX).is_none()
 }
@@ -125,6 +125,7 @@ impl Judge {
                 .try_fold(0, |max, era| Some(limit.size(era, *pool, server)?.max(max)))?;
             let counted = (self.backends.iter())
                 .filter(|(_, other)| self.shares(limit, (*pool, server), other) && counts(self, other))
+                .filter(|(_, other)| limit == Limit::Server || !self.may_be_waived(now, other))
                 .map(|(session, _)| Party::Backend(session.0));
             (counted.clone().count() > max as usize).then(|| (limit.name(), max, counted.collect::<Vec<_>>()))
         });

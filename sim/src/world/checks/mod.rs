@@ -4,7 +4,9 @@
 mod cancels;
 mod capacity;
 mod eras;
+mod failover;
 mod harm;
+mod hosts;
 mod identity;
 mod isolation;
 mod limits;
@@ -34,7 +36,7 @@ use super::startup::Startup;
 use crate::database::{Database, Sight};
 use crate::network::{Network, Side, WireId};
 use crate::postgres::{Event, Outcome, SessionId, Settings, Tag, Width};
-use crate::scenario::{Fault, Scenario, hosts, resets_everything};
+use crate::scenario::{Climate, Fault, Scenario, resets_everything};
 use crate::trace::{Party, Trace};
 use crate::wire::Message;
 
@@ -128,6 +130,7 @@ struct Client {
     cancels: cancels::Cancels,
     custody: targets::Custody,
     clocks: timeouts::Clocks,
+    stake: failover::Stake,
 }
 
 #[derive(Clone, Default)]
@@ -175,6 +178,9 @@ pub(super) struct Judge {
     backends: BTreeMap<SessionId, Backend>,
     keys: BTreeMap<Vec<u8>, u32>,
     former_roles: Vec<logins::FormerRole>,
+    /// Empty without a cluster.
+    spells: Vec<hosts::Spell>,
+    service: failover::Service,
     waits: capacity::Waits,
     table: statements::Table,
     /// A fault has happened, so connections may break and timeouts may pass.
@@ -198,17 +204,23 @@ impl Judge {
             waits: capacity::Waits::new(pools.len()),
             pools,
             former_roles: Vec::new(),
+            spells: hosts::first_spells(scenario),
+            service: failover::Service::new(),
             table: statements::Table::default(),
             clients: Vec::new(),
             backends: BTreeMap::new(),
             keys: BTreeMap::new(),
-            is_disturbed: false,
+            is_disturbed: scenario.failover.is_some(),
             is_signalled: false,
             signal: None,
             tally: Tally::default(),
             trace: Trace::new(record),
             violation: None,
-            scenario: scenario.clone(),
+            // With a cluster, monitors and hosts decide who waits, however orderly the clients are.
+            scenario: Scenario {
+                climate: scenario.failover.as_ref().map_or(scenario.climate, |_| Climate::Faulty),
+                ..scenario.clone()
+            },
         }
     }
 
@@ -281,6 +293,7 @@ impl Judge {
             cancels: cancels::Cancels::default(),
             custody: targets::Custody::new(now),
             clocks: timeouts::Clocks::default(),
+            stake: failover::Stake::default(),
         });
         self.counts_of(self.next_client() - 1).into_iter().for_each(statistics::Counts::connected);
     }
@@ -302,6 +315,7 @@ impl Judge {
         self.counts_of(id).into_iter().for_each(|counts| counts.asked(&request));
         let client = self.client(id);
         client.follow_custody(now, &request);
+        client.follow_stake(now, &request);
         request.numbers().for_each(|number| client.statements[number as usize].asked_at = Some(now));
         for statement in request.parts.iter().filter_map(Part::statement) {
             client.has_begun_block |= *statement == crate::postgres::Statement::Begin;
@@ -382,7 +396,7 @@ impl Judge {
                 let (address, dialled_at) = net.dialled(wire).clone();
                 let backend = Backend {
                     wire,
-                    server: hosts::as_spelled(&address),
+                    server: crate::scenario::hosts::as_spelled(&address),
                     address,
                     dialled_at,
                     logged_in_at: now,
@@ -416,6 +430,7 @@ impl Judge {
                 self.judge_afterlife(net, now, session, tag);
                 self.judge_freshness(now, session, tag);
                 self.judge_overstay(now, tag);
+                self.judge_fit(now, session, tag);
                 self.judge_excess(net, now, session, tag);
                 self.end_wait(now, tag.client, true);
                 self.client(tag.client).clocks.running_since = Some(now);

@@ -106,6 +106,7 @@ impl Judge {
     }
 
     pub(super) fn judge_commit(&mut self, now: Duration, session: SessionId, tag: Tag) {
+        self.judge_late_commit(now, tag);
         let Some(write) = self.statement(tag) else { return };
         let (is_repeat, may_commit, begin) =
             (std::mem::replace(&mut write.is_committed, true), write.may_commit, write.begin);

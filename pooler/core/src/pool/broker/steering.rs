@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Broker, Lease, Pool};
 use crate::config::{PoolMode, TargetSessionAttrs as Target};
 use crate::ids::{Permit, PoolId};
+use crate::mutant::planted;
 use crate::pool::{Expected, Order};
 use crate::watch::{Change, Fate, Standing, Watch};
 
@@ -53,7 +54,8 @@ impl Broker {
         let has_successor = standings.contains(&Standing::Fit);
         let mut has_condemned = false;
         for (host, standing) in standings.iter().enumerate() {
-            let Some(fate) = standing.fate(has_successor) else {
+            let Some(fate) = standing.fate(has_successor).filter(|_| !planted!(KeepServersOfDroppedHost))
+            else {
                 continue;
             };
             for permit in self.pools[id.index()].permits_on(host) {
@@ -89,7 +91,7 @@ impl Broker {
     /// From now on the connection counts against its host alone, so that a dead host cannot hold the pool.
     fn waive(&mut self, id: PoolId, permit: Permit) {
         let pool = &mut *self.pools[id.index()];
-        if pool.roster.waived.insert(permit) {
+        if !planted!(CountDroppedHostAgainstPool) && pool.roster.waived.insert(permit) {
             self.budget.waive(&mut pool.leases.get_mut(&permit).expect("a live permit").claim);
             self.revised.push(id);
         }
