@@ -48,7 +48,7 @@ lint: ## Check formatting, clippy, the shell scripts and the drivers' scenarios
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --all-targets --no-default-features -- -D warnings
 	shellcheck --external-sources .ci/run $$(find scripts -type f) pooler/packaging/debian/post* pooler/packaging/debian/prerm \
-		pooler/packaging/kubernetes/start.sh
+		pooler/packaging/debian/reload pooler/packaging/kubernetes/start.sh
 	scripts/lint-drivers
 
 SIM = cargo run --quiet --release --locked --package pgshoal-sim --

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pgshoal_tests::{Client, Login, Pooler, PoolerBuilder, Postgres, Process, wait_until};
+use pgshoal_tests::{Certificate, Client, Login, Pooler, PoolerBuilder, Postgres, Process, wait_until};
 
 use crate::machine::Placement;
 
@@ -121,6 +121,19 @@ impl Contender {
     /// A new process for each run, so that no run inherits another's heap or its luck with addresses.
     pub(crate) fn start(&self, stage: &Stage) -> Running {
         self.launch(stage, stage.settings(POOL_SIZE))
+    }
+
+    pub(crate) fn start_with_tls(&self, stage: &Stage, certificate: &Certificate) -> Running {
+        self.launch(stage, stage.settings(POOL_SIZE).client_tls("allow", certificate))
+    }
+
+    /// Has a new pgshoal take over, and returns the old one.
+    pub(crate) fn replace(&self, stage: &Stage, running: &mut Running) -> Process {
+        let log = running.settings.site().dir().join(format!("after-{}.log", running.process.pid()));
+        let spawn = || Process::spawn(self.command().arg("--reboot").arg(running.settings.write()), &log);
+        let successor = stage.placement.on_pooler_cores(spawn);
+        successor.wait_for_log("pgshoal is ready");
+        std::mem::replace(&mut running.process, successor)
     }
 
     /// Nodes that have `total` servers between them: pgshoals share the number, and PgBouncers divide it.

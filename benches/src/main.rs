@@ -1,5 +1,6 @@
 //! Measures pgshoal's CPU time per transaction and memory per idle client, and a fleet's throughput under
-//! a skewed load, beside PgBouncer's. It also measures what following session state costs.
+//! a skewed load, beside PgBouncer's. It also measures what following session state costs, and on request
+//! the pause that an upgrade causes.
 //!
 //! A bad option or an unfit machine is an error message. A server that misbehaves during a
 //! measurement is a panic, as in the test harness, which then prints the end of that server's log.
@@ -13,6 +14,7 @@ mod pgbench;
 mod report;
 mod samples;
 mod skew;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -76,6 +78,10 @@ fn run(options: &Options) -> Result<(), String> {
         let runs =
             contenders.alternate(options.runs(), |contender| skew::measure(contender, &stage, options));
         report::print_skew(&runs, options);
+    }
+    if options.only == Some(Measure::Upgrade) {
+        cpu::load_tables(&stage);
+        report::print_upgrade(options, |case| upgrade::measure(&contenders.pgshoal, &stage, options, case));
     }
     Ok(())
 }

@@ -72,6 +72,8 @@ pub(crate) enum Measure {
     Memory,
     /// Throughput of four nodes, when one has 80% of the clients
     Skew,
+    /// The longest pause over ten upgrades of pgshoal. It is taken only if it is named
+    Upgrade,
 }
 
 impl Options {

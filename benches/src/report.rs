@@ -7,6 +7,7 @@ use crate::memory::MemoryRun;
 use crate::options::{Options, TARGET_BUSY_CLIENTS, TARGET_IDLE_CLIENTS, TARGET_SKEW_CLIENTS};
 use crate::samples::Samples;
 use crate::skew::{self, SkewRun};
+use crate::upgrade::{Case, UpgradeRun};
 
 const CPU_TARGET: Target = Target::AtMost(1.0);
 const STATE_TARGET: Target = Target::AtMost(1.03);
@@ -95,6 +96,22 @@ pub(crate) fn print_skew(runs: &[Pair<SkewRun>], options: &Options) {
         verdict(&ratio, SKEW_TARGET, applies)
     };
     println!("\nTarget, twice PgBouncer's throughput within {servers} connections: {outcome}");
+}
+
+pub(crate) fn print_upgrade(options: &Options, measure: impl Fn(Case) -> UpgradeRun) {
+    let round = |_| Case::all().map(&measure).collect::<Vec<_>>();
+    let rounds: Vec<_> = (0..options.runs()).map(round).collect();
+    let title = format!("pgbench -S -M prepared, {} clients, {} s", options.clients, options.seconds());
+    println!();
+    print_cells([&title, "Longest transaction, ms", "Transactions a second", "Errors"]);
+    print_cells(["---"; 4]);
+    for (index, case) in Case::all().enumerate() {
+        let of =
+            |figure: fn(&UpgradeRun) -> f64| Samples::new(rounds.iter().map(|runs| figure(&runs[index])));
+        let (longest, rate) = (of(|run| run.longest_milliseconds), of(|run| run.transactions_per_second));
+        // A run with an error has ended the benchmark.
+        print_cells([&case.to_string(), &format!("{longest:.1}"), &format!("{rate:.0}"), "none"]);
+    }
 }
 
 fn verdict(ratio: &Samples, target: Target, applies: bool) -> String {

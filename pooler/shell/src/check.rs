@@ -22,7 +22,7 @@ struct Findings {
     warnings: Vec<String>,
 }
 
-pub(crate) fn run(source: &Source, manner: Manner) -> Result<ExitCode, String> {
+pub(crate) fn run(source: &Source, manner: &Manner) -> Result<ExitCode, String> {
     let (Loaded { config, warnings }, files) = source.load(Reading::First)?;
     let mut findings = Findings { warnings, ..Findings::default() };
     findings.warnings.extend(source::advice(&config, source::worker_count(&config)));

@@ -37,6 +37,14 @@ pub(crate) struct Arguments {
     #[arg(short, long)]
     daemon: bool,
 
+    /// Takes over from the running pgshoal, with its clients and servers. If there is none, it just starts
+    #[arg(short = 'R', long)]
+    reboot: bool,
+
+    /// With --reboot: the Unix socket of the running pgshoal, if the configuration no longer names it
+    #[arg(long, value_name = "PATH", requires = "reboot", value_hint = ValueHint::FilePath)]
+    old_socket: Option<String>,
+
     /// Does not log to standard error
     #[arg(short, long)]
     quiet: bool,
@@ -105,9 +113,17 @@ impl Arguments {
         if let (true, Some(path)) = (self.print_toml, &self.file) {
             return print(&ini_to_toml(path, &mut read_file).map_err(|error| error.to_string())?);
         }
-        let (checks, manner) = (self.check, Manner { is_daemon: self.daemon, is_quiet: self.quiet });
+        let (checks, manner) = (
+            self.check,
+            Manner {
+                is_daemon: self.daemon,
+                is_quiet: self.quiet,
+                takes_over: self.reboot,
+                old_socket: self.old_socket.clone(),
+            },
+        );
         let source = self.into_source()?;
-        if checks { crate::check::run(&source, manner) } else { process::start(source, manner) }
+        if checks { crate::check::run(&source, &manner) } else { process::start(source, manner) }
     }
 
     fn into_source(self) -> Result<Source, String> {

@@ -42,6 +42,7 @@ struct Shift {
     queue: VecDeque<Job>,
     threads: usize,
     busy: usize,
+    is_over: bool,
 }
 
 impl Jobs {
@@ -69,6 +70,14 @@ impl Jobs {
         }
     }
 
+    /// Each thread ends when it has no job in hand.
+    pub(crate) fn end(&self) {
+        for crew in &self.crews {
+            crew.shift().is_over = true;
+            crew.has_work.notify_all();
+        }
+    }
+
     fn crew(&self, lane: Lane) -> &Crew {
         self.crews.iter().find(|crew| crew.lane == lane).expect("each lane has a crew")
     }
@@ -87,9 +96,9 @@ impl Jobs {
             system::lower_thread_priority(KEY_NICENESS);
         }
         let crew = self.crew(lane);
-        loop {
+        while let Some(job) = crew.take() {
             let visit = self.machine.visit();
-            let (worker, mail) = crew.take().run(&visit);
+            let (worker, mail) = job.run(&visit);
             crew.shift().busy -= 1;
             let answer = move |jobs: Arc<Self>| {
                 jobs.switchboard.deliver(&jobs.clock, Letter::ToWorker(worker, Parcel::Mail(mail)));
@@ -125,15 +134,16 @@ impl Crew {
         Self { lane, name, threads_max, shift: Mutex::default(), has_work: Condvar::new() }
     }
 
-    fn take(&self) -> Job {
+    fn take(&self) -> Option<Job> {
         let mut shift = self.shift();
-        loop {
+        while !shift.is_over {
             if let Some(job) = shift.queue.pop_front() {
                 shift.busy += 1;
-                return job;
+                return Some(job);
             }
             shift = self.has_work.wait(shift).expect("a panic ends the process");
         }
+        None
     }
 
     fn shift(&self) -> MutexGuard<'_, Shift> {

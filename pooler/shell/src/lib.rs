@@ -12,6 +12,8 @@ mod cli;
 mod event_loop;
 mod files;
 #[cfg(feature = "program")]
+mod handover;
+#[cfg(feature = "program")]
 mod jobs;
 #[cfg(feature = "program")]
 mod logging;

@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 
 use pgshoal_core::config::Address;
 use pgshoal_core::{
-    ConnectError, Instant, Job, MovingServer, NearEnd, NodeMail, Peer, TlsFacts, TlsStart, WorkerId,
-    WorkerMail,
+    ConnectError, Instant, Job, MovingServer, NearEnd, NodeMail, Peer, SocketName, TlsFacts, TlsStart,
+    WorkerId, WorkerMail,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -62,6 +62,14 @@ pub trait Platform: Clock {
     ) -> Handshake<Self::Stream>;
     /// Runs it away from the event loop, and posts its mail.
     fn start_job(&mut self, job: Job);
+    /// Keeps a socket that is to leave the process under a name. `None` if that fails, which closes it.
+    fn park(&mut self, _: Self::Stream, _unwritten: Vec<u8>) -> Option<pgshoal_core::Detached> {
+        None
+    }
+    /// Takes a socket that has come from another process, or has come back.
+    fn unpark(&mut self, _: SocketName) -> Option<Self::Stream> {
+        None
+    }
     /// Hands the allocator's free pages back.
     fn return_memory(&mut self) {}
 

@@ -41,5 +41,6 @@ mod statement_meaning;
 mod statements;
 mod support;
 mod tls;
+mod upgrade;
 mod upstream;
 mod variants;

@@ -52,7 +52,6 @@ pub struct Census {
     pub(crate) reloads: Reloads,
     pub(crate) prepared_bytes: usize,
     /// The oldest comes first.
-    #[allow(dead_code)]
     pub(crate) lingering: Vec<LingeringRow>,
 }
 
@@ -228,7 +227,6 @@ pub(crate) struct Reloads {
 
 /// A process that has been replaced, and has not ended yet.
 #[derive(Debug, Clone)]
-#[allow(dead_code)]
 pub(crate) struct LingeringRow {
     pub(crate) pid: u32,
     pub(crate) version: String,

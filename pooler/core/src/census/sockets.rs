@@ -99,9 +99,6 @@ pub(crate) struct SocketRow {
     /// Of the server that it is or holds.
     pub(crate) backend_pid: Option<u32>,
     pub(crate) tls: Option<Arc<str>>,
-    /// The older process that has its TLS session.
-    #[allow(dead_code)]
-    pub(crate) relayed_by: Option<u32>,
     pub(crate) application_name: String,
     pub(crate) prepared_statements: u32,
     /// Read, and not yet passed on.

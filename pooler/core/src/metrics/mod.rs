@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use self::databases::Databases;
 use self::page::{Page, Seconds};
 use self::pools::Pools;
-use crate::census::{Census, WorkerRow};
+use crate::census::{Census, LingeringRow, WorkerRow};
 use crate::config::CONSOLE_DATABASE;
 
 /// Stands for all the databases or users that have no label of their own.
@@ -34,6 +34,7 @@ impl Exporter {
         let mut page = Page::default();
         write_node(&mut page, census);
         write_events(&mut page, census);
+        write_lingering(&mut page, &census.lingering);
         write_workers(&mut page, &census.workers);
         let limits = write_limits(&mut page, census) + fleet::write(&mut page, census);
         let databases = self.databases.write(&mut page, census);
@@ -56,7 +57,7 @@ fn write_node(page: &mut Page, census: &Census) {
     let sum = |of: fn(&WorkerRow) -> u32| census.workers.iter().map(of).sum::<u32>();
     page.gauge("pgshoal_build_info", "Always 1.").sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.gauge("process_start_time_seconds", "When the process started, since 1970.")
-        .only(Seconds(config.process.origin));
+        .only(Seconds(config.process.origin + config.process.started));
     page.gauge("pgshoal_paused", "1 while the whole node is paused.").only(u8::from(census.is_paused));
     page.gauge("pgshoal_shutting_down", "1 once a shutdown has begun.")
         .only(u8::from(census.is_shutting_down));
@@ -85,6 +86,16 @@ fn write_events(page: &mut Page, census: &Census) {
         "0 if the latest attempt to change the configuration failed.",
     )
     .only(u8::from(!census.reloads.has_last_failed));
+}
+
+fn write_lingering(page: &mut Page, processes: &[LingeringRow]) {
+    page.gauge("pgshoal_lingering_processes", "Earlier processes that still hold or relay connections.")
+        .only(processes.len());
+    let sum = |of: fn(&LingeringRow) -> u32| processes.iter().map(of).sum::<u32>();
+    let mut connections = page.gauge("pgshoal_lingering_connections", "What those processes hold or relay.");
+    connections.sample(&[("kind", "client")], sum(|process| process.clients));
+    connections.sample(&[("kind", "server")], sum(|process| process.servers));
+    connections.sample(&[("kind", "relayed")], sum(|process| process.relays));
 }
 
 fn write_workers(page: &mut Page, workers: &[WorkerRow]) {

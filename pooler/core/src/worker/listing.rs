@@ -122,7 +122,6 @@ impl Worker {
             link: None,
             backend_pid: None,
             tls: None,
-            relayed_by: conn.birth.relayed_by.map(Into::into),
             application_name: String::new(),
             prepared_statements: 0,
             held_bytes: conn.unread.len() as u32,

@@ -12,15 +12,15 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ebb::Ebb;
-use pgshoal_core::{ConnId, Instant, Output, Peer, Worker};
+use pgshoal_core::{ConnId, Instant, Output, Peer, SocketName, Worker};
 use ready::ReadyList;
 use slots::{Io, Slots, Source};
-use socket::{Read, Socket};
+pub(crate) use socket::{Read, Socket};
 use tokio::time::Sleep;
 
 use crate::platform::{Letter, Parcel, Platform, Transport};
 
-const READ_BYTES: usize = 64 * 1024;
+pub(crate) const READ_BYTES: usize = 64 * 1024;
 // The most that one source gets done before the others have had their turn.
 const READS_PER_TURN: usize = 4;
 const ACCEPTS_PER_TURN: usize = 32;
@@ -112,7 +112,7 @@ impl<P: Platform> EventLoop<P> {
     pub fn largest_buffer(&self) -> usize {
         let buffered = |(id, io): &(ConnId, Io<P::Stream>)| match io {
             Io::Open(socket) => socket.unwritten.len() + self.core.held_bytes(*id),
-            Io::Connecting(_) | Io::Securing(_) => 0,
+            Io::Connecting(_) | Io::Securing(_) | Io::Lost => 0,
         };
         self.slots.0.iter().flatten().filter_map(|slot| slot.tenant.as_ref()).map(buffered).max().unwrap_or(0)
     }
@@ -156,6 +156,11 @@ impl<P: Platform> EventLoop<P> {
                 }
                 self.carry_out(now);
             }
+            Io::Lost => {
+                slot.tenant = None;
+                self.core.handle_reset(now, id);
+                self.carry_out(now);
+            }
             Io::Securing(handshake) => {
                 let Poll::Ready(outcome) = handshake.as_mut().poll(&mut slot.source.context()) else {
                     return;
@@ -197,6 +202,10 @@ impl<P: Platform> EventLoop<P> {
             let (id, bytes) = match output {
                 Output::Send(id, bytes) => (id, bytes),
                 Output::Forward(id, range) => (id, &self.scratch[range]),
+                Output::Attach(id, name, unwritten) => {
+                    self.attach(id, name, unwritten);
+                    continue;
+                }
                 other => {
                     Self::control(&mut self.slots, &mut self.platform, &self.ready, other);
                     continue;
@@ -217,7 +226,9 @@ impl<P: Platform> EventLoop<P> {
             }
         };
         match output {
-            Output::Send(..) | Output::Forward(..) => unreachable!("writes are done by the caller"),
+            Output::Send(..) | Output::Forward(..) | Output::Attach(..) => {
+                unreachable!("the caller does these")
+            }
             Output::Pause(id) => with_socket(id, |socket, _| socket.set_paused(true)),
             Output::Resume(id) => with_socket(id, |socket, source| {
                 socket.set_paused(false);
@@ -248,23 +259,27 @@ impl<P: Platform> EventLoop<P> {
             Output::ToNode(mail) => platform.post(Letter::ToNode(mail)),
             Output::ToWorker(worker, mail) => platform.post(Letter::ToWorker(worker, Parcel::Mail(mail))),
             Output::HandOver(departure) => {
-                let sockets = departure
-                    .conns()
-                    .into_iter()
-                    .map(|id| {
-                        slots.remove(id);
-                        None
-                    })
-                    .collect();
+                let park = |id| {
+                    let socket = slots.remove_socket(id).filter(|socket| !socket.has_failed())?;
+                    platform.park(socket.stream, socket.unwritten)
+                };
+                let sockets = departure.conns().into_iter().map(park).collect();
                 platform.post(Letter::ToNode(departure.into_mail(sockets)));
             }
-            Output::Attach(..) => unreachable!("no link is opened"),
             Output::Move(id, worker, state) => {
                 let (socket, unwritten) = (slots.remove_socket(id))
                     .map_or((None, Vec::new()), |socket| (socket.stream.detach().ok(), socket.unwritten));
                 platform.post(Letter::ToWorker(worker, Parcel::Server { state, socket, unwritten }));
             }
         }
+    }
+
+    /// One that is lost is reported in the next turn, when the outputs that follow this one have been drained.
+    #[cold]
+    fn attach(&mut self, id: ConnId, name: SocketName, unwritten: Vec<u8>) {
+        let io =
+            self.platform.unpark(name).map_or(Io::Lost, |stream| Io::Open(Socket::new(stream, unwritten)));
+        self.slots.insert(&self.ready, id, io);
     }
 
     fn accept(&mut self) {

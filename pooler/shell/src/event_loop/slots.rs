@@ -13,6 +13,8 @@ pub(super) enum Io<S> {
     Connecting(Connect<S>),
     Securing(Handshake<S>),
     Open(Socket<S>),
+    /// Its socket did not arrive from another process.
+    Lost,
 }
 
 /// A source of wake-ups, with its waker made once.
@@ -71,7 +73,7 @@ impl<S> Slots<S> {
     pub(super) fn remove_socket(&mut self, id: ConnId) -> Option<Socket<S>> {
         match self.remove(id)? {
             Io::Open(socket) => Some(socket),
-            Io::Connecting(_) | Io::Securing(_) => None,
+            Io::Connecting(_) | Io::Securing(_) | Io::Lost => None,
         }
     }
 

@@ -7,10 +7,10 @@ use tokio::io::ReadBuf;
 
 use crate::platform::Transport;
 
-pub(super) struct Socket<S> {
-    pub(super) stream: S,
+pub(crate) struct Socket<S> {
+    pub(crate) stream: S,
     /// It has no capacity while it is empty.
-    pub(super) unwritten: Vec<u8>,
+    pub(crate) unwritten: Vec<u8>,
     reading: Reading,
     writing: Writing,
 }
@@ -32,24 +32,24 @@ enum Writing {
     Failed,
 }
 
-pub(super) enum Read {
+pub(crate) enum Read {
     Bytes(usize),
     Eof,
     Failed,
 }
 
 impl<S: Transport> Socket<S> {
-    pub(super) fn new(stream: S, unwritten: Vec<u8>) -> Self {
+    pub(crate) fn new(stream: S, unwritten: Vec<u8>) -> Self {
         Self { stream, unwritten, reading: Reading::On, writing: Writing::On }
     }
 
-    pub(super) fn set_paused(&mut self, paused: bool) {
+    pub(crate) fn set_paused(&mut self, paused: bool) {
         if matches!(self.reading, Reading::On | Reading::Paused) {
             self.reading = if paused { Reading::Paused } else { Reading::On };
         }
     }
 
-    pub(super) fn read_to_the_end(&mut self) {
+    pub(crate) fn read_to_the_end(&mut self) {
         if self.reading != Reading::Over {
             self.reading = Reading::ToTheEnd;
         }
@@ -57,7 +57,7 @@ impl<S: Transport> Socket<S> {
 
     /// A failed write shows here, behind all that the peer had sent: that may say why it left.
     #[inline]
-    pub(super) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<Read> {
+    pub(crate) fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<Read> {
         match self.reading {
             Reading::Over if self.has_failed() => return Poll::Ready(Read::Failed),
             Reading::Over | Reading::Paused => return Poll::Pending,
@@ -77,7 +77,7 @@ impl<S: Transport> Socket<S> {
     }
 
     #[inline]
-    pub(super) fn write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) {
+    pub(crate) fn write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) {
         let written = match self.writing {
             Writing::On if self.unwritten.is_empty() => self.write_some(cx, bytes),
             Writing::On => 0,
@@ -105,7 +105,7 @@ impl<S: Transport> Socket<S> {
         written
     }
 
-    pub(super) fn finish(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn finish(&mut self, cx: &mut Context<'_>) {
         if self.writing == Writing::On {
             self.writing = Writing::Finishing;
             self.shut_down_if_due(cx);
@@ -114,7 +114,7 @@ impl<S: Transport> Socket<S> {
 
     /// Returns true if this emptied the backlog.
     #[inline]
-    pub(super) fn flush(&mut self, cx: &mut Context<'_>) -> bool {
+    pub(crate) fn flush(&mut self, cx: &mut Context<'_>) -> bool {
         let was_blocked = self.is_blocked();
         if was_blocked {
             let mut unwritten = std::mem::take(&mut self.unwritten);
@@ -140,11 +140,11 @@ impl<S: Transport> Socket<S> {
     }
 
     #[inline]
-    pub(super) fn is_blocked(&self) -> bool {
+    pub(crate) fn is_blocked(&self) -> bool {
         !self.unwritten.is_empty()
     }
 
-    fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         self.writing == Writing::Failed
     }
 }

@@ -72,6 +72,12 @@ impl Log {
         stderr.into_iter().for_each(|(_, outlet)| outlet.flush(Instant::now() + FLUSH_PATIENCE));
     }
 
+    /// A process that will not be told of a rotation must not keep the file on the disk.
+    pub(crate) fn leave_file(&self) {
+        let file = self.lines.routes_mut().settings.file.take();
+        file.into_iter().for_each(|(_, outlet)| outlet.flush(Instant::now() + FLUSH_PATIENCE));
+    }
+
     /// Waits, though not for long, until all that has been logged is written.
     pub(crate) fn flush_before_exit(&self) {
         let outlets: Vec<_> = self.lines.routes().outlets().cloned().collect();

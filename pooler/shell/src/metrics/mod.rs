@@ -10,16 +10,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pgshoal_core::config::Config;
 use pgshoal_core::{Census, Exporter};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpListener;
+use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 
 use self::http::{REQUEST_BYTES_MAX, Request, Resource, Response};
 use self::survey::{Source, Survey};
 use crate::event_loop::ACCEPT_PAUSE;
-use crate::os::{DetachedStream, SystemClock};
+use crate::os::{DetachedStream, Door, SystemClock};
 use crate::switchboard::Switchboard;
 
 const CONNECTIONS_MAX: usize = 64;
@@ -28,28 +28,33 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// What is read and dropped after the answer, since closing with input unread would reset the connection.
 const DRAINED_BYTES_MAX: u64 = 64 << 10;
 
-pub(crate) struct Listener(TcpListener);
+/// The requests that are being served.
+#[derive(Clone, Default)]
+pub(crate) struct Scrapes(Arc<RwLock<()>>);
 
-impl Listener {
-    /// Needs to be inside the runtime that will serve it.
-    pub(crate) fn bind(config: &Config) -> Result<Option<Self>, String> {
-        let address = &config.metrics_addr;
-        let bind = || {
-            let listener = std::net::TcpListener::bind(address)?;
-            listener.set_nonblocking(true)?;
-            tracing::info!("serving metrics on {}", listener.local_addr()?);
-            TcpListener::from_std(listener).map(Self)
-        };
-        let bound = (!address.is_empty()).then(bind).transpose();
-        bound.map_err(|error| format!("cannot listen on metrics_addr {address}: {error}"))
+impl Scrapes {
+    /// Each door gets a task, on the runtime that this is called in, which ends when it is closed.
+    pub(crate) fn serve(
+        doors: Vec<Door>,
+        switchboard: &Arc<Switchboard<DetachedStream>>,
+        clock: SystemClock,
+    ) -> Self {
+        let node = RunningNode { switchboard: switchboard.clone(), clock, exporter: Default::default() };
+        let (scrapes, survey) = (Self::default(), Arc::new(Survey::new(node)));
+        for door in doors {
+            tokio::spawn(scrapes.clone().accept(door, survey.clone()));
+        }
+        scrapes
     }
 
-    /// It never returns.
-    pub(crate) async fn serve(self, switchboard: Arc<Switchboard<DetachedStream>>, clock: SystemClock) {
-        let survey = Arc::new(Survey::new(RunningNode { switchboard, clock, exporter: Default::default() }));
+    pub(crate) async fn outlast(&self) {
+        drop(self.0.write().await);
+    }
+
+    async fn accept(self, door: Door, survey: Arc<Survey<RunningNode>>) {
         let mut connections = VecDeque::<JoinHandle<_>>::new();
-        loop {
-            let stream = match self.0.accept().await {
+        while let Some(accepted) = door.accept().await {
+            let stream = match accepted {
                 Ok((stream, _)) => stream,
                 Err(error) => {
                     tracing::warn!("cannot accept a connection on metrics_addr: {error}");
@@ -57,8 +62,9 @@ impl Listener {
                     continue;
                 }
             };
+            let under_way = self.0.clone().try_read_owned();
             // The head and the body are two writes. If this fails, the second may be late.
-            drop(stream.set_nodelay(true));
+            drop(SockRef::from(&stream).set_tcp_nodelay(true));
             connections.retain(|connection| !connection.is_finished());
             // The oldest gives way: if the newest did, idle connections could fail a liveness probe.
             if let Some(oldest) =
@@ -68,7 +74,10 @@ impl Listener {
                 drop(oldest.await);
             }
             let survey = survey.clone();
-            connections.push_back(tokio::spawn(async move { attend(stream, &survey).await }));
+            connections.push_back(tokio::spawn(async move {
+                attend(stream, &survey).await;
+                drop(under_way);
+            }));
         }
     }
 }

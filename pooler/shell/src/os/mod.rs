@@ -16,15 +16,16 @@ use std::time::Duration;
 
 use descriptors::Reserve;
 pub(crate) use descriptors::raise_descriptor_limit;
-pub(crate) use listeners::{Listeners, listen_addresses};
+pub(crate) use listeners::{Door, Kind, Listeners, Porter, listen_addresses};
+use nix::time::{ClockId, clock_gettime};
 use pgshoal_core::config::{Address, Config};
-use pgshoal_core::{Instant, Job, Peer, TlsStart};
+use pgshoal_core::{Detached, Instant, Job, Peer, SocketName, TlsStart};
 pub(crate) use pidfile::Pidfile;
 use socket2::SockRef;
 pub(crate) use stream::{DetachedStream, Stream};
 pub(crate) use tcp::TcpOptions;
-use tokio::net::TcpListener;
 
+use crate::handover::Parking;
 use crate::jobs::Jobs;
 use crate::platform::{Clock, Connect, Handshake, Letter, Parcel, Platform};
 use crate::switchboard::{Mailbox, Switchboard};
@@ -40,6 +41,20 @@ impl SystemClock {
     pub(crate) fn start() -> Self {
         Self(std::time::Instant::now())
     }
+
+    /// The clock of another process. This and `origin` read in the order that puts it ahead, and never behind.
+    pub(crate) fn with_origin(origin: Duration) -> Option<Self> {
+        let now = std::time::Instant::now();
+        now.checked_sub(monotonic_time().checked_sub(origin)?).map(Self)
+    }
+
+    pub(crate) fn origin(&self) -> Duration {
+        monotonic_time().saturating_sub(self.0.elapsed())
+    }
+}
+
+pub(crate) fn monotonic_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default()
 }
 
 impl Clock for SystemClock {
@@ -87,7 +102,8 @@ impl Sockets {
 
 pub(crate) struct Os {
     pub(crate) clock: SystemClock,
-    pub(crate) listeners: Vec<TcpListener>,
+    pub(crate) doors: Vec<Door>,
+    pub(crate) parking: Arc<Parking>,
     pub(crate) sockets: Arc<Sockets>,
     pub(crate) switchboard: Arc<Switchboard<DetachedStream>>,
     pub(crate) jobs: Arc<Jobs>,
@@ -110,11 +126,16 @@ impl Platform for Os {
     type Stream = Stream;
 
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<(Stream, Peer)>> {
-        for index in 0..self.listeners.len() {
-            if let Poll::Ready(accepted) = self.listeners[index].poll_accept(cx) {
-                // A storm on one address must not starve the others.
-                self.listeners.rotate_left(index + 1);
-                return Poll::Ready(accepted.map(|(stream, peer)| (Stream::Tcp(stream), Peer::Tcp(peer))));
+        let mut index = 0;
+        while let Some(door) = self.doors.get(index) {
+            match door.poll_accept(cx) {
+                Poll::Pending => index += 1,
+                Poll::Ready(None) => drop(self.doors.remove(index)),
+                Poll::Ready(Some(accepted)) => {
+                    // A storm on one address must not starve the others.
+                    self.doors.rotate_left(index + 1);
+                    return Poll::Ready(accepted);
+                }
             }
         }
         Poll::Pending
@@ -125,9 +146,9 @@ impl Platform for Os {
     }
 
     fn close_listeners(&mut self) {
-        if !self.listeners.is_empty() {
+        if !self.doors.is_empty() {
             self.sockets.listeners.begin_drain();
-            self.listeners.clear();
+            self.doors.clear();
         }
     }
 
@@ -141,6 +162,16 @@ impl Platform for Os {
 
     fn start_job(&mut self, job: Job) {
         self.jobs.start(job);
+    }
+
+    fn park(&mut self, stream: Stream, unwritten: Vec<u8>) -> Option<Detached> {
+        let parked = self.parking.park(stream, unwritten);
+        parked.inspect_err(|error| tracing::warn!("cannot hand a connection over: {error}")).ok()
+    }
+
+    fn unpark(&mut self, name: SocketName) -> Option<Stream> {
+        let stream = self.parking.unpark(name);
+        stream.inspect_err(|error| tracing::warn!("cannot take a connection over: {error}")).ok()
     }
 
     fn return_memory(&mut self) {

@@ -9,37 +9,50 @@ use std::{fs, io};
 use pgshoal_core::config::Config;
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::identity;
+
 /// It must be dropped while its socket is open: until then no other file can get its inode.
 pub(super) struct SocketFile {
     path: String,
     id: (u64, u64),
+    /// False while another process is in charge of the socket.
+    pub(super) is_ours: bool,
 }
 
 impl SocketFile {
     /// Binds `socket`. Nobody can connect before it listens, so the mode does not come too late.
-    pub(super) fn create(
-        socket: &Socket,
-        path: &str,
-        group: Option<u32>,
-        config: &Config,
-    ) -> io::Result<Self> {
+    pub(super) fn create(socket: &Socket, path: &str, config: &Config) -> io::Result<Self> {
         if socket_at(path).is_some_and(|id| socket_at(&marker(path)) == Some(id) || is_dead(path)) {
             remove(&marker(path))?;
             remove(path)?;
         }
         socket.bind(&SockAddr::unix(path)?)?;
-        let file = Self { path: path.to_owned(), id: socket_at(path).ok_or(io::ErrorKind::NotFound)? };
-        if group.is_some() {
-            std::os::unix::fs::lchown(path, None, group)
+        let id = socket_at(path).ok_or(io::ErrorKind::NotFound)?;
+        let file = Self { path: path.to_owned(), id, is_ours: true };
+        file.set_access(config).map(|()| file)
+    }
+
+    pub(super) fn of_predecessor(path: &str) -> Option<Self> {
+        Some(Self { path: path.to_owned(), id: socket_at(path)?, is_ours: false })
+    }
+
+    /// However the path is spelled.
+    pub(super) fn is_at(&self, path: &str) -> bool {
+        socket_at(path) == Some(self.id)
+    }
+
+    pub(super) fn set_access(&self, config: &Config) -> io::Result<()> {
+        if let group @ Some(_) = identity::socket_group(config).map_err(io::Error::other)? {
+            std::os::unix::fs::lchown(&self.path, None, group)
                 .map_err(|error| io::Error::other(format!("unix_socket_group: {error}")))?;
         }
-        fs::set_permissions(path, fs::Permissions::from_mode(config.unix_socket_mode))?;
-        Ok(file)
+        fs::set_permissions(&self.path, fs::Permissions::from_mode(config.unix_socket_mode))
     }
 
     pub(super) fn offer_to_successor(&self) {
         let marker = marker(&self.path);
-        if socket_at(&self.path) == Some(self.id)
+        if self.is_ours
+            && self.is_at(&self.path)
             && let Err(error) = remove(&marker).and_then(|()| fs::hard_link(&self.path, &marker))
         {
             tracing::warn!("no successor can start until this process exits: cannot make {marker}: {error}");
@@ -50,7 +63,8 @@ impl SocketFile {
 impl Drop for SocketFile {
     fn drop(&mut self) {
         for path in [&self.path, &marker(&self.path)] {
-            if socket_at(path) == Some(self.id)
+            if self.is_ours
+                && self.is_at(path)
                 && let Err(error) = remove(path)
             {
                 tracing::warn!("cannot remove {path}: {error}");

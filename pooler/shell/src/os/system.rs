@@ -2,10 +2,27 @@
 
 #![allow(unsafe_code)]
 
+use std::os::fd::AsFd;
+
 #[cfg(not(target_os = "linux"))]
 pub(crate) use elsewhere::*;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+pub(crate) fn is_readable(socket: impl AsFd) -> bool {
+    has_event(socket, PollFlags::IN)
+}
+
+/// In both directions.
+pub(crate) fn is_closed(socket: impl AsFd) -> bool {
+    has_event(socket, PollFlags::empty())
+}
+
+/// Errors and hang-ups are reported without being asked for.
+fn has_event(socket: impl AsFd, events: PollFlags) -> bool {
+    poll(&mut [PollFd::new(&socket, events)], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+}
 
 /// By itself, glibc gives back only the free end of a heap.
 pub(crate) fn return_memory() {
@@ -24,11 +41,15 @@ mod linux {
     use std::time::Duration;
 
     use nix::unistd::Gid;
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    use rustix::event::PollFlags;
+    use rustix::net::RecvFlags;
     use socket2::Socket;
 
     /// Whether the kernel spreads connections over the listeners that share a port.
     pub(crate) const REUSEPORT_BALANCES: bool = true;
+    /// Whether a peek at a Unix socket yields the descriptors that wait in it, closed on exec.
+    pub(crate) const PASSES_SOCKETS: bool = true;
+    pub(crate) const CLOSE_ON_EXEC: RecvFlags = RecvFlags::CMSG_CLOEXEC;
     pub(crate) const SYSLOG_SOCKET: &str = "/dev/log";
     /// A connection that has sent nothing is accepted after about this long all the same.
     const DEFER_SECONDS: libc::c_int = 45;
@@ -50,9 +71,7 @@ mod linux {
     }
 
     pub(crate) fn has_hung_up(socket: BorrowedFd<'_>) -> bool {
-        // Errors and hang-ups are reported without being asked for.
-        let mut socket = [PollFd::new(&socket, PollFlags::RDHUP)];
-        poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        super::has_event(socket, PollFlags::RDHUP)
     }
 
     pub(crate) fn is_listening(socket: &Socket) -> io::Result<bool> {
@@ -89,9 +108,12 @@ mod elsewhere {
     use std::time::Duration;
 
     use nix::unistd::Gid;
+    use rustix::net::RecvFlags;
     use socket2::{SockRef, Socket};
 
     pub(crate) const REUSEPORT_BALANCES: bool = false;
+    pub(crate) const PASSES_SOCKETS: bool = false;
+    pub(crate) const CLOSE_ON_EXEC: RecvFlags = RecvFlags::empty();
     pub(crate) const SYSLOG_SOCKET: &str =
         if cfg!(target_vendor = "apple") { "/var/run/syslog" } else { "/dev/log" };
 

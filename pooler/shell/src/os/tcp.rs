@@ -58,6 +58,13 @@ impl TcpOptions {
         }
     }
 
+    /// For one whose former options are not known: it is taken to differ in each.
+    pub(super) fn set_on_shared_listener(&self, listener: &Socket) -> io::Result<()> {
+        let probes = Probes { count: u32::MAX, ..self.probes };
+        let other = Self { defer_accept: !self.defer_accept, probes, user_timeout: Duration::MAX, ..*self };
+        self.set_on_listener(listener, &other)
+    }
+
     /// A listener whose buffers had a size could not go back to having them sized by the kernel.
     pub(super) fn set_after_accept(&self, socket: &Socket) -> io::Result<()> {
         if self.buffer_bytes > 0 {

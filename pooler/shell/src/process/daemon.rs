@@ -45,11 +45,13 @@ fn wait_for(daemon: Pid, mut news: PipeReader) -> io::Result<ExitCode> {
 
 impl Starter {
     /// Lets go of its standard streams first, so that whoever reads them sees their end.
-    pub(super) fn release(mut self) -> io::Result<()> {
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        dup2_stdin(&null)?;
-        dup2_stdout(&null)?;
-        dup2_stderr(&null)?;
+    pub(super) fn release(mut self, keeps_streams: bool) -> io::Result<()> {
+        if !keeps_streams {
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            dup2_stdin(&null)?;
+            dup2_stdout(&null)?;
+            dup2_stderr(&null)?;
+        }
         // A starter that has been killed is no reason to stop.
         drop(self.0.write_all(&[0]));
         Ok(())

@@ -31,7 +31,7 @@ impl Signals {
     }
 
     /// It never returns.
-    pub(super) async fn obey(mut self, parts: &Parts) {
+    pub(super) async fn obey(&mut self, parts: &Parts) {
         let stop = |mode| match parts.switchboard.with_node(|node| node.is_shutting_down()) {
             true => Command::Shutdown(None),
             false => Command::Shutdown(Some(mode)),
@@ -47,6 +47,18 @@ impl Signals {
             };
             tracing::info!("got {name}");
             parts.switchboard.command(&parts.clock, command);
+        }
+    }
+
+    /// For a process that has no node any more, and only waits for its clients to leave. Returns when it is to exit.
+    pub(super) async fn outwait(&mut self) {
+        for consequence in ["exits when its TLS clients have left, or at a second signal", "exits"] {
+            let name = tokio::select! {
+                _ = self.terminate.recv() => "SIGTERM",
+                _ = self.interrupt.recv() => "SIGINT",
+                _ = self.quit.recv() => return tracing::info!("got SIGQUIT"),
+            };
+            tracing::info!("got {name}, and {consequence}");
         }
     }
 }

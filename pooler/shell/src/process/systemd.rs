@@ -2,13 +2,14 @@
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, io, process};
 
-use nix::time::{ClockId, clock_gettime};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::os::system;
+use crate::handover::Facts;
+use crate::os::{monotonic_time, system};
 
 const FIRST_SOCKET: RawFd = 3;
 /// For a manager whose queue is full.
@@ -38,6 +39,11 @@ pub(super) fn take_sockets() -> Result<Vec<OwnedFd>, String> {
         .collect()
 }
 
+/// Whether systemd has started this process beside the main one of a service, as it does for `ExecReload`.
+pub(super) fn is_beside_main_process() -> bool {
+    number("MAINPID").is_some() && env::var_os("NOTIFY_SOCKET").is_some_and(|name| !name.is_empty())
+}
+
 fn number(variable: &str) -> Option<u64> {
     env::var(variable).ok()?.parse().ok()
 }
@@ -48,6 +54,8 @@ pub(super) struct Systemd {
     watchdog_timeout: Option<Duration>,
     /// Held while a state is sent, so that a late reload cannot make a stopping service ready again.
     is_stopping: Mutex<bool>,
+    /// A successor speaks for the service.
+    is_muted: AtomicBool,
 }
 
 impl Systemd {
@@ -64,7 +72,31 @@ impl Systemd {
             manager: manager.map_err(|error: io::Error| format!("NOTIFY_SOCKET: {error}"))?,
             watchdog_timeout: timeout.map(Duration::from_micros),
             is_stopping: Mutex::new(false),
+            is_muted: AtomicBool::new(false),
         })
+    }
+
+    pub(super) fn watchdog_timeout(&self) -> Option<Duration> {
+        self.watchdog_timeout
+    }
+
+    pub(super) fn is_there(&self) -> bool {
+        self.manager.is_some()
+    }
+
+    /// systemd would take a service whose successor is outside it for hung or ended.
+    pub(super) fn succeed(&mut self, predecessor: Facts) -> Result<(), String> {
+        if predecessor.is_service && !self.is_there() {
+            return Err(
+                "the running process is a service of systemd, so --reboot must be its ExecReload".into()
+            );
+        }
+        self.watchdog_timeout = self.watchdog_timeout.or(predecessor.watchdog_timeout);
+        Ok(())
+    }
+
+    pub(super) fn set_muted(&self, is_muted: bool) {
+        self.is_muted.store(is_muted, Ordering::Relaxed);
     }
 
     pub(super) fn tell_ready(&self) {
@@ -73,7 +105,7 @@ impl Systemd {
 
     /// With `Type=notify-reload`, the time shows that this reload began after the signal.
     pub(super) fn tell_reloading(&self) {
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+        let now = monotonic_time();
         self.tell(&format!("RELOADING=1\nMONOTONIC_USEC={}\nSTATUS=Reloading", now.as_micros()), false);
     }
 
@@ -108,6 +140,7 @@ impl Systemd {
 
     fn send(&self, state: &str, flags: libc::c_int) {
         if let Some((socket, address)) = &self.manager
+            && !self.is_muted.load(Ordering::Relaxed)
             && let Err(error) = socket.send_to_with_flags(state.as_bytes(), address, flags)
         {
             tracing::warn!("cannot notify systemd: {error}");

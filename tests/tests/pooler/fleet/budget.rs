@@ -111,3 +111,26 @@ fn a_node_joins_and_leaves_under_load() {
     loads.into_iter().for_each(Load::finish);
     watch.assert_held(&mut fleet);
 }
+
+#[test]
+fn loans_survive_an_upgrade_of_the_borrower_and_of_the_lenders() {
+    let mut fleet = Fleet::of_three(|ini| ini);
+    let watch = Watch::start(&mut fleet, LIMIT);
+    let load = Load::on(&fleet.node(1).address(), 2 * LIMIT);
+    fleet.wait_for_backends_of(1, 10);
+    let pids = "select array_agg(pid order by pid) from pg_stat_activity where usename = 'app'";
+    let before = fleet.observer.value(pids);
+    for id in [1, 2, 3, 1] {
+        assert!(fleet.node(id).upgrade().wait_for_exit().success());
+        fleet.wait_until_settled();
+        fleet.node(1).wait_for_row(POOL, "borrowed=6,in_use=10");
+        fleet.node(2).wait_for_row(POOL, "lent=3");
+        load.wait_for_transactions(20);
+    }
+    assert_eq!(fleet.observer.value(pids), before);
+    load.finish();
+    let load = Load::on(&fleet.node(2).address(), 2 * LIMIT);
+    fleet.wait_for_backends_of(2, 10);
+    load.finish();
+    watch.assert_held(&mut fleet);
+}

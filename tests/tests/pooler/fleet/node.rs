@@ -66,6 +66,14 @@ impl Node {
         self.process = Some(process);
     }
 
+    /// Returns the old process.
+    pub(super) fn upgrade(&mut self) -> Process {
+        self.starts += 1;
+        let log = self.site().dir().join(format!("log{}", self.starts));
+        let successor = crate::upgrade::ready(Process::spawn(self.command().arg("-R"), &log));
+        self.process.replace(successor).unwrap()
+    }
+
     /// Returns false if no PgBouncer is named.
     pub(super) fn start_as_pgbouncer(&mut self) -> bool {
         self.process = start_pgbouncer(self.ini.as_ref().unwrap());

@@ -81,14 +81,65 @@ fn the_watchdog_is_fed_only_while_every_worker_answers() {
     // Only a debugger can stop one thread. The worker runs on when the debugger's thread ends.
     let hold_the_worker = || {
         let id = Pid::from_raw(worker.file_name().unwrap().to_str().unwrap().parse().unwrap());
-        ptrace::seize(id, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(id)).unwrap();
-        wait_until("the worker stops", || read(&worker.join("stat")).contains(") t "));
+        let is_in_state = |state| read(&worker.join("stat")).contains(&format!(") {state} "));
+        let system_call = || read(&worker.join("syscall")).split(' ').next().map(str::to_owned);
+        ptrace::seize(id, ptrace::Options::empty()).unwrap();
+        // Anywhere else it may have the node's lock, and then nobody is left to warn.
+        wait_until("the worker is stopped where it sleeps", || {
+            let Some(asleep_in) = system_call().filter(|_| is_in_state('S')) else { return false };
+            ptrace::interrupt(id).unwrap();
+            wait_until("the worker stops", || is_in_state('t'));
+            system_call() == Some(asleep_in) || ptrace::cont(id, None).is_err()
+        });
         manager.unread();
         manager.service.wait_for_log("watchdog is not fed");
         assert!(manager.unread().len() <= 1, "only the answers of one census can have been on their way");
     };
     thread::scope(|scope| drop(scope.spawn(hold_the_worker)));
     assert_eq!(manager.next(), "WATCHDOG=1");
+}
+
+/// A process that has gone into the background, and is killed with this.
+struct Successor(rustix::process::Pid);
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        _ = rustix::process::kill_process(self.0, Signal::KILL);
+    }
+}
+
+#[test]
+fn a_successor_is_the_main_process_before_the_old_one_exits_and_feeds_the_watchdog() {
+    let mut manager = Manager::start(&[("WATCHDOG_USEC", "60000")]);
+    let mut client = admin(&manager.site);
+    let refusal = crate::support::refusal_to_start(pgshoal(["-R"]).arg(write_ini(&manager.site, "")));
+    assert!(refusal.contains("must be its ExecReload"), "{refusal}");
+    manager.service.wait_for_log("has left");
+    // What ExecReload gets, which says nothing of the watchdog.
+    let mut command = pgshoal(["-R", "-d"]);
+    command.arg(write_ini(&manager.site, "")).env("NOTIFY_SOCKET", manager.site.dir().join("notify"));
+    command.env("MAINPID", manager.service.pid().to_string());
+    let mut reload = Process::spawn(&mut command, &manager.site.dir().join("journal"));
+    let mut states = Vec::new();
+    wait_until("the old process exits", || {
+        let status = manager.service.exit_status();
+        states.extend(manager.unread().into_iter().filter(|state| state != "WATCHDOG=1"));
+        status.inspect(|status| assert!(status.success())).is_some()
+    });
+    let pid = states[0].strip_prefix("READY=1\nMAINPID=").and_then(|rest| rest.lines().next()).unwrap();
+    let successor = Successor(rustix::process::Pid::from_raw(pid.parse().unwrap()).unwrap());
+    assert_eq!(states.len(), 1, "the old process has not said that the service stops");
+    assert!(reload.wait_for_exit().success());
+    assert_eq!(manager.next(), "WATCHDOG=1");
+
+    client.run("show version");
+    rustix::process::kill_process(successor.0, Signal::INT).unwrap();
+    while manager.next() != "STOPPING=1\nSTATUS=Shutting down" {}
+    reload.wait_for_log("pgshoal has stopped");
+    std::mem::forget(successor);
+
+    let refusal = crate::support::refusal_to_start(&mut command);
+    assert!(refusal.contains("cannot take over"), "a reload never starts a second process: {refusal}");
 }
 
 /// Starts pgshoal with these as descriptors 3 and 4.
@@ -118,6 +169,14 @@ fn sockets_from_systemd_replace_its_own_and_their_clients_are_dealt_to_every_wor
         let _others = [(); 2].map(|()| login.connect(&sockets.address()));
         wait_until("each worker watches one client", || loops_with_clients(&service, sockets.port()) == 3);
         login.connect(&Address::Unix(sockets.socket_path())).run("reload");
+        let mut command = pgshoal(["-R", "--old-socket"]);
+        command.arg(sockets.socket_path()).arg(write_ini(&site, ""));
+        let log = site.dir().join(format!("after-{}", service.pid()));
+        let successor = crate::upgrade::ready(Process::spawn(&mut command, &log));
+        assert!(service.wait_for_exit().success() && !site.socket_path().exists());
+        early.run("show version");
+        login.connect(&sockets.address());
+        service = successor;
         service.signal(Signal::INT);
         assert!(service.wait_for_exit().success() && sockets.socket_path().exists());
     }

@@ -36,6 +36,8 @@ pub struct Process {
     pub uid: Option<u32>,
     /// The origin of the node's clock, as time since 1970.
     pub origin: Duration,
+    /// When it started, after that origin. A process that takes over has its predecessor's clock.
+    pub started: Duration,
 }
 
 /// Every name is qualified, so that nothing on the `search_path` of `auth_user` can stand in for it.

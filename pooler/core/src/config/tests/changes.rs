@@ -11,7 +11,7 @@ fn set(config: &Config, key: &str, value: &str) -> Result<Loaded, ConfigError> {
 
 #[test]
 fn a_reload_keeps_what_needs_a_restart_and_says_so() {
-    let process = Process { uid: Some(7), origin: Duration::from_secs(1) };
+    let process = Process { uid: Some(7), origin: Duration::from_secs(1), ..Process::default() };
     let running = Config { process, ..ini("listen_addr = ::1, localhost\nauth_mock_secret = hunter2") };
     let next = load_ini("listen_addr = *\nauth_mock_secret = hunter3\nmax_client_conn = 5").unwrap();
     let Loaded { config, warnings } = running.succeed(next);

@@ -187,7 +187,6 @@ fn at(seconds: u64) -> Instant {
 
 fn client(id: u64) -> SocketRow {
     SocketRow {
-        relayed_by: None,
         id,
         worker: WorkerId(1),
         pins: Default::default(),

@@ -223,7 +223,7 @@ fn times_are_utc_from_the_origin_of_the_clock() {
         (1_798_761_600, "2027-01-01 00:00:00 UTC"),
         (4_107_542_400, "2100-03-01 00:00:00 UTC"),
     ] {
-        let process = Process { uid: None, origin: Duration::from_secs(seconds - 100) };
+        let process = Process { origin: Duration::from_secs(seconds - 100), ..Process::default() };
         let mut desk = Desk::of(Config { process, ..Config::default() });
         desk.sockets = vec![SocketRow { connected: at(100), ..client(1) }];
         assert_eq!(desk.rows("CLIENTS")[0].split('|').nth(9), Some(shown));

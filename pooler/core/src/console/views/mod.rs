@@ -2,6 +2,7 @@
 
 mod fleet;
 mod hosts;
+mod lingering;
 mod pools;
 mod sockets;
 mod stats;
@@ -23,6 +24,7 @@ pub(super) enum View {
     DnsHosts,
     DnsZones,
     Hosts,
+    Lingering,
     Lists,
     Mem,
     /// One of PostgreSQL's that drivers ask for, and its value.
@@ -54,6 +56,7 @@ pub(super) const TABLES: [(&str, View); 25] = [
     ("dns_hosts", View::DnsHosts),
     ("dns_zones", View::DnsZones),
     ("hosts", View::Hosts),
+    ("lingering", View::Lingering),
     ("lists", View::Lists),
     ("mem", View::Mem),
     ("peer_pools", View::PeerPools),
@@ -125,6 +128,7 @@ impl View {
             Self::DnsHosts => headings(HOSTS),
             Self::DnsZones => vec![("zonename", Text), ("serial", Int8), ("count", Int4)],
             Self::Hosts => headings(hosts::HOSTS),
+            Self::Lingering => headings(lingering::COLUMNS),
             Self::Lists => vec![("list", Text), ("items", Int4)],
             Self::Mem => {
                 vec![("name", Text), ("size", Int4), ("used", Int4), ("free", Int4), ("memtotal", Int4)]
@@ -172,6 +176,7 @@ impl View {
             Self::Databases => rows(pools::DATABASES, &census.databases, config),
             Self::DnsHosts => rows(HOSTS, &census.hosts, config),
             Self::Hosts => hosts::rows(census),
+            Self::Lingering => rows(lingering::COLUMNS, &census.lingering, config),
             Self::Lists => lists(census),
             Self::Mem => memory(census),
             Self::PeerPools => rows(fleet::PEER_POOLS, &fleet::peer_pools(census), config),

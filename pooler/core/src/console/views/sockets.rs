@@ -159,7 +159,7 @@ fn milliseconds(time: Duration) -> u64 {
     time.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-fn timestamp(moment: Instant, config: &Config) -> Cell {
+pub(super) fn timestamp(moment: Instant, config: &Config) -> Cell {
     let seconds = config.process.origin.saturating_add(moment.since_origin()).as_secs();
     let (year, month, day) = civil_date(seconds / 86_400);
     let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);

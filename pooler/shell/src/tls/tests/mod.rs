@@ -2,6 +2,7 @@
 
 mod chains;
 mod names;
+mod relays;
 mod settings;
 mod streams;
 

@@ -52,21 +52,21 @@ async fn shake(tls: &Tls, host: &str) -> (End, End) {
     )
 }
 
-async fn pair(version: &str) -> (Stream, Stream) {
+pub(super) async fn pair(version: &str) -> (Stream, Stream) {
     let issued = Issued::authority("db");
     let tls = load(&Config { client_tls_protocols: version.into(), ..serving(&issued) });
     let (accepted, connected) = shake(&tls, "db").await;
     (accepted.unwrap().0, connected.unwrap().0)
 }
 
-async fn read(stream: &mut Stream) -> io::Result<Vec<u8>> {
+pub(super) async fn read(stream: &mut Stream) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; 64 * 1024];
     let mut buffer = ReadBuf::new(&mut bytes);
     poll_fn(|cx| Pin::new(&mut *stream).poll_read(cx, &mut buffer)).await?;
     Ok(buffer.filled().to_vec())
 }
 
-async fn read_to_end(stream: &mut Stream) -> Vec<u8> {
+pub(super) async fn read_to_end(stream: &mut Stream) -> Vec<u8> {
     let mut all = Vec::new();
     loop {
         match read(stream).await.unwrap() {
@@ -76,13 +76,13 @@ async fn read_to_end(stream: &mut Stream) -> Vec<u8> {
     }
 }
 
-async fn write(stream: &mut Stream, mut bytes: &[u8]) {
+pub(super) async fn write(stream: &mut Stream, mut bytes: &[u8]) {
     while !bytes.is_empty() {
         bytes = &bytes[poll_fn(|cx| Pin::new(&mut *stream).poll_write(cx, bytes)).await.unwrap()..];
     }
 }
 
-async fn finish(stream: &mut Stream) {
+pub(super) async fn finish(stream: &mut Stream) {
     poll_fn(|cx| Pin::new(&mut *stream).poll_shutdown(cx)).await.unwrap();
 }
 
