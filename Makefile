@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build deb demo run stop test test-drivers test-deb test-install test-kubernetes lint sim soak soak-sim soak-postgres mutants fuzz bench
+.PHONY: help build deb demo run stop test test-drivers test-suites test-deb test-install test-kubernetes lint sim soak soak-sim soak-postgres mutants fuzz bench
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -7,7 +7,7 @@ help: ## List these commands
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
 	@echo 'PGSHOAL_BIN=path  pgshoal to run or to package (default: built from this folder)'
 	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
-	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help, or the drivers to test'
+	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help, or the drivers or suites to test'
 	@echo 'SOAK=time         How long to soak, such as 90s or 8h (default: 10m), with TIER=cores or turmoil'
 	@echo 'FUZZ_SECONDS=n    How long to fuzz each target (default: 60; 0 only replays the corpus)'
 	@echo 'TARGET=name       The one target to fuzz, from fuzz/fuzz_targets (default: all)'
@@ -32,6 +32,9 @@ test: ## Run every test that needs only Rust and PostgreSQL
 
 test-drivers: ## Install real drivers and run them through pgshoal (see tests/drivers/README.md)
 	@scripts/test-drivers $(ARGS)
+
+test-suites: ## Run the test suites of asyncpg and SQLAlchemy directly and through transaction mode
+	@scripts/test-suites $(ARGS)
 
 test-deb: ## Run pgbench through the Debian package, unpacked or with ARGS=--install installed
 	@scripts/test-deb $(ARGS)

@@ -40,11 +40,12 @@ start_postgres() {
         --encoding UTF8 --locale C) &>"$folder/initdb.log" || die_with_log initdb "initdb failed"
     server_port=$(free_port)
     launch postgres "${unprivileged[@]}" "$PG_BIN/postgres" -D "$folder/server/data" -p "$server_port" \
-        -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off
+        -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off "$@"
     await postgres "it to start" grep -q 'ready to accept connections' "$folder/postgres.log"
     PGDATABASE=postgres sql "$server_port" 'CREATE DATABASE demo'
 }
 
+# start_pgshoal PROGRAM LINE...: the lines end its configuration.
 start_pgshoal() {
     pooler_port=$(free_port)
     cat >"$folder/pgshoal.ini" <<INI
@@ -61,13 +62,15 @@ pool_mode = transaction
 default_pool_size = $POOL_SIZE
 max_client_conn = 500
 workers = $WORKERS
+$(printf '%s\n' "${@:2}")
 INI
     launch pgshoal "$1" "$folder/pgshoal.ini"
     await pgshoal "it to start" grep -q 'pgshoal is ready' "$folder/pgshoal.log"
 }
 
 # Sets folder and server_port. However the script ends, the pair ends with it, unless the script clears the
-# EXIT trap.
+# EXIT trap. Arguments go to PostgreSQL.
+# shellcheck disable=SC2120
 start_server() {
     PG_BIN=$(scripts/find-postgres)
     trap stop_pair EXIT
@@ -79,7 +82,7 @@ start_server() {
     write_passwords
     export PGHOST=127.0.0.1 PGUSER=demo PGDATABASE=demo PGPASSFILE=$folder/pgpass
 
-    start_postgres
+    start_postgres "$@"
     echo "$("$PG_BIN/postgres" --version) is on 127.0.0.1:$server_port."
 }
 

@@ -130,7 +130,7 @@ impl Request {
         const CHARACTERS_SHOWN: usize = 240;
         match self {
             Self::Malformed(tag, body) => format!("Malformed({tag}, \"{}\")", body.escape_ascii()),
-            Self::Query(sql) if sql.contains("    ") => format!("Query(padded {:?})", sql.trim()),
+            Self::Query(sql) if sql.contains("          ") => format!("Query(padded {:?})", sql.trim()),
             _ => format!("{self:?}").chars().take(CHARACTERS_SHOWN).collect(),
         }
     }

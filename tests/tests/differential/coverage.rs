@@ -7,6 +7,7 @@ use crate::conversation::Name;
 use crate::conversation::Request::{self, *};
 use crate::direct::{Action, Event};
 use crate::session::Exchange;
+use crate::{sql, state};
 
 /// How often the standard seeds must meet each case.
 const ENOUGH: usize = 5;
@@ -14,6 +15,7 @@ const ENOUGH: usize = 5;
 pub(crate) const CHANGE_OF_SERVER: &str = "a client's next row came from another server";
 pub(crate) const ROWS: &str = "committed rows";
 pub(crate) const WHOLE: &str = "conversations compared to their end";
+pub(crate) const NOTIFICATIONS: &str = "notifications";
 const QUEUED: &str = "requests that queued";
 const SPLIT: &str = "requests cut into several writes";
 const PIPELINED: &str = "several batches or Queries at once";
@@ -21,7 +23,8 @@ const NAMED_LATER: &str = "a named statement bound after another client's turn";
 const UNNAMED_LATER: &str = "the unnamed statement bound after another client's turn";
 const LITERAL_LATER: &str = "a literal bound after TimeZone or DateStyle changed";
 const MIGRATED_LATER: &str = "a statement that outlived a migration";
-const OVER_TIME: [&str; 10] = [
+const OVER_TIME: [&str; 11] = [
+    NOTIFICATIONS,
     CHANGE_OF_SERVER,
     ROWS,
     WHOLE,
@@ -74,6 +77,70 @@ const CASES: &[Case] = &[
     ("a malformed message", |it| matches!(it.request, Malformed(..)) && has(it, b'E')),
 ];
 
+/// These count only where servers are shared.
+const STATE_CASES: &[Case] = &[
+    ("SET ROLE", |it| runs(it, "set role visitor")),
+    ("RESET ROLE", |it| runs(it, "reset role")),
+    ("SET SESSION AUTHORIZATION", |it| runs(it, "set session authorization visitor")),
+    ("SET SESSION CHARACTERISTICS", |it| runs(it, "set session characteristics")),
+    ("SET of a custom setting by Execute", |it| runs(it, "set app.") && it.request.tag() == b'E'),
+    ("SET behind another statement", |it| runs(it, "; set app.")),
+    ("set_config with a bound name", |it| runs(it, state::BOUND_NAME)),
+    ("set_config with a bound value", |it| runs(it, state::BOUND_VALUE)),
+    ("set_config with a computed name", |it| runs(it, state::COMPUTED_NAME)),
+    ("a SET that is rolled back", |it| is_undone(it, "SET", false)),
+    ("a SET that is rolled back to a savepoint", |it| is_undone(it, "SET", true)),
+    ("a later look at a custom setting", |it| sees(it, sql::SHOW_SETTINGS, "Ann")),
+    ("a later look at a built-in setting", |it| sees(it, sql::SHOW_SETTINGS, "77min")),
+    ("a later look at a characteristic", |it| sees(it, sql::SHOW_SETTINGS, "read uncommitted")),
+    ("a later look at a role", |it| sees(it, sql::SHOW_SETTINGS, "visitor")),
+    ("a later look at a privileged setting from a plain role", |it| {
+        sees(it, sql::SHOW_SETTINGS, "local") && sees(it, sql::SHOW_SETTINGS, "visitor")
+    }),
+    ("LISTEN in a Query", |it| completes(it, b'Q', "LISTEN")),
+    ("LISTEN by Execute", |it| completes(it, b'E', "LISTEN")),
+    ("UNLISTEN", |it| it.completes("UNLISTEN")),
+    ("a LISTEN that is rolled back", |it| is_undone(it, "LISTEN", false)),
+    ("a LISTEN that is rolled back to a savepoint", |it| is_undone(it, "LISTEN", true)),
+    ("a notification from the transaction of a LISTEN", |it| {
+        it.completes("LISTEN") && it.notifications.iter().any(|notification| notification.is_own)
+    }),
+    ("a notification from another client", |it| it.notifications.iter().any(|it| !it.is_own)),
+    ("an advisory lock that another client has", |it| sees(it, "select pg_try_advisory_", "f")),
+    ("a later unlock", |it| sees(it, "select pg_advisory_unlock", "t")),
+    ("a later look at a temporary table", |it| sees(it, state::READ_TEMPORARY, "")),
+    ("a later FETCH from a held cursor", |it| sees(it, "fetch 2 from held", "")),
+    ("a later EXECUTE", |it| sees(it, "execute q", "")),
+    ("a later look at a library", |it| sees(it, sql::SHOW_SETTINGS, "loaded text")),
+    ("an advisory lock in another client's way", |it| gives_up(it, 0)),
+    ("a temporary object in another client's way", |it| gives_up(it, 1)),
+    ("a held cursor in another client's way", |it| gives_up(it, 2)),
+    ("SQL PREPARE in another client's way", |it| gives_up(it, 3)),
+];
+
+fn runs(exchange: &Exchange, words: &str) -> bool {
+    exchange.text.contains(words) && has(exchange, b'C') && !has(exchange, b'E')
+}
+
+/// In the same Query.
+fn is_undone(exchange: &Exchange, command: &str, is_partial: bool) -> bool {
+    let mut tags = exchange.reply.tagged(b'C').map(|tag| tag.strings().remove(0));
+    tags.any(|tag| tag == command)
+        && tags.any(|tag| tag == "ROLLBACK")
+        && is_partial == exchange.text.contains("rollback to")
+}
+
+/// At the start of a transaction. An empty `value` stands for any.
+fn sees(exchange: &Exchange, text: &str, value: &str) -> bool {
+    exchange.before.status == 'I'
+        && exchange.text.starts_with(text)
+        && exchange.reply.rows().concat().iter().any(|seen| value.is_empty() || seen == value)
+}
+
+fn gives_up(exchange: &Exchange, kind: usize) -> bool {
+    exchange.text == state::SHOW_PINS && exchange.reply.rows()[0][kind] == "t"
+}
+
 fn has(exchange: &Exchange, tag: u8) -> bool {
     exchange.reply.tagged(tag).next().is_some()
 }
@@ -83,8 +150,7 @@ fn fails(exchange: &Exchange, request: u8, code: &str) -> bool {
 }
 
 fn completes(exchange: &Exchange, request: u8, command: &str) -> bool {
-    let is_command = |body: &[u8]| body.strip_suffix(&[0]) == Some(command.as_bytes());
-    exchange.reply.tagged(b'C').any(|tag| is_command(&tag.body) && exchange.request.tag() == request)
+    exchange.completes(command) && exchange.request.tag() == request
 }
 
 #[derive(Default)]
@@ -104,18 +170,19 @@ impl Counts {
     }
 
     pub(crate) fn shortfalls(&self) -> Vec<&'static str> {
-        let required = CASES.iter().map(|case| case.0).chain(OVER_TIME);
+        let required = CASES.iter().chain(STATE_CASES).map(|case| case.0).chain(OVER_TIME);
         required.filter(|case| self.get(case) < ENOUGH).collect()
     }
 
-    pub(crate) fn note(&mut self, event: &Event) {
+    pub(crate) fn note(&mut self, event: &Event, is_shared: bool) {
         let Action::Talk(talk) = &event.action else { return };
         self.add(QUEUED, usize::from(talk.queues));
         self.add(SPLIT, usize::from(!talk.cuts.is_empty()));
         self.add(PIPELINED, usize::from(talk.exchanges.iter().filter(|it| has(it, b'Z')).count() > 1));
         for exchange in &talk.exchanges {
             self.add("requests", 1);
-            CASES.iter().filter(|(_, applies)| applies(exchange)).for_each(|(case, _)| self.add(case, 1));
+            let cases = CASES.iter().chain(if is_shared { STATE_CASES } else { &[] });
+            cases.filter(|(_, applies)| applies(exchange)).for_each(|(case, _)| self.add(case, 1));
             self.follow_statements(event.client, exchange);
         }
         self.mark(NAMED_LATER, |client, name, _| client != event.client && !name.is_empty());

@@ -9,11 +9,14 @@ mod dice;
 mod differences;
 mod direct;
 mod generate;
+mod notifications;
+mod pins;
 mod pooled;
 mod session;
 mod shrink;
 mod sql;
 mod stage;
+mod state;
 
 use std::env;
 use std::time::{Duration, Instant, SystemTime};
@@ -51,7 +54,7 @@ fn check(seeds: impl Iterator<Item = u64>) -> Counts {
     for seed in seeds {
         let conversation = generate::conversation(seed);
         let _name_on_panic = NameOnPanic(seed);
-        if let Some(failure) = stage.compare(&conversation, DEADLINE, &mut counts) {
+        if let Some(failure) = stage.compare(&conversation, DEADLINE / 12, &mut counts) {
             panic!("seed {seed} differs\n{}", shrink::shrink(&mut stage, conversation, failure));
         }
         counts.add("conversations", 1);

@@ -1,17 +1,34 @@
 //! One direct connection: what it is owed, and what it may safely send next.
 
+use std::collections::HashMap;
+use std::net::Shutdown;
+
 use pgshoal_tests::{Client, Message, Reply};
 
-use crate::conversation::{Claim, Request, Step};
+use crate::conversation::{Claim, Name, Request, Step};
 use crate::differences::avoided;
+use crate::notifications::Notification;
+use crate::pins::Pin;
 
 /// A request, and all that PostgreSQL said to it.
 #[derive(Clone)]
 pub(crate) struct Exchange {
     pub(crate) request: Request,
+    /// The SQL that a Query or an Execute ran, or tried to.
+    pub(crate) text: String,
+    /// Without the notifications.
     pub(crate) reply: Reply,
+    pub(crate) notifications: Vec<Notification>,
+    /// So many of them came before any other message.
+    pub(crate) early: usize,
     pub(crate) is_skipped: bool,
     pub(crate) before: History,
+}
+
+impl Exchange {
+    pub(crate) fn completes(&self, command: &str) -> bool {
+        self.reply.tagged(b'C').any(|tag| tag.body.strip_suffix(&[0]) == Some(command.as_bytes()))
+    }
 }
 
 /// What a session has been through, as far as intended differences depend on it.
@@ -51,7 +68,10 @@ pub(crate) struct Session {
     has_executed_in_batch: bool,
     /// The unnamed portal may be the one that a failed Query left behind.
     portal_is_stale: bool,
+    statements: HashMap<Name, String>,
+    portals: HashMap<Name, String>,
     pub(crate) claim: Claim,
+    pub(crate) pin: Pin,
 }
 
 impl Session {
@@ -69,8 +89,17 @@ impl Session {
             began_copy: false,
             has_executed_in_batch: false,
             portal_is_stale: false,
+            statements: HashMap::new(),
+            portals: HashMap::new(),
             claim: Claim::default(),
+            pin: Pin::None,
         }
+    }
+
+    /// Returns once its backend has let go of everything.
+    pub(crate) fn leave(&mut self) {
+        self.client.socket().shutdown(Shutdown::Write).expect("an open socket");
+        self.client.read_to_end();
     }
 
     pub(crate) fn batch_is_open(&self) -> bool {
@@ -142,12 +171,34 @@ impl Session {
             let message = self.client.read();
             reply.0.push(message.unwrap_or_else(|| panic!("PostgreSQL closed at {request:?}: {reply:?}")));
         }
+        let early = reply.0.iter().take_while(|message| message.tag == b'A').count();
+        let notifications = reply.0.extract_if(.., |message| message.tag == b'A');
+        let notifications =
+            notifications.map(|it| Notification::new(it, &self.client.key().0[..4])).collect();
         self.history.note(&request, &reply);
         self.began_copy = reply.tagged(b'G').next().is_some();
         if let Some(last) = reply.0.last() {
             self.settle(&request, last);
         }
-        Exchange { request, reply, is_skipped, before }
+        let text = self.follow_text(&request, &reply).unwrap_or_default();
+        let exchange = Exchange { request, text, reply, notifications, early, is_skipped, before };
+        self.pin = self.pin.max(Pin::after(&exchange));
+        exchange
+    }
+
+    fn follow_text(&mut self, request: &Request, reply: &Reply) -> Option<String> {
+        // PostgreSQL compares only so much of a name.
+        let cut = |name: Name| &name[..name.len().min(63)];
+        match (request, reply.0.last()?.tag) {
+            (Request::Query(text), _) => return Some(text.clone()),
+            (Request::Execute(portal, _), _) => return self.portals.get(portal).cloned(),
+            (Request::Parse(name, text, _), b'1') => self.statements.insert(cut(name), text.clone()),
+            (Request::Bind { portal, statement, .. }, b'2') => {
+                self.portals.insert(portal, self.statements.get(cut(statement))?.clone())
+            }
+            _ => None,
+        };
+        None
     }
 
     fn settle(&mut self, request: &Request, last: &Message) {

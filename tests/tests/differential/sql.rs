@@ -2,6 +2,7 @@
 
 use crate::conversation::{Name, Startup};
 use crate::dice::Dice;
+use crate::state;
 
 /// A migration renames one of the `things_N` to `things`, so both plays see the same OIDs. Version 0 has no table.
 /// Each row of `items` notes the backend that wrote it, which shows that clients change servers.
@@ -58,8 +59,11 @@ pub(crate) const STATEMENT_NAMES: [Name; 7] = [
 pub(crate) const SHOW_SETTINGS: &str = "select current_setting('TimeZone'), current_setting('DateStyle'), \
     current_setting('IntervalStyle'), current_setting('application_name'), current_setting('client_encoding'), \
     current_setting('standard_conforming_strings'), current_setting('default_transaction_read_only'), \
-    current_setting('work_mem'), current_setting('search_path'), current_user, \
-    coalesce(current_setting('app.tenant', true), '')";
+    current_setting('work_mem'), current_setting('search_path'), current_user, session_user, \
+    coalesce(current_setting('app.tenant', true), ''), coalesce(current_setting('app.user', true), ''), \
+    current_setting('lock_timeout'), current_setting('extra_float_digits'), current_setting('xmloption'), \
+    current_setting('session_replication_role'), current_setting('default_transaction_isolation'), \
+    current_setting('default_transaction_deferrable'), 'loaded ' || current_setting('auto_explain.log_format', true)";
 
 /// Values are in the server's own spelling, which a greeting has even if no server was free to check it.
 const REPORTED: [(&str, &[&str]); 7] = [
@@ -71,7 +75,7 @@ const REPORTED: [(&str, &[&str]); 7] = [
     ("standard_conforming_strings", &["off", "on"]),
     ("default_transaction_read_only", &["off", "off", "on"]),
 ];
-const UNREPORTED: [(&str, &[&str]); 4] = [
+pub(crate) const UNREPORTED: [(&str, &[&str]); 4] = [
     ("work_mem", &["5MB", "6MB"]),
     ("search_path", &["other, public", "public"]),
     ("app.tenant", &["seven", "a b\\c"]),
@@ -98,7 +102,7 @@ pub(crate) fn startup(dice: &mut Dice) -> Startup {
 /// Writes one statement. Its parameters are `$1` and `$2`, and `$1` of an INSERT is the client.
 pub(crate) type Topic = fn(&mut Dice) -> String;
 
-pub(crate) const TOPICS: [(usize, Topic); 11] = [
+pub(crate) const TOPICS: [(usize, Topic); 14] = [
     (6, plain),
     (6, insert),
     (5, |dice| dice.pick(&LITERALS).to_owned()),
@@ -110,7 +114,16 @@ pub(crate) const TOPICS: [(usize, Topic); 11] = [
     (3, reset),
     (2, deallocate),
     (1, utility),
+    (4, state::set),
+    (1, state::pin),
+    (1, state::false_alarm),
 ];
+
+/// It takes its shape from another object. PostgreSQL 15 crashes when it describes such a statement whose cursor is
+/// gone, so none is prepared.
+pub(crate) fn is_indirect(text: &str) -> bool {
+    text.starts_with("fetch") || text.starts_with("execute")
+}
 
 fn plain(dice: &mut Dice) -> String {
     if dice.one_in(20) {
@@ -196,7 +209,6 @@ pub(crate) fn set(dice: &mut Dice) -> String {
     let (name, values) = if dice.one_in(2) { dice.pick(&REPORTED[..2]) } else { dice.pick(&REPORTED) };
     let value = dice.pick(values).replace('\'', "''");
     match dice.between(1..=6) {
-        _ if dice.one_in(30) => "set session authorization visitor".to_owned(),
         1 => format!("set local {name} = '{value}'"),
         2 => format!("select set_config('{name}', '{value}', false)"),
         3 => format!("SET SESSION {name} TO '{}'", value.to_lowercase()),

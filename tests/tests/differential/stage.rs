@@ -41,12 +41,15 @@ impl Stage {
         counts: &mut Counts,
     ) -> Option<Failure> {
         self.observer.run(sql::START_AFRESH);
-        let transcript = direct::play(conversation, &self.postgres.address());
+        let transcript = direct::play(conversation, &self.postgres.address(), &mut self.observer);
         let direct = self.observer.run(sql::COMMITTED_ROWS);
 
+        // Their advisory locks must be gone.
+        wait_until("the backends end", || self.observer.value(sql::END_OTHER_BACKENDS) == "0");
         self.observer.run(sql::START_AFRESH);
         let mut pooler = self.start_pooler(&conversation.pool);
-        let outcome = Player { conversation, address: pooler.address(), patience, counts }.play(&transcript);
+        let (address, observer) = (pooler.address(), &mut self.observer);
+        let outcome = Player { conversation, address, observer, patience, counts }.play(&transcript);
         let difference = match outcome {
             Err(Stop::Diverged) => None,
             Err(Stop::Differs(difference)) => Some(difference),
@@ -78,6 +81,7 @@ impl Stage {
             .set("workers", pool.workers)
             .set("max_prepared_statements", pool.max_prepared_statements)
             .set("server_round_robin", u8::from(pool.round_robin))
+            .set("query_wait_notify", 0)
             .set("log_connections", 0)
             .set("log_disconnections", 0);
         let pooler = POOLER_SETTINGS.iter().fold(builder, |it, (key, value)| it.set(key, value)).start();

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use pgshoal_tests::{Message, Reply};
 
 use crate::conversation::Request;
+use crate::direct::Talk;
+use crate::notifications::Inbox;
 use crate::session::Exchange;
 
 pub(crate) enum Verdict {
@@ -155,6 +157,34 @@ impl EarlyReports {
         }
         self.remember(&direct.reply);
         pooled
+    }
+}
+
+/// Tells which of PostgreSQL's notifications need not come through pgshoal.
+#[derive(Default)]
+pub(crate) struct Listener {
+    /// Since it was last idle.
+    has_listened: bool,
+}
+
+impl Listener {
+    /// The first `known` of the talk's notifications are in the inbox already.
+    pub(crate) fn expect(&mut self, talk: &Talk, known: usize, inbox: &mut Inbox) {
+        self.has_listened &= !talk.begins_idle;
+        let leaves = |it: &Exchange| it.completes("UNLISTEN") || it.completes("DISCARD ALL");
+        for (index, exchange) in talk.exchanges.iter().enumerate() {
+            // An UNLISTEN that is pipelined behind them may overtake them.
+            let is_overtaken = talk.exchanges[index..].iter().any(leaves);
+            if leaves(exchange) {
+                inbox.excuse();
+            }
+            // One who listens already also hears what is older than the commit of a further LISTEN.
+            self.has_listened |= exchange.completes("LISTEN");
+            for notification in &exchange.notifications[if index == 0 { known } else { 0 }..] {
+                inbox.expect(notification, !is_overtaken && (notification.is_own || !self.has_listened));
+            }
+            self.has_listened &= exchange.reply.status() != Some('I');
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The intended differences that conversations keep clear of. Besides the rules below, they never use:
 //!
-//! - SQL `PREPARE` and `EXECUTE`, `pg_prepared_statements`, and `DEALLOCATE` inside a function.
-//! - `set_config(name, NULL, ..)`, and `SET` of a setting that the server does not report.
+//! - One name for a statement of the protocol and one of SQL, or `DEALLOCATE` inside a function.
+//! - `set_config(name, NULL, ..)` of a startup parameter, or state that a function changes out of sight.
+//! - The process id of a notification, or `pg_listening_channels()`.
 //! - Literals such as `'now'`, which are read again whenever a statement is prepared on another server.
 //! - Literals in a statement whose table is migrated: PostgreSQL then reads them again under the present settings.
 //! - Telling a custom setting that is unset from one that is empty, as a used server never forgets the name.
@@ -17,6 +18,28 @@ pub(crate) const POOLER_SETTINGS: [(&str, &str); 1] = [("prepare_wait_timeout", 
 /// Each server counts executions for itself before it turns to a generic plan, and the plan decides whether some
 /// errors come at Bind or at Execute.
 pub(crate) const SERVER_SETTINGS: [(&str, &str); 1] = [("plan_cache_mode", "force_generic_plan")];
+
+/// Of two things that do not go together, each conversation has one.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope {
+    /// Or else it changes encodings. A listener is pinned if its encoding is not that of the pool's first one, and
+    /// the schedule could not foresee that.
+    pub(crate) listens: bool,
+    /// Or else it makes plans invalid, after which PostgreSQL reads their literals again.
+    pub(crate) has_literals: bool,
+}
+
+impl Scope {
+    pub(crate) fn admits(self, text: &str) -> bool {
+        let lower = text.to_lowercase();
+        let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+        let clashes = match self.has_literals {
+            true => has(&["search_path", "set schema", "scratch", "pg_temp", "discard plans"]),
+            false => sql::LITERALS.contains(&text),
+        };
+        !(clashes || self.listens && has(&["latin1"]))
+    }
+}
 
 /// The rest of a Query runs under the server's default after a RESET, so it may only be what no setting affects.
 pub(crate) fn may_share_a_query(earlier: &[String], next: &str) -> bool {

@@ -1,12 +1,15 @@
 //! Turns a seed into a conversation. A new kind of step is a function and a line in [`MOVES`].
 
+mod state;
+
 use std::collections::BTreeMap;
 
 use crate::conversation::Request::{self, *};
 use crate::conversation::{Claim, Conversation, Name, Pool, Step, Turn};
 use crate::dice::Dice;
-use crate::differences::avoided;
+use crate::differences::avoided::{self, Scope};
 use crate::sql;
+use crate::state::{BOUND_NAME, name_and_value};
 
 const TURNS: usize = 160;
 const PORTALS: [Name; 4] = ["", "", "p", "a"];
@@ -15,7 +18,7 @@ const TYPE_OIDS: [u32; 5] = [0, 20, 23, 25, 999_999];
 
 type Move = fn(&mut Generator);
 
-const MOVES: [(usize, Move); 16] = [
+const MOVES: [(usize, Move); 21] = [
     (24, Generator::run),
     (10, Generator::prepare),
     (8, Generator::prepare_and_run),
@@ -32,6 +35,11 @@ const MOVES: [(usize, Move); 16] = [
     (1, Generator::function_call),
     (1, Generator::malformed),
     (1, Generator::query_in_place_of_sync),
+    (7, Generator::change_state),
+    (4, Generator::change_state_in_transaction),
+    (5, Generator::notify),
+    (3, Generator::pin),
+    (5, |this| this.query_about(|_| sql::SHOW_SETTINGS.to_owned())),
 ];
 
 const MALFORMED: [(char, &[u8]); 20] = [
@@ -60,7 +68,11 @@ const MALFORMED: [(char, &[u8]); 20] = [
 pub(crate) fn conversation(seed: u64) -> Conversation {
     let mut dice = Dice::new(seed);
     let size = dice.pick(&[1, 2, 2, 3]);
-    let clients: Vec<_> = (0..size + dice.between(1..=3)).map(|_| sql::startup(&mut dice)).collect();
+    let scope = Scope { listens: dice.one_in(2), has_literals: dice.one_in(2) };
+    let mut clients: Vec<_> = (0..size + dice.between(1..=3)).map(|_| sql::startup(&mut dice)).collect();
+    for (_, value) in clients.iter_mut().flatten().filter(|_| scope.listens) {
+        *value = value.replace("LATIN1", "UTF8");
+    }
     let (mode, size) = if seed % 10 == 9 { ("session", clients.len()) } else { ("transaction", size) };
     let pool = Pool {
         mode,
@@ -73,6 +85,7 @@ pub(crate) fn conversation(seed: u64) -> Conversation {
         moves: dice.skew(&MOVES),
         topics: dice.skew(&sql::TOPICS),
         guesses: clients.iter().map(|_| Guess::default()).collect(),
+        scope,
         client: 0,
         steps: Vec::new(),
         dice,
@@ -87,6 +100,8 @@ struct Guess {
     statements: BTreeMap<Name, String>,
     in_transaction: bool,
     has_copied: bool,
+    /// What it will do with its pin, the last first.
+    plans: Vec<&'static str>,
 }
 
 struct Generator {
@@ -94,13 +109,15 @@ struct Generator {
     moves: Vec<(usize, Move)>,
     topics: Vec<(usize, sql::Topic)>,
     guesses: Vec<Guess>,
+    scope: Scope,
     client: usize,
     steps: Vec<Step>,
 }
 
 impl Generator {
     fn turn(&mut self) -> Turn {
-        let stays = if self.guess().in_transaction { !self.dice.one_in(3) } else { self.dice.one_in(5) };
+        let is_busy = self.guess().in_transaction || !self.guess().plans.is_empty();
+        let stays = if is_busy { !self.dice.one_in(3) } else { self.dice.one_in(5) };
         if !stays {
             self.client = self.dice.between(0..=self.guesses.len() - 1);
         }
@@ -108,6 +125,7 @@ impl Generator {
         if reconnects {
             *self.guess() = Guess::default();
         }
+        self.follow_plan();
         for _ in 0..self.dice.pick(&[1, 1, 1, 2, 2, 3, 6]) {
             if self.guess().in_transaction && self.dice.one_in(5) {
                 self.query_about(|dice| dice.pick(&["commit", "rollback"]).to_owned());
@@ -141,7 +159,13 @@ impl Generator {
     }
 
     fn text(&mut self) -> String {
-        self.dice.weighted(&self.topics)(&mut self.dice)
+        let topics = self.topics.clone();
+        self.admitted(|dice| dice.weighted(&topics)(dice))
+    }
+
+    fn admitted(&mut self, topic: impl Fn(&mut Dice) -> String) -> String {
+        let scope = self.scope;
+        std::iter::repeat_with(|| topic(&mut self.dice)).find(|text| scope.admits(text)).expect("no end")
     }
 
     fn any_name(&mut self) -> Name {
@@ -159,8 +183,7 @@ impl Generator {
                 self.guesses.iter().flat_map(|guess| guess.statements.values()).collect();
             let shared = (!taken.is_empty() && self.dice.one_in(4)).then(|| self.dice.pick(&taken).clone());
             let (name, text) = (self.any_name(), shared.unwrap_or_else(|| self.text()));
-            // PostgreSQL 15 crashes when it describes a prepared FETCH whose cursor is gone.
-            if avoided::may_be_prepared(name, &text) && !text.starts_with("fetch") {
+            if avoided::may_be_prepared(name, &text) && !sql::is_indirect(&text) {
                 return (name, text);
             }
         }
@@ -176,6 +199,23 @@ impl Generator {
             1 if text.starts_with("insert") => format!("client {}", self.client),
             1 if text.contains("length($1") && self.dice.one_in(4) => "x".repeat(70_000),
             _ => self.dice.pick(&["1", "1", "1", "1", "7", "7", "5000000000", "x"]).to_owned(),
+        }
+    }
+
+    fn values(&mut self, text: &str, count: usize) -> Vec<String> {
+        if text == BOUND_NAME && count == 2 {
+            let (name, value) = Some(name_and_value(&mut self.dice))
+                .filter(|(name, _)| self.scope.admits(name))
+                .unwrap_or(("app.user", "Ann"));
+            return vec![name.to_owned(), value.to_owned()];
+        }
+        (1..=count).map(|number| self.value(text, number)).collect()
+    }
+
+    fn with_literals(&mut self, text: &str) -> String {
+        match text {
+            BOUND_NAME => "select set_config('app.tenant', 'eight', false)".to_owned(),
+            _ => text.replace("$1", &format!("'{}'", self.value("insert", 1))).replace("$2", "2"),
         }
     }
 
@@ -211,7 +251,7 @@ impl Generator {
         let text = self.guess().statements.get(statement).cloned().unwrap_or_default();
         let count = if text.contains("$2") { 2 } else { usize::from(text.contains("$1")) };
         let count = count + usize::from(self.dice.one_in(40));
-        let values = (1..=count).map(|number| self.value(&text, number)).collect();
+        let values = self.values(&text, count);
         let binary = self.dice.one_in(6);
         self.say(Bind { portal, statement, values, binary });
         self.note_effect(&text);
@@ -253,10 +293,16 @@ impl Generator {
         self.parse(name, text);
     }
 
-    /// The server has not reported the change yet when it reads the literals.
+    /// The server has not reported the change yet when it reads the literals, or looks the table up.
     fn prepare_behind_a_set(&mut self) {
-        let (name, text) = (self.dice.pick(&sql::STATEMENT_NAMES[..4]), self.dice.pick(&sql::LITERALS));
-        let set = sql::set(&mut self.dice).replace("set local", "set");
+        let name = self.dice.pick(&sql::STATEMENT_NAMES[..4]);
+        let (text, set) = match self.scope.has_literals {
+            true => (self.dice.pick(&sql::LITERALS), self.admitted(sql::set).replace("set local", "set")),
+            false => (
+                "select * from places",
+                self.dice.pick(&["set schema 'other'", "set schema 'public'"]).into(),
+            ),
+        };
         self.guess().statements.extend([(name, text.to_owned()), ("", set.clone())]);
         let change = [Request::parse("", &set), Request::bind("", ""), Execute("", 0)];
         self.say([&[Sync], &change[..], &[CloseStatement(name), Request::parse(name, text), Sync]].concat());
@@ -301,7 +347,7 @@ impl Generator {
     }
 
     fn query_about(&mut self, topic: sql::Topic) {
-        let text = topic(&mut self.dice);
+        let text = self.admitted(topic);
         self.note_effect(&text);
         self.guess().statements.remove("");
         self.say(Query(text));
@@ -310,8 +356,8 @@ impl Generator {
     fn simple_query(&mut self) {
         let mut statements: Vec<String> = Vec::new();
         for _ in 0..self.dice.pick(&[1, 1, 1, 2, 3]) {
-            let text =
-                self.text().replace("$1", &format!("'{}'", self.value("insert", 1))).replace("$2", "2");
+            let text = self.text();
+            let text = self.with_literals(&text);
             if avoided::may_share_a_query(&statements, &text) {
                 self.note_effect(&text);
                 statements.push(text);
@@ -373,7 +419,7 @@ impl Generator {
         self.guess().statements.insert(name, "select 1".to_owned());
         let run =
             [CloseStatement(name), Request::parse(name, "select 1"), Request::bind("", name), Execute("", 0)];
-        let end = [Query(topic(&mut self.dice)), Sync];
+        let end = [Query(self.admitted(topic)), Sync];
         self.say([&[Request::query("begin")], &run[..], &end].concat());
     }
 }
