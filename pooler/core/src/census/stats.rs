@@ -88,6 +88,7 @@ impl Stats {
             times: [&self.waits, &self.transactions, &self.queries]
                 .map(|times| (times.buckets.into(), times.micros)),
             counts: [received_bytes, sent_bytes, client_parses, server_parses, binds, logins],
+            state_counts: [self.probes, self.failed_probes, self.pins, self.pin_refusals],
         }
     }
 
@@ -100,6 +101,8 @@ impl Stats {
         });
         let [received_bytes, sent_bytes, client_parses, server_parses, binds, logins] =
             record.counts.map(|count| count.min(MAX_INHERITED));
+        let [probes, failed_probes, pins, pin_refusals] =
+            record.state_counts.map(|count| count.min(MAX_INHERITED));
         Self {
             waits,
             transactions,
@@ -110,6 +113,10 @@ impl Stats {
             server_parses,
             binds,
             logins,
+            probes,
+            failed_probes,
+            pins,
+            pin_refusals,
         }
     }
 

@@ -197,6 +197,7 @@ impl Route {
             (Purpose::Lookups, _) => records::Purpose::Lookups,
             (Purpose::Proof, _) => records::Purpose::Proof,
             (Purpose::Hub, _) => records::Purpose::Hub,
+            (Purpose::Monitor, _) => records::Purpose::Monitor,
         };
         records::PoolName {
             database: self.database.clone(),

@@ -88,8 +88,12 @@ impl Worker {
             );
         };
         let key_length = if record.takes_long_key { KeyLength::Long } else { KeyLength::Short };
+        let port = self.conns.live(id).birth.near_end.port();
         let (config, learned) = (self.config.clone(), Learned::restore(record.learned));
-        self.tell_node(ToNode::Admit(id, Box::new(Applicant { user, route, config, key_length, learned })));
+        self.tell_node(ToNode::Admit(
+            id,
+            Box::new(Applicant { user, route, port, config, key_length, learned }),
+        ));
     }
 
     /// It is left for the caller to put to use.

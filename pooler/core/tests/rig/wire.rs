@@ -89,7 +89,9 @@ impl Backend {
                 [message(b'D', b"\0\x02\0\0\0\x05known\0\0\0\x06secret"), message(b'C', b"SELECT 1\0")]
                     .concat()
             }
-            (b'E', _) if self.parsed.last().is_some_and(|sql| sql.contains("pg_settings")) => message(b'C', b"SELECT 0\0"),
+            (b'E', _) if self.parsed.last().is_some_and(|sql| sql.contains("pg_settings")) => {
+                message(b'C', b"SELECT 0\0")
+            }
             (b'E', _) if self.parsed.last().is_some_and(|sql| sql.contains("current_setting")) => {
                 [message(b'D', b"\0\x01\0\0\0\x011"), message(b'C', b"SELECT 1\0")].concat()
             }

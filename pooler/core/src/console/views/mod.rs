@@ -46,7 +46,7 @@ pub(super) enum View {
     Workers,
 }
 
-pub(super) const TABLES: [(&str, View); 25] = [
+pub(super) const TABLES: [(&str, View); 27] = [
     ("active_sockets", View::ActiveSockets),
     ("budget", View::Budget),
     ("checkouts", View::Checkouts),

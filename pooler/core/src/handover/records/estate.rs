@@ -93,6 +93,8 @@ pub(crate) struct Work {
     pub(crate) times: [(Vec<u64>, u64); 3],
     /// Bytes received and sent, Parses of clients and on servers, Binds, and logins.
     pub(crate) counts: [u64; 6],
+    /// Probes, failed probes, pins and refused pins.
+    pub(crate) state_counts: [u64; 4],
 }
 
 #[derive(Serialize, Deserialize, Clone)]

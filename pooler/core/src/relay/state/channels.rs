@@ -108,7 +108,7 @@ impl Channels {
 
     /// No change is under way, or waits to be made known.
     pub(super) fn is_settled(&self) -> bool {
-        self.sent.is_empty() && self.run.is_empty() && !self.has_surplus()
+        self.changes.is_empty() && !self.has_surplus()
     }
 
     pub(super) fn into_parts(self) -> (BTreeSet<Channel>, VecDeque<Arc<Notification>>) {

@@ -7,7 +7,10 @@ use crate::handover::records;
 
 impl State {
     pub(in crate::relay) fn can_move(&self) -> bool {
-        self.clearance == Clearance::None && self.refusal.is_none() && self.channels.is_settled()
+        self.clearance == Clearance::None
+            && !self.is_ready_held
+            && self.refusal.is_none()
+            && self.channels.is_settled()
     }
 
     pub(in crate::relay) fn is_settled_pin(&self) -> bool {
