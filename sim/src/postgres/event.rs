@@ -3,7 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
-use super::{SessionId, Settings};
+use super::{Holdings, SessionId, Settings};
 
 /// Who sent a statement. It reads `c12 r34` in comments, rows, notices and errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,6 +62,23 @@ pub enum Event {
         templates: usize,
         bytes: usize,
     },
+    /// What is bound to the backend has changed. It comes before the next `Started` or `Finished`.
+    Holds {
+        session: SessionId,
+        holdings: Holdings,
+    },
+    /// A LISTEN, UNLISTEN or DISCARD ALL has committed. `None` means all channels.
+    Subscribed {
+        tag: Tag,
+        channel: Option<Rc<str>>,
+        is_on: bool,
+    },
+    /// A NOTIFY has committed, behind all that its transaction did to its channels.
+    Notified {
+        session: SessionId,
+        channel: Rc<str>,
+        payload: Rc<str>,
+    },
     /// Comes once for every accepted connection, cancels and failed logins included.
     Gone {
         session: SessionId,
@@ -102,7 +119,8 @@ pub enum Event {
         connection: SessionId,
         session: SessionId,
         tag: Option<Tag>,
-        /// It is one of the statements that the pooler runs in the middle of a client's request.
+        /// It is one of the statements that the pooler runs in the middle of a client's request, or in a probe
+        /// right behind it.
         is_interjection: bool,
     },
     /// The target was idle or gone, or there was none.

@@ -5,19 +5,22 @@
 //! [`Postgres::next_deadline`]. The order matters, because a long reply is produced as it is polled.
 //! Calls that name a session which is gone do nothing.
 //!
-//! `tests/fidelity` holds the model to the behaviour of real servers. It has no savepoints, grants, binary
-//! results or conversion between encodings, and its one lock is the one that a migration needs.
+//! `tests/fidelity` holds the model to the behaviour of real servers. It has no binary results or conversion
+//! between encodings, and the one lock that anybody waits for is the one that a migration needs.
 
 mod backend;
 pub(crate) mod cluster;
 mod error;
 mod event;
+mod grammar;
 mod login;
 mod options;
 mod outbox;
+mod probes;
 mod session;
 mod settings;
 mod sql;
+mod state;
 mod statement;
 mod template;
 #[cfg(test)]
@@ -29,11 +32,13 @@ use std::time::Duration;
 use backend::Backend;
 pub use event::{Event, Outcome, Tag};
 pub use options::{Auth, Encryption, Options, Password, User};
+pub use probes::{PROBES, Probe};
 use session::{CancelKey, Pause, Peer, Session, World};
-pub(crate) use settings::SessionSettings;
-pub use settings::Settings;
+pub use settings::{GUEST, HIDDEN_SETTING, ROLES, Settings};
 pub(crate) use sql::AUTH_QUERY;
-pub use statement::{ECHO_FUNCTION_OID, SETUP_SQL, Statement};
+pub(crate) use state::SessionData;
+pub use state::{Holding, Holdings};
+pub use statement::{ECHO_FUNCTION_OID, Naming, SETUP_SQL, Statement};
 pub use template::{INT4_OID, INT8_OID, TEXT_OID, Template, Width, new_year};
 
 use crate::rng::Rng;

@@ -1,11 +1,18 @@
-//! Run-time settings: their canonical forms, and how they follow transactions.
+//! Run-time settings: their canonical forms, and who may change them.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
 use super::error::{Error, Result};
 use super::outbox::Outbox;
+use super::state::unrecognised;
+
+/// The roles that are no superuser. Whoever can log in is one.
+pub const ROLES: [&str; 2] = ["reader", GUEST];
+/// It may not read `pg_locks` or `pg_settings`.
+pub const GUEST: &str = "guest";
+/// The custom setting that only a function sets.
+pub const HIDDEN_SETTING: &str = "app.hidden";
 
 /// Gives the canonical form of a new value, knowing the current one, or `None` if it is invalid.
 type Canonicalise = fn(&str, &str) -> Option<String>;
@@ -32,13 +39,18 @@ const fn unreported(name: &'static str, default: &'static str, canonicalise: Can
 
 const ENCODINGS: [usize; 2] = [1, 10];
 const READ_ONLY: usize = 3;
+const IN_HOT_STANDBY: usize = 5;
+const IS_SUPERUSER: usize = 8;
 const SESSION_AUTHORIZATION: usize = 12;
 const TIME_ZONE: usize = 14;
 const CONNECT_ONLY: usize = 15;
+const ROLE: usize = 16;
+const PRIVILEGED: usize = 17;
+const IDENTITY: [usize; 3] = [SESSION_AUTHORIZATION, ROLE, IS_SUPERUSER];
 const INTERVAL_STYLES: &[&str] = &["postgres", "postgres_verbose", "sql_standard", "iso_8601"];
 const TIME_ZONES: &[&str] = &["UTC", "GMT", "Etc/UTC", "Europe/Berlin", "America/New_York", "Asia/Tokyo"];
 
-const DEFINITIONS: [Definition; 16] = [
+const DEFINITIONS: [Definition; 21] = [
     reported("application_name", "", application_name),
     reported("client_encoding", "UTF8", encoding),
     reported("DateStyle", "ISO, MDY", date_style),
@@ -47,15 +59,24 @@ const DEFINITIONS: [Definition; 16] = [
     fixed("in_hot_standby", "off"),
     fixed("integer_datetimes", "on"),
     reported("IntervalStyle", "postgres", |value, _| one_of(INTERVAL_STYLES, value)),
-    fixed("is_superuser", "off"),
+    fixed("is_superuser", "on"),
     unreported("search_path", "\"$user\", public", identifier_list),
     fixed("server_encoding", "UTF8"),
     fixed("server_version", "15.0"),
-    fixed("session_authorization", ""),
+    reported("session_authorization", "", |value, _| one_of(&ROLES, value)),
     reported("standard_conforming_strings", "on", boolean),
     reported("TimeZone", "UTC", |value, _| one_of(TIME_ZONES, value)),
     unreported("ignore_system_indexes", "off", boolean),
+    unreported("role", "none", |value, _| one_of(&ROLES, value).or_else(|| one_of(&["none"], value))),
+    unreported("session_replication_role", "origin", |value, _| one_of(&["origin", "local"], value)),
+    unreported("app.region", "", |value, _| Some(value.into())),
+    unreported("app.tenant", "", |value, _| Some(value.into())),
+    unreported(HIDDEN_SETTING, "", |value, _| Some(value.into())),
 ];
+
+thread_local! {
+    static DEFAULTS: [Rc<str>; DEFINITIONS.len()] = DEFINITIONS.each_ref().map(|it| it.default.into());
+}
 
 /// The value of every setting at one moment. Cloning it copies a pointer.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -64,7 +85,7 @@ pub struct Settings(Rc<[Rc<str>; DEFINITIONS.len()]>);
 impl Settings {
     /// What a session of `user` has if its startup packet sets nothing.
     pub fn defaults(user: &str) -> Self {
-        let mut values = DEFINITIONS.each_ref().map(|definition| Rc::from(definition.default));
+        let mut values = DEFAULTS.with(Clone::clone);
         values[SESSION_AUTHORIZATION] = user.into();
         Self(Rc::new(values))
     }
@@ -94,8 +115,65 @@ impl Settings {
         Ok(self.replace(index, canonical.into()))
     }
 
-    pub(super) fn read(&self, name: &str) -> Result<Rc<str>> {
-        Ok(self.0[index(name)?].clone())
+    /// For SET or RESET in a session that has these settings.
+    pub(super) fn check_permission(&self, name: &str, value: Option<&str>) -> Result<()> {
+        let session_user = &*self.0[SESSION_AUTHORIZATION];
+        let is_other_role = |role: &str| ROLES.contains(&role) && role != session_user;
+        let (sqlstate, why) = match changeable(name)?.0 {
+            CONNECT_ONLY => ("55P02", "it cannot be set after connection start"),
+            PRIVILEGED if self.plain_role().is_some() => ("42501", "permission denied"),
+            ROLE if ROLES.contains(&session_user) && value.is_some_and(is_other_role) => {
+                ("42501", "permission denied")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(sqlstate, format!("parameter \"{name}\": {why}")))
+    }
+
+    pub(super) fn at(&self, index: usize) -> &Rc<str> {
+        &self.0[index]
+    }
+
+    pub(super) fn is_default(&self, index: usize) -> bool {
+        &*self.0[index] == DEFINITIONS[index].default
+    }
+
+    pub(super) fn current_user(&self) -> &Rc<str> {
+        &self.0[if self.is_default(ROLE) { SESSION_AUTHORIZATION } else { ROLE }]
+    }
+
+    /// The current user's place in [`ROLES`], unless that is a superuser.
+    pub(super) fn plain_role(&self) -> Option<u8> {
+        (0..).zip(ROLES).find(|(_, role)| *role == &**self.current_user()).map(|(place, _)| place)
+    }
+
+    pub(crate) fn is_guest(&self) -> bool {
+        &**self.current_user() == GUEST
+    }
+
+    pub(super) fn on_host(&self, is_standby: bool, is_read_only: bool) -> Self {
+        let switch = |is_on| if is_on { "on" } else { "off" }.into();
+        self.replace(IN_HOT_STANDBY, switch(is_standby)).replace(READ_ONLY, switch(is_read_only))
+    }
+
+    pub(super) fn copying(&self, index: usize, other: &Self) -> Self {
+        self.replace(index, other.0[index].clone())
+    }
+
+    pub(super) fn with_identity_of(&self, other: &Self) -> Self {
+        if IDENTITY.iter().all(|&index| self.0[index] == other.0[index]) {
+            return self.clone();
+        }
+        self.copying(SESSION_AUTHORIZATION, other).copying(ROLE, other)
+    }
+
+    /// Sends ParameterStatus for each reported setting that differs from what the client knows.
+    pub(super) fn report(&self, known: Option<&Self>, outbox: &mut Outbox) {
+        for (index, (definition, value)) in DEFINITIONS.iter().zip(&*self.0).enumerate() {
+            if definition.reported && known.is_none_or(|known| known.0[index] != *value) {
+                outbox.message(b'S', |body| body.string(definition.name).string(value));
+            }
+        }
     }
 
     pub(crate) fn time_zone(&self) -> &str {
@@ -103,12 +181,19 @@ impl Settings {
     }
 
     pub(super) fn read_only_by_default(&self) -> bool {
-        &*self.0[READ_ONLY] == "on" || self.get("in_hot_standby") == Some("on")
+        &*self.0[READ_ONLY] == "on" || &*self.0[IN_HOT_STANDBY] == "on"
     }
 
     fn replace(&self, index: usize, value: Rc<str>) -> Self {
         let mut changed = self.clone();
         Rc::make_mut(&mut changed.0)[index] = value;
+        if index == SESSION_AUTHORIZATION {
+            Rc::make_mut(&mut changed.0)[ROLE] = DEFINITIONS[ROLE].default.into();
+        }
+        if IDENTITY.contains(&index) {
+            let is_superuser = if changed.plain_role().is_none() { "on" } else { "off" };
+            Rc::make_mut(&mut changed.0)[IS_SUPERUSER] = is_superuser.into();
+        }
         changed
     }
 }
@@ -122,120 +207,13 @@ impl fmt::Debug for Settings {
     }
 }
 
-/// The settings of one session.
-pub(crate) struct SessionSettings {
-    current: Settings,
-    after_commit: Settings,
-    after_rollback: Settings,
-    at_login: Settings,
-    reported: Option<Settings>,
-    /// Settings with a dot in their name, which the model can set only locally. Afterwards they read as empty.
-    custom: BTreeMap<String, Rc<str>>,
+pub(super) fn is_listed(index: usize) -> bool {
+    !IDENTITY.contains(&index) && !DEFINITIONS[index].name.contains('.')
 }
 
-impl SessionSettings {
-    pub(crate) fn new(at_login: Settings) -> Self {
-        Self {
-            current: at_login.clone(),
-            after_commit: at_login.clone(),
-            after_rollback: at_login.clone(),
-            at_login,
-            reported: None,
-            custom: BTreeMap::new(),
-        }
-    }
-
-    pub(crate) fn current(&self) -> &Settings {
-        &self.current
-    }
-
-    /// Without a value, goes back to the one that the session logged in with.
-    pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
-        let (index, _) = changeable(name)?;
-        if index == CONNECT_ONLY {
-            return Err(Error::new(
-                "55P02",
-                format!("parameter \"{name}\" cannot be set after connection start"),
-            ));
-        }
-        self.current = match value {
-            Some(value) => self.current.assign(name, value)?,
-            None => self.current.replace(index, self.at_login.0[index].clone()),
-        };
-        if !local {
-            self.after_commit = self.after_commit.replace(index, self.current.0[index].clone());
-        }
-        Ok(())
-    }
-
-    /// Follows a SET or RESET that a server has accepted.
-    pub(crate) fn follow(&mut self, name: &str, value: Option<&str>, local: bool) {
-        self.set(name, value, local).expect("the server has accepted it");
-    }
-
-    /// These two are the server's, whatever becomes of the transaction.
-    pub(super) fn follow_host(&mut self, is_standby: bool, is_read_only: bool) {
-        for (name, is_on) in [("in_hot_standby", is_standby), ("default_transaction_read_only", is_read_only)]
-        {
-            let index = index(name).expect("it is defined");
-            for settings in
-                [&mut self.current, &mut self.after_commit, &mut self.after_rollback, &mut self.at_login]
-            {
-                *settings = settings.replace(index, if is_on { "on" } else { "off" }.into());
-            }
-        }
-    }
-
-    pub(crate) fn reset_all(&mut self) {
-        self.current = self.at_login.clone();
-        self.after_commit = self.at_login.clone();
-    }
-
-    pub(crate) fn commit(&mut self) {
-        self.forget_custom();
-        self.current = self.after_commit.clone();
-        self.after_rollback = self.after_commit.clone();
-    }
-
-    pub(crate) fn roll_back(&mut self) {
-        self.forget_custom();
-        self.current = self.after_rollback.clone();
-        self.after_commit = self.after_rollback.clone();
-    }
-
-    pub(super) fn set_custom(&mut self, name: &str, value: Rc<str>) {
-        self.custom.insert(name.to_ascii_lowercase(), value);
-    }
-
-    pub(super) fn read_custom(&self, name: &str) -> Result<Rc<str>> {
-        self.custom.get(&name.to_ascii_lowercase()).cloned().ok_or_else(|| unrecognised(name))
-    }
-
-    fn forget_custom(&mut self) {
-        self.custom.values_mut().filter(|value| !value.is_empty()).for_each(|value| *value = "".into());
-    }
-
-    /// Sends ParameterStatus for each reported setting that the client does not know yet.
-    pub(super) fn report(&mut self, outbox: &mut Outbox) {
-        if self.reported.as_ref() == Some(&self.current) {
-            return;
-        }
-        let known = self.reported.replace(self.current.clone());
-        for (index, (definition, value)) in DEFINITIONS.iter().zip(&*self.current.0).enumerate() {
-            if definition.reported && known.as_ref().is_none_or(|known| known.0[index] != *value) {
-                outbox.message(b'S', |body| body.string(definition.name).string(value));
-            }
-        }
-    }
-}
-
-fn index(name: &str) -> Result<usize> {
+pub(super) fn index(name: &str) -> Result<usize> {
     let found = DEFINITIONS.iter().position(|definition| definition.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| unrecognised(name))
-}
-
-fn unrecognised(name: &str) -> Error {
-    Error::new("42704", format!("unrecognized configuration parameter \"{name}\""))
 }
 
 fn changeable(name: &str) -> Result<(usize, Canonicalise)> {

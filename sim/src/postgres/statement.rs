@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Tag;
+use super::{Holding, Tag};
 
 /// Creates on a real server what the dialect refers to.
 pub const SETUP_SQL: &str = "
@@ -14,12 +14,27 @@ pub const SETUP_SQL: &str = "
         AS $$ BEGIN RAISE EXCEPTION '%', $1; END $$;
     CREATE FUNCTION notice(text) RETURNS text LANGUAGE plpgsql
         AS $$ BEGIN RAISE NOTICE '%', $1; RETURN $1; END $$;
+    CREATE FUNCTION hide(text) RETURNS text LANGUAGE sql
+        AS $$ SELECT set_config('app.hidden', $1, false) $$;
+    CREATE ROLE reader;
+    CREATE ROLE guest;
+    REVOKE ALL ON pg_locks, pg_settings FROM PUBLIC;
+    GRANT SELECT ON pg_locks, pg_settings TO reader;
     CREATE TABLE shapes AS SELECT 4 AS id;
     GRANT ALL ON shapes, writes, writes_view, orphans TO PUBLIC;
 ";
 
 /// `btrim(text)`, the one function that FunctionCall can reach. Given a tag, it returns the tag.
 pub const ECHO_FUNCTION_OID: u32 = 885;
+
+/// How a call of `set_config` gives the name of its setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    Literal,
+    /// See [`Statement::parameter`].
+    Bound,
+    Computed,
+}
 
 /// Names must be plain lower-case identifiers, except that those of settings may have any case.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +63,24 @@ pub enum Statement {
     Commit,
     CommitAndChain,
     Rollback,
+    Savepoint(&'static str),
+    RollbackTo(&'static str),
+    ReleaseSavepoint(&'static str),
+    /// One row that holds the tag.
+    SetConfig {
+        name: String,
+        value: String,
+        naming: Naming,
+        is_local: bool,
+    },
+    /// A function sets [`HIDDEN_SETTING`](super::HIDDEN_SETTING) to the tag, and returns that.
+    SetOutOfSight,
+    /// For an advisory lock, this and the next give one row that holds the tag.
+    Acquire(Holding),
+    /// Not for a library.
+    Release(Holding),
+    /// Takes the advisory lock inside a `DO`.
+    LockInBlock,
     Set {
         name: String,
         value: String,
@@ -73,6 +106,9 @@ pub enum Statement {
     Listen {
         channel: String,
     },
+    Unlisten {
+        channel: String,
+    },
     UnlistenAll,
     /// The payload is the tag.
     Notify {
@@ -96,12 +132,16 @@ pub enum Statement {
 
 impl Statement {
     pub fn to_sql(&self, tag: Tag) -> String {
-        let tag = tag.to_string();
+        let (key, tag) = (tag.client, tag.to_string());
         let rows = |count: &u32, bytes: &u32| {
             let bytes = tag.len().max(*bytes as usize);
             format!("SELECT rpad('{tag}', {bytes}, '.') FROM generate_series(1, {count})")
         };
-        let assignment = |name: &str, value: &str| format!("{name} = '{}'", value.replace('\'', "''"));
+        let assignment = |name: &str, value: &str| match name {
+            "role" => format!("ROLE {}", quoted(value)),
+            "session_authorization" => format!("SESSION AUTHORIZATION {}", quoted(value)),
+            _ => format!("{name} = {}", quoted(value)),
+        };
         let sql: &str = match self {
             Self::Echo => &["SELECT '", &tag, "'"].concat(),
             Self::EchoParameter => "SELECT $1::text",
@@ -120,6 +160,30 @@ impl Statement {
             Self::Rollback => "ROLLBACK",
             Self::Set { name, value } => &format!("SET {}", assignment(name, value)),
             Self::SetLocal { name, value } => &format!("SET LOCAL {}", assignment(name, value)),
+            Self::Savepoint(name) => &format!("SAVEPOINT {name}"),
+            Self::RollbackTo(name) => &format!("ROLLBACK TO {name}"),
+            Self::ReleaseSavepoint(name) => &format!("RELEASE {name}"),
+            Self::SetConfig { name, value, naming, is_local } => {
+                let name = match naming {
+                    Naming::Literal => quoted(name),
+                    Naming::Bound => "$1".into(),
+                    Naming::Computed => format!("lower({})", quoted(name)),
+                };
+                &format!("SELECT '{tag}' FROM set_config({name}, {}, {is_local})", quoted(value))
+            }
+            Self::SetOutOfSight => &format!("SELECT public.hide('{tag}')"),
+            Self::Acquire(Holding::AdvisoryLock) => &format!("SELECT '{tag}' FROM pg_advisory_lock({key})"),
+            Self::Acquire(Holding::TemporaryTable) => "CREATE TEMP TABLE kept ()",
+            Self::Acquire(Holding::HeldCursor) => "DECLARE kept CURSOR WITH HOLD FOR SELECT 1",
+            Self::Acquire(Holding::SqlPrepare) => "PREPARE kept AS SELECT 1",
+            Self::Acquire(Holding::Library) => "LOAD 'plpgsql'",
+            Self::Release(Holding::AdvisoryLock) => &format!("SELECT '{tag}' FROM pg_advisory_unlock({key})"),
+            Self::Release(Holding::TemporaryTable) => "DROP TABLE kept",
+            Self::Release(Holding::HeldCursor) => "CLOSE kept",
+            Self::Release(Holding::SqlPrepare) => "DEALLOCATE kept",
+            Self::Release(Holding::Library) => unreachable!("nothing unloads a library"),
+            Self::LockInBlock => &format!("DO 'BEGIN PERFORM pg_advisory_lock({key}); END'"),
+            Self::Reset { name } if name == "session_authorization" => "RESET SESSION AUTHORIZATION",
             Self::Reset { name } => &format!("RESET {name}"),
             Self::ResetAll => "RESET ALL",
             Self::DiscardAll => "DISCARD ALL",
@@ -128,6 +192,7 @@ impl Statement {
             Self::ReadSetting { name } => &format!("SELECT current_setting('{name}')"),
             Self::CurrentUser => "SELECT current_user",
             Self::Listen { channel } => &format!("LISTEN {channel}"),
+            Self::Unlisten { channel } => &format!("UNLISTEN {channel}"),
             Self::UnlistenAll => "UNLISTEN *",
             Self::Notify { channel } => &format!("NOTIFY {channel}, '{tag}'"),
             Self::CopyIn => "COPY public.writes FROM STDIN",
@@ -141,8 +206,17 @@ impl Statement {
         ["/*", &tag, "*/ ", sql].concat()
     }
 
+    /// What must be bound to it, unless it is an [`EchoParameter`](Self::EchoParameter).
+    pub fn parameter(&self) -> Option<&str> {
+        if let Self::SetConfig { name, naming: Naming::Bound, .. } = self { Some(name) } else { None }
+    }
+
     /// Several statements as the text of one Query.
     pub fn join<'a>(statements: impl IntoIterator<Item = (&'a Self, Tag)>) -> String {
         statements.into_iter().map(|(statement, tag)| statement.to_sql(tag)).collect::<Vec<_>>().join("; ")
     }
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }

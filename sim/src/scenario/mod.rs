@@ -16,7 +16,7 @@ pub(crate) use episodes::Turn;
 pub(crate) use failover::Failover;
 pub(crate) use partings::FURTHER_PORT;
 use pgshoal_core::Shutdown;
-use pgshoal_core::config::{Access, Config};
+use pgshoal_core::config::{Access, Config, SessionState};
 use pools::{adopt, generate_ini};
 
 use crate::entrance::Entrance;
@@ -62,6 +62,14 @@ pub(crate) enum Climate {
     Faulty,
 }
 
+/// Which kinds of session state the applications of a run may leave.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Themes {
+    pub(crate) settings: bool,
+    pub(crate) pins: bool,
+    pub(crate) channels: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) tier: Tier,
@@ -81,6 +89,7 @@ pub(crate) struct Scenario {
     pub(crate) tier: Tier,
     pub(crate) duration: Duration,
     pub(crate) climate: Climate,
+    pub(crate) themes: Themes,
     pub(crate) config: Config,
     /// The text that `config` was read from, unless it is a user's own.
     pub(crate) ini: Option<String>,
@@ -159,6 +168,10 @@ pub(crate) fn resets_everything(config: &Config) -> bool {
     config.server_reset_query.trim_end_matches(';').eq_ignore_ascii_case("DISCARD ALL")
 }
 
+pub(crate) fn is_followed(state: SessionState) -> bool {
+    matches!(state, SessionState::Follow | SessionState::Strict)
+}
+
 impl Scenario {
     pub(crate) fn generate(seed: u64, settings: &Settings) -> Self {
         let scenario = Self::generate_plain(seed, settings);
@@ -220,6 +233,12 @@ impl Scenario {
             tier: settings.tier,
             duration: settings.duration,
             climate,
+            themes: Themes {
+                settings: rng.chance(0.15),
+                pins: rng.chance(0.12),
+                // A LISTEN keeps its server idle while it waits for the shared connection.
+                channels: climate != Climate::Orderly && rng.chance(0.14),
+            },
             workers: if config.workers > 0 {
                 config.workers
             } else {
@@ -269,6 +288,18 @@ impl Scenario {
     pub(crate) fn port_of(&self, client: u32) -> u16 {
         let ports = self.config.listen_ports();
         ports.clone().cycle().nth(client as usize % ports.count()).expect("there is listen_port")
+    }
+
+    /// In every pool. No reload changes that.
+    pub(crate) fn follows_state(&self) -> bool {
+        let Config { session_state, databases, user_settings, .. } = &self.config;
+        let own = databases.values().map(|it| it.session_state);
+        let own = own.chain(user_settings.values().map(|it| it.session_state));
+        own.flatten().chain([*session_state]).all(is_followed)
+    }
+
+    pub(crate) fn cleans_on_handover(&self) -> bool {
+        self.config.server_reset_on_handover && resets_everything(&self.config)
     }
 
     pub(crate) fn pooler_rng(&self) -> Rng {

@@ -81,7 +81,10 @@ pub(super) fn generate_ini(
     set("max_server_prepared_bytes", false, &["1000000", "1000000", "1000000", "1500", "400"]);
     set("max_client_prepared_bytes", false, &[&["1000000"; 7][..], &["1500"]].concat());
     set("prepare_wait_timeout", false, &["0.1", "0.003", "0.001", "0"]);
+    set("session_state", false, &[&["follow"; 7][..], &["strict", "observe", "off"]].concat());
+    set("server_reset_on_handover", false, &seldom(15, &["1"]));
     set("peer_id", false, &["0", "513"]);
+    ini.extend(rng.chance(0.5).then(|| format!("max_pinned_connections = {}\n", rng.pick(&[1, 1, 2, 0]))));
     ini
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pgshoal_core::config::{Config, Database, PoolMode, Secret};
+use pgshoal_core::config::{Config, Database, PoolMode, Secret, SessionState};
 
 use super::pools::CONNECT_QUERY;
 use super::{Climate, FURTHER_PORT, Scenario, hosts};
@@ -41,12 +41,13 @@ impl Scenario {
 
     fn revise_limit(&self, rng: &mut Rng, config: &mut Config) -> String {
         let limit = *rng.pick(&[0, 0, 1, 2, 3]);
-        match rng.below(8) {
+        match rng.below(9) {
             0 => change!(config.max_db_connections = limit),
             1 => change!(config.max_user_connections = limit),
             2 => change!(config.max_server_connections = limit),
             3 => change!(config.min_pool_size = limit),
             4 => change!(config.reserve_pool_size = limit),
+            5 => change!(config.max_pinned_connections = Some(limit)),
             _ => change!(config.default_pool_size = *rng.pick(&[1, 1, 2, 3, 6])),
         }
     }
@@ -58,7 +59,7 @@ impl Scenario {
         if let Some(port) = config.ports.get_mut(&FURTHER_PORT).filter(|_| rng.chance(0.3)) {
             return change!(port.pool_mode = *rng.pick(&[None, Some(Transaction), Some(Session)]));
         }
-        match rng.below(15) {
+        match rng.below(16) {
             0 => change!(config.query_timeout = timeout),
             1 => change!(config.transaction_timeout = timeout),
             2 => change!(config.idle_transaction_timeout = timeout.map(|timeout| timeout / 4)),
@@ -71,6 +72,15 @@ impl Scenario {
             9 => change!(config.max_db_client_connections = clients),
             10 => change!(config.max_user_client_connections = clients),
             11 => change!(config.client_lifetime = timeout.map(|timeout| timeout * 2)),
+            // A client that is not followed would leave its state to those that are.
+            12 => change!(
+                config.session_state = match config.session_state {
+                    SessionState::Follow => SessionState::Strict,
+                    SessionState::Strict => SessionState::Follow,
+                    SessionState::Observe => SessionState::Off,
+                    SessionState::Off => SessionState::Observe,
+                }
+            ),
             _ => change!(config.pool_mode = *rng.pick(&[Transaction, Transaction, Session, Statement])),
         }
     }

@@ -138,7 +138,7 @@ impl World {
     pub(crate) fn new(scenario: &Scenario, record: bool) -> (Self, Network) {
         let application = |&seed: &u64| {
             let mut rng = Rng::new(seed);
-            let habits = Habits::generate(&mut rng, scenario.climate == Climate::Orderly);
+            let habits = Habits::generate(&mut rng, scenario.climate == Climate::Orderly, scenario.themes);
             Application { rng, habits, client: None, last_key: None, visit: None }
         };
         let mut applications: Vec<_> = scenario.applications.iter().map(application).collect();

@@ -74,8 +74,14 @@ impl Backend {
         }
         let is_interjection = matches!(
             portal.parsed.command.select(),
-            Some(Select::SetConfig { has_scope: true } | Select::SwapSetting | Select::RestoreSetting)
-        );
+            Some(
+                Select::SetConfig { has_scope: true }
+                    | Select::SwapSetting
+                    | Select::RestoreSetting
+                    | Select::Probe(_)
+            )
+        ) || (tag.is_none()
+            && matches!(portal.parsed.command, Command::Unlisten { channel: None }));
         self.running = Some(Running {
             tag,
             is_interjection,
@@ -87,6 +93,7 @@ impl Backend {
 
     pub(super) fn finish(&mut self, outcome: Outcome, context: &mut Context<'_>) {
         if let Some(Running { tag, .. }) = self.running.take() {
+            self.tell_holdings(context);
             context.emit(Event::Finished { session: context.session, tag, outcome });
         }
     }
@@ -129,6 +136,9 @@ impl Backend {
                 }
             }
             Stage::Selecting { rows, sent } if rows.count > 0 && origin.row_limit() != Some(*sent) => {
+                if let Some((first, second)) = rows.pairs.pop() {
+                    (rows.value, rows.second_column) = (Some(first), Some(Some(second)));
+                }
                 let value = rows.value.as_deref();
                 match (origin, &rows.second_column) {
                     (Origin::FunctionCall, _) => context.outbox.message(b'V', |body| body.value(value)),
@@ -203,26 +213,33 @@ impl Backend {
             }
             Command::Commit { chain } => self.commit_block(chain, portal.parsed.tag, context)?,
             Command::Rollback => self.roll_back_block(context),
+            Command::Savepoint(name) => self.save(&name)?,
+            Command::RollbackTo(name) => self.roll_back_to(&name)?,
+            Command::ReleaseSavepoint(name) => self.release_savepoint(&name)?,
+            Command::Acquire(holding) => self.acquire(holding)?,
+            Command::Release(holding) => self.release(holding, context)?,
             Command::Set { name, value, local } => {
                 if local && !in_block {
                     let warning = Error::new("25P01", "SET LOCAL can only be used in transaction blocks");
                     context.outbox.notice("WARNING", &warning);
                 }
-                self.settings.set(&name, value.as_deref(), local)?;
+                self.data.set(&name, value.as_deref(), local)?;
                 if value.is_some() { "SET" } else { "RESET" }
             }
             Command::ResetAll => {
-                self.settings.reset_all();
+                self.data.reset_all();
                 "RESET"
             }
-            Command::DiscardAll => self.discard_all(in_block, context)?,
+            Command::DiscardAll => self.discard_all(in_block, portal.parsed.tag, context)?,
             Command::Deallocate { name } => self.deallocate(&name).map(|()| "DEALLOCATE")?,
             Command::DeallocateAll => {
                 self.deallocate_all();
                 "DEALLOCATE ALL"
             }
-            Command::Listen { channel } => self.transaction.listen_changes.listen(channel),
-            Command::UnlistenAll => self.transaction.listen_changes.unlisten_all(),
+            Command::Listen { channel } => self.transaction.listen_changes.listen(portal.parsed.tag, channel),
+            Command::Unlisten { channel } => {
+                self.transaction.listen_changes.unlisten(portal.parsed.tag, channel)
+            }
             Command::Notify { channel, payload } => self.transaction.listen_changes.notify(channel, payload),
         };
         Ok(Stage::Complete(Completion::Plain(command_tag)))
@@ -233,14 +250,19 @@ impl Backend {
         self.transaction.write(row).map(|()| "INSERT 0 1")
     }
 
-    fn discard_all(&mut self, in_block: bool, context: &mut Context<'_>) -> Result<&'static str> {
+    fn discard_all(
+        &mut self,
+        in_block: bool,
+        tag: Option<Tag>,
+        context: &mut Context<'_>,
+    ) -> Result<&'static str> {
         if in_block || self.transaction.pipelined {
             return Err(Error::new("25001", "DISCARD ALL cannot run inside a transaction block"));
         }
-        self.settings.reset_all();
+        self.data.discard_all();
         self.deallocate_all();
         self.discard_plans();
-        self.transaction.listen_changes.unlisten_all();
+        self.transaction.listen_changes.unlisten(tag, None);
         self.commit_if_implicit(context)?;
         Ok("DISCARD ALL")
     }

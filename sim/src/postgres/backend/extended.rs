@@ -8,7 +8,8 @@ use super::transaction::{Block, aborted};
 use crate::postgres::error::{Error, Result, decode};
 use crate::postgres::session::Context;
 use crate::postgres::sql::{Command, Parsed, Rows, Select};
-use crate::postgres::{INT4_OID, TEXT_OID, Tag, Template};
+use crate::postgres::template::BOOL_OID;
+use crate::postgres::{INT4_OID, Probe, TEXT_OID, Tag, Template};
 use crate::wire::{Reader, Target};
 
 const NAME_OID: u32 = 19;
@@ -82,6 +83,9 @@ impl Backend {
         if !name.is_empty() && self.portals.contains_key(name) {
             return Err(Error::new("42P03", format!("cursor \"{name}\" already exists")));
         }
+        if let Some(&Select::Probe(probe)) = portal.parsed.command.select() {
+            self.admit_probe(probe)?;
+        }
         if portal.parsed.command.is_template() {
             self.revalidate(statement, context)?;
             portal.parsed.command = self.statement(statement)?.parsed.command.clone();
@@ -148,7 +152,11 @@ pub(super) fn describe_rows(select: Option<&Select>, context: &mut Context<'_>) 
     let Some(select) = select else { return context.outbox.empty(b'n') };
     let text = |name| (name, TEXT_OID, u16::MAX);
     let first = match select {
-        Select::Constant { .. } => text("?column?"),
+        Select::Constant { .. } | Select::Assign { .. } | Select::Lock { .. } => text("?column?"),
+        Select::Hide(_) => text("hide"),
+        Select::Probe(Probe::Value) => text("current_setting"),
+        Select::Probe(Probe::Sources) => text("lower"),
+        Select::Probe(_) => ("exists", BOOL_OID, 1),
         Select::Integer(_) => ("?column?", INT4_OID, 4),
         Select::Parameter => text("text"),
         Select::Padded(_) => text("rpad"),
@@ -162,6 +170,7 @@ pub(super) fn describe_rows(select: Option<&Select>, context: &mut Context<'_>) 
     };
     let second = match select {
         Select::SwapSetting | Select::Secret => Some(first),
+        Select::Probe(Probe::Sources) => Some(text("source")),
         Select::Numbered { template: Template::Keyed, .. } => Some(("pg_column_size", INT4_OID, 4)),
         Select::Numbered { width, .. } => Some(("?column?", width.oid(), *width as u16)),
         _ => None,

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use super::Backend;
 use super::transaction::Block;
-use crate::postgres::SessionId;
 use crate::postgres::session::Context;
+use crate::postgres::{Event, SessionId, Tag};
 
 #[derive(Clone)]
 pub(in crate::postgres) struct Notification {
@@ -23,24 +23,29 @@ pub(super) struct Listener {
     unread: Vec<Notification>,
 }
 
+impl Listener {
+    pub(super) fn is_listening(&self) -> bool {
+        !self.channels.is_empty()
+    }
+}
+
 /// What a transaction will do if it commits.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct ListenChanges {
-    unlisten_all: bool,
-    listen: Vec<Rc<str>>,
+    /// Whose statement it was, its channel or else all, and whether it listens.
+    subscriptions: Vec<(Option<Tag>, Option<Rc<str>>, bool)>,
     notify: Vec<(Rc<str>, Rc<str>)>,
 }
 
 /// Each returns its command tag.
 impl ListenChanges {
-    pub(super) fn listen(&mut self, channel: Rc<str>) -> &'static str {
-        self.listen.push(channel);
+    pub(super) fn listen(&mut self, tag: Option<Tag>, channel: Rc<str>) -> &'static str {
+        self.subscriptions.push((tag, Some(channel), true));
         "LISTEN"
     }
 
-    pub(super) fn unlisten_all(&mut self) -> &'static str {
-        self.unlisten_all = true;
-        self.listen.clear();
+    pub(super) fn unlisten(&mut self, tag: Option<Tag>, channel: Option<Rc<str>>) -> &'static str {
+        self.subscriptions.push((tag, channel, false));
         "UNLISTEN"
     }
 
@@ -56,11 +61,18 @@ impl ListenChanges {
 impl Backend {
     pub(super) fn commit_listen_changes(&mut self, changes: ListenChanges, context: &mut Context<'_>) {
         let Listener { channels, unread } = &mut self.listener;
-        if changes.unlisten_all {
-            channels.clear();
+        for (tag, channel, is_on) in changes.subscriptions {
+            match &channel {
+                Some(channel) if is_on => _ = channels.insert(channel.clone()),
+                Some(channel) => _ = channels.remove(channel),
+                None => channels.clear(),
+            }
+            tag.into_iter()
+                .for_each(|tag| context.emit(Event::Subscribed { tag, channel: channel.clone(), is_on }));
         }
-        channels.extend(changes.listen);
         for (channel, payload) in changes.notify {
+            let session = context.session;
+            context.emit(Event::Notified { session, channel: channel.clone(), payload: payload.clone() });
             let notification =
                 Notification { sender: context.session, database: self.database.clone(), channel, payload };
             unread.push(notification.clone());

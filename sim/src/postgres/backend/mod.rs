@@ -4,6 +4,7 @@
 mod copy;
 mod execute;
 mod extended;
+mod holdings;
 mod listen;
 mod plans;
 mod replication;
@@ -24,9 +25,10 @@ use transaction::{Block, Transaction};
 use super::cluster::Host;
 use super::error::{Error, Result, decode};
 use super::session::{CancelKey, Context, Step};
-use super::settings::SessionSettings;
 use super::sql::{self, Command, Parsed, Select};
-use super::{ECHO_FUNCTION_OID, Event, Outcome, SessionId, SessionState, Settings, Tag};
+use super::{
+    ECHO_FUNCTION_OID, Event, Holdings, Outcome, SessionData, SessionId, SessionState, Settings, Tag,
+};
 use crate::wire::{MAX_MESSAGE_BYTES, Message, Reader, Splitter};
 
 /// The limit for messages that carry no SQL or data.
@@ -37,7 +39,8 @@ pub(super) struct Backend {
     pub(super) database: Rc<str>,
     pub(super) key: CancelKey,
     role: Role,
-    settings: SessionSettings,
+    data: SessionData,
+    told_holdings: Holdings,
     transaction: Transaction,
     listener: Listener,
     statements: BTreeMap<Rc<str>, Prepared>,
@@ -70,7 +73,8 @@ impl Backend {
             database,
             key,
             role,
-            settings: SessionSettings::new(settings),
+            data: SessionData::new(settings),
+            told_holdings: Holdings::default(),
             transaction: Transaction::default(),
             listener: Listener::default(),
             statements: BTreeMap::new(),
@@ -80,7 +84,7 @@ impl Backend {
             mode: Mode::Simple,
         };
         context.world.cluster.host_of(context.session).inspect(|host| backend.follow_host(host));
-        backend.settings.report(context.outbox);
+        backend.data.report(context.outbox);
         context.outbox.message(b'K', |body| body.bytes(&backend.key));
         backend.ready_for_query(context);
         backend
@@ -104,11 +108,11 @@ impl Backend {
     }
 
     pub(super) fn settings(&self) -> &Settings {
-        self.settings.current()
+        self.data.current()
     }
 
     pub(super) fn follow_host(&mut self, host: &Host) {
-        self.settings.follow_host(host.is_standby, host.is_read_only);
+        self.data.follow_host(host.is_standby, host.is_read_only);
     }
 
     pub(super) fn locks_table(&self) -> bool {
@@ -282,8 +286,9 @@ impl Backend {
     }
 
     fn ready_for_query(&mut self, context: &mut Context<'_>) {
+        self.tell_holdings(context);
         self.deliver_notifications(context);
-        self.settings.report(context.outbox);
+        self.data.report(context.outbox);
         let status = match self.transaction.block {
             Block::None | Block::Implicit => b'I',
             Block::Explicit => b'T',

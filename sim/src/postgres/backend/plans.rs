@@ -7,7 +7,7 @@ use crate::postgres::error::{Error, Result};
 use crate::postgres::session::Context;
 use crate::postgres::sql::{Command, Parsed, Select};
 use crate::postgres::template::{BOOL_OID, INT8_OID, TEXT_OID, Template, Width, new_year};
-use crate::postgres::{Event, Settings};
+use crate::postgres::{Event, Holding, Settings};
 
 pub(super) struct Prepared {
     pub(super) parsed: Parsed,
@@ -67,7 +67,7 @@ impl Backend {
             return Ok(());
         };
         self.transaction.locks_table |= matches!(template, Template::Shaped | Template::Keyed);
-        let settings = self.settings.current();
+        let settings = self.data.current();
         match template {
             Template::Shaped if *width != context.world.table => {
                 let error = Error::new("0A000", "cached plan must not change result type");
@@ -121,6 +121,7 @@ impl Backend {
     /// The unnamed statement survives.
     pub(super) fn deallocate_all(&mut self) {
         self.statements.retain(|name, _| name.is_empty());
+        self.data.release(Holding::SqlPrepare);
     }
 
     pub(super) fn discard_plans(&mut self) {

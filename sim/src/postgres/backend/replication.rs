@@ -1,9 +1,9 @@
 //! Replication connections, and their stream in both directions.
 
-use crate::postgres::Tag;
 use crate::postgres::error::{Error, Result};
 use crate::postgres::session::{Context, Step};
-use crate::postgres::sql::{self, Parsed};
+use crate::postgres::sql::Parsed;
+use crate::postgres::{Tag, grammar};
 use crate::wire::{Message, Splitter};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(in crate::postgres) enum Role {
 impl Role {
     /// `None` if the text is to be read as SQL.
     pub(super) fn own_command(self, sql: &str) -> Result<Option<Parsed>> {
-        match (self, sql::replication_command(sql)) {
+        match (self, grammar::replication_command(sql)) {
             (Self::Ordinary, _) => Ok(None),
             (Self::PhysicalSender, None) => {
                 Err(Error::new("0A000", "cannot execute SQL commands in WAL sender for physical replication"))

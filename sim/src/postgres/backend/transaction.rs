@@ -31,6 +31,15 @@ pub(super) struct Transaction {
     has_statements: bool,
     opened_by: Option<Tag>,
     writes: Vec<Tag>,
+    savepoints: Vec<Savepoint>,
+}
+
+/// The transaction as it was. [`SessionData`](crate::postgres::SessionData) keeps the name, and the rest.
+struct Savepoint {
+    writes: usize,
+    violates_constraint: bool,
+    locks_table: bool,
+    listen_changes: ListenChanges,
 }
 
 impl Transaction {
@@ -63,10 +72,11 @@ impl Backend {
     /// Makes a statement part of the transaction, and says that it has started.
     pub(super) fn announce(&mut self, tag: Option<Tag>, resumed: bool, context: &mut Context<'_>) {
         self.begin_implicitly();
+        self.tell_holdings(context);
         let (transaction, settings) = (self.transaction.opened_by, self.settings().clone());
         context.emit(Event::Started { session: context.session, tag, transaction, settings, resumed });
         self.transaction.opened_by = transaction.or(tag);
-        self.transaction.has_statements = self.transaction.block != Block::Failed;
+        self.transaction.has_statements |= self.transaction.block != Block::Failed;
     }
 
     pub(super) fn begin_block(&mut self, context: &mut Context<'_>) {
@@ -118,6 +128,63 @@ impl Backend {
         "ROLLBACK"
     }
 
+    /// This and the next two return their command tags.
+    pub(super) fn save(&mut self, name: &str) -> Result<&'static str> {
+        self.require_block()?;
+        let Transaction { violates_constraint, locks_table, .. } = self.transaction;
+        let (writes, listen_changes) =
+            (self.transaction.writes.len(), self.transaction.listen_changes.clone());
+        self.transaction.savepoints.push(Savepoint {
+            writes,
+            violates_constraint,
+            locks_table,
+            listen_changes,
+        });
+        self.data.save(name);
+        Ok("SAVEPOINT")
+    }
+
+    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<&'static str> {
+        self.keep_savepoints(self.depth_of(name)? + 1);
+        self.undo_latest();
+        self.transaction.block = Block::Explicit;
+        Ok("ROLLBACK")
+    }
+
+    pub(super) fn release_savepoint(&mut self, name: &str) -> Result<&'static str> {
+        self.keep_savepoints(self.depth_of(name)?);
+        Ok("RELEASE")
+    }
+
+    fn require_block(&self) -> Result<()> {
+        match self.transaction.block {
+            Block::Explicit | Block::Failed => Ok(()),
+            _ => Err(Error::new("25P01", "savepoints can only be used in transaction blocks")),
+        }
+    }
+
+    fn depth_of(&self, name: &str) -> Result<usize> {
+        self.require_block()?;
+        self.data.depth_of(name).ok_or_else(|| Error::new("3B001", "the savepoint does not exist"))
+    }
+
+    fn keep_savepoints(&mut self, count: usize) {
+        self.transaction.savepoints.truncate(count);
+        self.data.forget_savepoints(count);
+    }
+
+    /// Goes back to the newest savepoint.
+    fn undo_latest(&mut self) {
+        let transaction = &mut self.transaction;
+        let saved = transaction.savepoints.last().expect("the caller has looked");
+        transaction.writes.truncate(saved.writes);
+        transaction.violates_constraint = saved.violates_constraint;
+        transaction.locks_table = saved.locks_table;
+        transaction.listen_changes = saved.listen_changes.clone();
+        self.data.undo_latest();
+        self.portals.clear();
+    }
+
     fn warn_if_no_block(&self, context: &mut Context<'_>) {
         if self.transaction.block == Block::Implicit {
             context.outbox.notice("WARNING", &Error::new("25P01", "there is no transaction in progress"));
@@ -134,7 +201,7 @@ impl Backend {
             return Err(Error::new("23503", "insert on table \"orphans\" violates foreign key constraint"));
         }
         let Transaction { has_statements, writes, listen_changes, .. } = take(&mut self.transaction);
-        self.settings.commit();
+        self.data.commit();
         self.portals.clear();
         self.commit_listen_changes(listen_changes, context);
         if has_statements {
@@ -148,11 +215,15 @@ impl Backend {
         self.portals.clear();
     }
 
-    /// After an error. A block is undone at once, but stays open until the client ends it.
+    /// After an error. A block is undone at once, as far as its newest savepoint, but stays open until the client ends it.
     pub(super) fn abort(&mut self, context: &mut Context<'_>) {
         let Transaction { block, read_only, opened_by, .. } = self.transaction;
         match block {
             Block::None | Block::Implicit => self.roll_back(context),
+            Block::Explicit if !self.transaction.savepoints.is_empty() => {
+                self.undo_latest();
+                self.transaction.block = Block::Failed;
+            }
             Block::Explicit => {
                 self.undo(context);
                 self.transaction =
@@ -165,7 +236,7 @@ impl Backend {
 
     fn undo(&mut self, context: &mut Context<'_>) {
         let Transaction { has_statements, writes, .. } = take(&mut self.transaction);
-        self.settings.roll_back();
+        self.data.roll_back();
         if has_statements {
             context.emit(Event::RolledBack { session: context.session, writes });
         }

@@ -54,6 +54,7 @@ impl Judge {
         if self.scenario.climate == Climate::Orderly
             && client.mode != PoolMode::Session
             && client.status == b'I'
+            && !client.may_be_pinned()
             && !self.was_meddled_with_since(now)
             && let Some(pool) = self.pool_in(self.era(), id)
         {
@@ -95,10 +96,9 @@ impl Judge {
             let Waiter { client, pool, since, overtaken, patience } = self.waits.waiters[index];
             let is_long = |free_since: Duration| now > since.max(free_since) + PROMISED + slack;
             let waiter = Party::Client(client);
-            let idle = self
-                .backends
-                .iter()
-                .find(|(_, backend)| backend.pool == pool && backend.idle_since.is_some_and(is_long));
+            let idle = self.backends.iter().find(|(_, backend)| {
+                backend.pool == pool && backend.idle_since.is_some_and(is_long) && !self.is_pinned(backend)
+            });
             if let Some(backend) = idle.map(|(session, _)| Party::Backend(session.0)) {
                 self.accuse(
                     now,

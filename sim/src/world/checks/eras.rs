@@ -9,7 +9,7 @@ use pgshoal_core::config::{Config, Purpose, Route};
 
 use super::Judge;
 use crate::entrance::{DEPUTY, LOOKOUT, OWNER, STRANGER};
-use crate::scenario::Scenario;
+use crate::scenario::{Climate, Scenario};
 
 const LOOKUP_CONNECTIONS: u32 = 2;
 
@@ -29,9 +29,9 @@ pub(super) struct Era {
     pub(super) until: Duration,
 }
 
-/// Those of clients, and those in which the pooler may look users up and prove passwords.
+/// Those of clients, and those in which the pooler may listen, look users up and prove passwords.
 pub(super) fn possible_pools(
-    Scenario { entrance, config, databases, users, tasks, failover, .. }: &Scenario,
+    Scenario { entrance, config, databases, users, tasks, failover, climate, .. }: &Scenario,
 ) -> Vec<Pool> {
     let mut pools = Vec::new();
     for (database, name) in databases.iter().enumerate() {
@@ -39,9 +39,13 @@ pub(super) fn possible_pools(
         let forced = config.route(name, STRANGER).filter(|route| route.is_forced).map(|route| route.user);
         let later = [OWNER, DEPUTY].into_iter().filter(|_| !tasks.is_empty());
         let served = named.clone().chain(forced.as_deref()).chain(later).map(|user| (user, Purpose::Clients));
+        let hubs =
+            served.clone().map(|(user, _)| (user, Purpose::Hub)).filter(|_| *climate != Climate::Orderly);
         let proven = named.chain([STRANGER]).filter(|_| entrance.passes_through());
         let lookout = entrance.looks_up().then_some((LOOKOUT, Purpose::Lookups));
-        for (user, purpose) in served.chain(proven.map(|user| (user, Purpose::Proof))).chain(lookout) {
+        for (user, purpose) in
+            served.chain(proven.map(|user| (user, Purpose::Proof))).chain(lookout).chain(hubs)
+        {
             let pool = Pool { database, user: user.into(), purpose };
             pools.extend((!pools.contains(&pool)).then_some(pool));
         }

@@ -78,9 +78,9 @@ impl Judge {
             }
             "57P01" if text.contains("server_fast_close") => {
                 self.scenario.config.server_fast_close
-                    && client.mode == PoolMode::Session
+                    && (client.mode == PoolMode::Session || client.may_have_been_pinned())
                     && is_between
-                    && (self.may_be_under(id, Kind::Recycle) || self.last_move.is_some())
+                    && self.may_be_recycled(id)
             }
             "57P03" if text.ends_with("is disabled") => self.may_be_under(id, Kind::Disable),
             _ => return None,
@@ -99,6 +99,7 @@ impl Judge {
             (_, "client_login_timeout") => {
                 has_passed(config.client_login_timeout) && client.greeted_at.is_none()
             }
+            (_, _) if text.ends_with("notifications may have been lost") => self.may_lose_hub(id),
             ("53300", _) => self.may_be_full(net, id, text),
             ("28000", "not allowed") => client.database.is_none(),
             ("28P01" | "28000", _) => self.may_be_refused(id),
@@ -109,6 +110,10 @@ impl Judge {
             ("0A000", _) => client.has_begun_block && client.mode == PoolMode::Statement,
             _ => false,
         }
+    }
+
+    pub(super) fn may_be_recycled(&self, id: u32) -> bool {
+        self.may_be_under(id, Kind::Recycle) || self.last_move.is_some()
     }
 
     pub(super) fn may_be_killed(&self, id: u32) -> bool {

@@ -8,10 +8,12 @@ use super::eras::Pool;
 use super::{Client, Judge, Promise};
 use crate::network::{Network, Side, WireId};
 use crate::postgres::{SessionId, Settings, Tag};
+use crate::scenario::is_followed;
 use crate::trace::Party;
 use crate::wire::PROTOCOL_3_2;
 
 const OWN_NAME: &str = "pgshoal authentication";
+const HUB_NAME: &str = "pgshoal listener";
 
 impl Judge {
     /// A connection of the pooler's own has its name, and no setting of any client's.
@@ -25,9 +27,16 @@ impl Judge {
         }
         let is_own = settings.get("application_name") == Some(OWN_NAME)
             && Some(settings) == Settings::defaults(user).with("application_name", OWN_NAME).as_ref();
+        let as_hub = || {
+            let encoding = settings.get("client_encoding")?;
+            Settings::defaults(user).with("application_name", HUB_NAME)?.with("client_encoding", encoding)
+        };
+        let is_hub =
+            settings.get("application_name") == Some(HUB_NAME) && Some(settings) == as_hub().as_ref();
         self.pools.iter().position(|pool| {
             (&*self.scenario.databases[pool.database], &*pool.user) == (database, user)
-                && is_own == (pool.purpose != Purpose::Clients)
+                && is_own == matches!(pool.purpose, Purpose::Lookups | Purpose::Proof)
+                && is_hub == (pool.purpose == Purpose::Hub)
         })
     }
 
@@ -79,8 +88,10 @@ impl Judge {
             _ => PoolMode::Transaction,
         };
         let is_tracked = mode != PoolMode::Session && self.scenario.config.max_prepared_statements > 0;
+        let follows = self.routes_of(id).flatten().any(|route| is_followed(route.session_state));
         let client = self.client(id);
         (client.mode, client.is_tracked) = (mode, is_tracked);
+        client.is_followed = follows && mode != PoolMode::Session;
         let (is_babbling, own) = (client.is_babbling, client.replication.map(|_| PoolMode::Session));
         let port = self.scenario.port_of(id);
         let modes = self.eras_of(id).zip(self.routes_of(id)).filter_map(|(era, route)| {

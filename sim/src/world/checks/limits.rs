@@ -234,15 +234,17 @@ impl Judge {
             return false;
         };
         let since = self.clients[refused as usize].connected_at.saturating_sub(self.scenario.slack());
-        // A client keeps its place, socket or none, until the requests before its Terminate have run.
-        let has_work = |client: &Client| {
-            let last = client.statements.iter().rfind(|statement| statement.asked_at.is_some());
-            client.has_left_work && last.is_some_and(|last| last.finished_at.is_none_or(|end| end >= since))
-        };
-        let is_open = |client: &Client| net.facts(client.wire).shut_at.is_none_or(|shut| shut >= since);
-        let inside = self.clients.iter().filter(|client| is_open(client) || has_work(client));
+        let inside = self.clients.iter().filter(|client| self.was_present(net, client, since));
         let inside = inside.filter(|client| shares(&self.clients[refused as usize], client)).count();
         self.sizes_for(refused, limit).any(|max| inside > max)
+    }
+
+    /// A client keeps its place, socket or none, until the requests before its Terminate have run.
+    pub(super) fn was_present(&self, net: &Network, client: &Client, since: Duration) -> bool {
+        let last = || client.statements.iter().rfind(|statement| statement.asked_at.is_some());
+        net.facts(client.wire).shut_at.is_none_or(|shut| shut >= since)
+            || (client.has_left_work
+                && last().is_some_and(|it| it.finished_at.is_none_or(|end| end >= since)))
     }
 
     pub(in crate::world) fn leak(

@@ -6,12 +6,14 @@ mod capacity;
 mod eras;
 mod failover;
 mod harm;
+mod holdings;
 mod hosts;
 mod identity;
 mod isolation;
 mod limits;
 mod logins;
 mod narration;
+mod notifications;
 mod orders;
 mod partings;
 mod replies;
@@ -35,7 +37,7 @@ use super::script::{Part, Planned, Replication, Request, Terms};
 use super::startup::Startup;
 use crate::database::{Database, Sight};
 use crate::network::{Network, Side, WireId};
-use crate::postgres::{Event, Outcome, SessionId, Settings, Tag, Width};
+use crate::postgres::{Event, Holdings, Outcome, SessionId, Settings, Tag, Width};
 use crate::scenario::{Climate, Fault, Scenario, resets_everything};
 use crate::trace::{Party, Trace};
 use crate::wire::Message;
@@ -100,6 +102,8 @@ struct Client {
     replication: Option<Replication>,
     /// The pooler keeps track of its statements.
     is_tracked: bool,
+    /// It shares servers, and the pooler follows its session state.
+    is_followed: bool,
     greeted_at: Option<Duration>,
     has_left: bool,
     /// It sent Terminate behind requests that were still to run.
@@ -126,6 +130,8 @@ struct Client {
     spare_since: Duration,
     has_copy_begun: bool,
     state: isolation::OwnState,
+    claims: holdings::Claims,
+    subscriptions: notifications::Subscriptions,
     prepared: statements::OwnStatements,
     cancels: cancels::Cancels,
     custody: targets::Custody,
@@ -141,6 +147,7 @@ struct Statement {
     /// A later request had reached the pooler before any cancel that could hit this one.
     was_followed: bool,
     ran_under: Option<Settings>,
+    ran_with: Holdings,
     outcome: Option<Outcome>,
     finished_at: Option<Duration>,
     may_commit: bool,
@@ -159,6 +166,7 @@ struct Backend {
     has_run_own_statement: bool,
     is_replication: bool,
     last_client: Option<u32>,
+    holdings: Holdings,
     idle_since: Option<Duration>,
     last_missed_cancel: Option<Duration>,
 }
@@ -183,6 +191,8 @@ pub(super) struct Judge {
     service: failover::Service,
     waits: capacity::Waits,
     table: statements::Table,
+    standard: isolation::Standard,
+    notifications: Vec<notifications::Notification>,
     /// A fault has happened, so connections may break and timeouts may pass.
     is_disturbed: bool,
     is_signalled: bool,
@@ -207,6 +217,8 @@ impl Judge {
             spells: hosts::first_spells(scenario),
             service: failover::Service::new(),
             table: statements::Table::default(),
+            standard: isolation::Standard::of(scenario),
+            notifications: Vec::new(),
             clients: Vec::new(),
             backends: BTreeMap::new(),
             keys: BTreeMap::new(),
@@ -270,6 +282,7 @@ impl Judge {
             negotiated: None,
             replication,
             is_tracked: false,
+            is_followed: false,
             greeted_at: None,
             may_be_killed: false,
             waited_long_at: None,
@@ -288,7 +301,9 @@ impl Judge {
             spare_readies: 0,
             spare_since: Duration::ZERO,
             has_copy_begun: false,
-            state: isolation::OwnState::new(startup.settings()),
+            state: isolation::OwnState::new(self.standard, startup.settings()),
+            claims: Default::default(),
+            subscriptions: Default::default(),
             prepared: statements::OwnStatements::default(),
             cancels: cancels::Cancels::default(),
             custody: targets::Custody::new(now),
@@ -300,9 +315,19 @@ impl Judge {
 
     /// From its greeting on.
     pub(super) fn terms_of(&self, id: u32) -> Terms {
-        let Client { mode, is_tracked, replication, .. } = self.clients[id as usize];
+        let Client { mode, is_tracked, is_followed, replication, .. } = self.clients[id as usize];
         let owns_its_session = mode == PoolMode::Session && resets_everything(&self.scenario.config);
-        Terms { mode, owns_its_session, keeps_statements: is_tracked || owns_its_session, replication }
+        let is_exact = self.standard == isolation::Standard::Exact;
+        Terms {
+            mode,
+            owns_its_session,
+            keeps_statements: is_tracked || owns_its_session,
+            may_leave_state: owns_its_session || mode != PoolMode::Session,
+            keeps_state: owns_its_session || (is_followed && is_exact),
+            hides_state: self.scenario.cleans_on_handover(),
+            may_load: is_followed && is_exact,
+            replication,
+        }
     }
 
     pub(super) fn client_planned(&mut self, id: u32, planned: impl Iterator<Item = Planned>) {
@@ -319,10 +344,13 @@ impl Judge {
         request.numbers().for_each(|number| client.statements[number as usize].asked_at = Some(now));
         for statement in request.parts.iter().filter_map(Part::statement) {
             client.has_begun_block |= *statement == crate::postgres::Statement::Begin;
+            client.subscriptions.has_asked |= matches!(statement, crate::postgres::Statement::Listen { .. });
             client.state.allow(statement);
+            client.claims.allow(statement);
         }
         client.has_copy_begun = false;
-        client.awaited.push_back(requests::Awaited::new(request, now));
+        let was_alone = client.awaited.is_empty() && client.spare_readies == 0;
+        client.awaited.push_back(requests::Awaited::new(request, now, was_alone));
     }
 
     pub(super) fn client_babbles(&mut self, now: Duration, id: u32) {
@@ -363,9 +391,10 @@ impl Judge {
                 self.keys.insert(message.body.to_vec(), id);
                 self.judge_protocol(now, id, message.body);
             }
-            b'S' | b'A' => match message.parameter_status() {
+            b'A' => self.judge_notification(now, id, message),
+            b'S' => match message.parameter_status() {
                 Some(("pgbouncer.pool_mode", mode)) => self.judge_mode(now, id, mode),
-                _ => self.judge_state_heard(now, id, message),
+                _ => self.note_setting(id, message),
             },
             b'Z' if !is_greeted => {
                 self.client(id).greeted_at = Some(now);
@@ -373,7 +402,7 @@ impl Judge {
                 self.judge_client_limits(net, now, id);
                 self.judge_disabled(now, id);
             }
-            _ => self.judge_reply(now, id, message),
+            _ => self.judge_reply(net, now, id, message),
         }
     }
 
@@ -404,6 +433,7 @@ impl Judge {
                     pool,
                     is_replication,
                     last_client: None,
+                    holdings: Holdings::default(),
                     idle_since: Some(now),
                     last_missed_cancel: None,
                 };
@@ -425,6 +455,7 @@ impl Judge {
             Event::Started { session, tag: Some(tag), transaction, settings, resumed } => {
                 self.judge_identity(now, session, tag);
                 self.judge_isolation(now, session, tag, transaction, &settings);
+                self.judge_foreign_holdings(now, session, tag);
                 self.judge_replication(now, session, tag);
                 self.judge_start(now, session, tag, resumed);
                 self.judge_afterlife(net, now, session, tag);
@@ -446,6 +477,9 @@ impl Judge {
             Event::Committed { session, writes } => {
                 writes.into_iter().for_each(|tag| self.judge_commit(now, session, tag))
             }
+            Event::Holds { session, holdings } => self.judge_holdings(net, now, session, holdings),
+            Event::Subscribed { tag, channel, is_on } => self.subscribed(tag, channel, is_on),
+            Event::Notified { session, channel, payload } => self.notified(now, session, channel, payload),
             Event::Prepared { session, named, templates, bytes } => {
                 self.judge_statement_limits(now, session, [named, templates, bytes])
             }

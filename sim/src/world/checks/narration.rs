@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Judge;
-use crate::postgres::{Event, Outcome, SessionId, Tag};
+use crate::postgres::{Event, Holding, Outcome, SessionId, Tag};
 use crate::trace::Party;
 use crate::wire::Message;
 use crate::world::script::{Part, Request};
@@ -25,7 +25,9 @@ impl Judge {
         if matches!(message.kind, b'E' | b'Z' | b'A') {
             self.trace.note(now, Party::Pooler, Party::Client(id), || match message.transaction_status() {
                 Some(status) => format!("ReadyForQuery {}", char::from(status)),
-                None if message.kind == b'A' => "a notification".into(),
+                None if message.kind == b'A' => {
+                    format!("notification {:?}", message.notification().unwrap_or_default())
+                }
                 None => b"SCM".map(|field| message.field(field).unwrap_or_default()).join(" "),
             });
         }
@@ -58,6 +60,12 @@ impl Judge {
             }
             Event::Committed { session, writes } if !writes.is_empty() => {
                 note(session, false, &|| format!("commits {}", list(writes)))
+            }
+            Event::Holds { session, holdings } => note(session, false, &|| {
+                format!("holds {:?}", Holding::ALL.iter().filter(|&&it| holdings.has(it)).collect::<Vec<_>>())
+            }),
+            Event::Notified { session, channel, payload } => {
+                note(session, false, &|| format!("notifies {channel} of {payload}"))
             }
             Event::CancelReceived { target: Some(session), .. } => {
                 note(session, true, &|| "a cancel arrives".into())

@@ -32,7 +32,7 @@ impl Judge {
         );
     }
 
-    pub(super) fn judge_reply(&mut self, now: Duration, id: u32, message: Message<'_>) {
+    pub(super) fn judge_reply(&mut self, net: &Network, now: Duration, id: u32, message: Message<'_>) {
         let (text, kind) = (text_of(message), char::from(message.kind));
         let tag = text.and_then(Tag::find);
         if let Some(tag) = tag.filter(|tag| tag.client != id) {
@@ -44,8 +44,11 @@ impl Judge {
                 format_args!("client {id} got a reply to {tag}"),
             );
         }
+        if self.client(id).subscriptions.has_asked {
+            self.judge_listener(net, now, id, message);
+        }
         if !self.client(id).is_babbling
-            && let Err((promise, how)) = self.follow(now, id, message, text)
+            && let Err((promise, how)) = self.follow(net, now, id, message, text)
         {
             let what = format_args!("client {id} got a '{kind}' message {how}");
             self.accuse(now, promise, &[Party::Client(id)], what);

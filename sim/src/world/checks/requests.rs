@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::statements::Moment;
 use super::{Client, Judge, Promise};
-use crate::postgres::{Outcome, Statement, Tag};
+use crate::network::Network;
+use crate::postgres::{Holding, Outcome, Statement, Tag};
 use crate::wire::Message;
 use crate::world::script::{Form, Part, Request};
 
@@ -26,6 +27,8 @@ fn crossed(how: &'static str) -> Fault {
 pub(super) struct Awaited {
     pub(super) request: Request,
     pub(super) asked_at: Duration,
+    /// Nothing else was owed to its client then.
+    pub(super) was_alone: bool,
     completed: usize,
     rows: u32,
     /// ParseComplete, BindComplete and ParameterDescription, in the part that is under way.
@@ -35,16 +38,28 @@ pub(super) struct Awaited {
 }
 
 impl Awaited {
-    pub(super) fn new(request: Request, asked_at: Duration) -> Self {
+    pub(super) fn new(request: Request, asked_at: Duration, was_alone: bool) -> Self {
         Self {
             request,
             asked_at,
+            was_alone,
             completed: 0,
             rows: 0,
             acknowledgements: 0,
             has_replies: false,
             has_failed: false,
         }
+    }
+
+    /// A command of it has had a reply.
+    pub(super) fn has_run(&self) -> bool {
+        self.rows > 0 || self.request.parts[..self.completed].iter().any(|part| part.number().is_some())
+    }
+
+    /// The statements of which the next error may be about one.
+    pub(super) fn unanswered(&self) -> impl Iterator<Item = &Statement> {
+        let count = if self.request.form == Form::Query && self.completed == 0 { usize::MAX } else { 1 };
+        self.request.parts[self.completed..].iter().take(count).filter_map(Part::statement)
     }
 
     /// The acknowledgements that the part has yet to get.
@@ -94,6 +109,10 @@ fn rows_of(statement: &Statement, request: &Request) -> (u32, Option<usize>) {
         Statement::Echo | Statement::Sleep(_) | Statement::Notice | Statement::ReadSetting { .. } => {
             (1, None)
         }
+        Statement::SetConfig { .. }
+        | Statement::SetOutOfSight
+        | Statement::Acquire(Holding::AdvisoryLock)
+        | Statement::Release(Holding::AdvisoryLock) => (1, None),
         Statement::StartReplication => (1 + request.echoes, None),
         _ => (0, None),
     }
@@ -102,12 +121,14 @@ fn rows_of(statement: &Statement, request: &Request) -> (u32, Option<usize>) {
 impl Judge {
     pub(super) fn follow(
         &mut self,
+        net: &Network,
         now: Duration,
         id: u32,
         message: Message<'_>,
         text: Option<&str>,
     ) -> Result<(), Fault> {
         self.clients_busy_until(now);
+        let is_refusal = message.kind == b'E' && self.is_due_refusal(net, id, message);
         let client = self.client(id);
         let has_replies = client.awaited.front().is_some_and(|awaited| awaited.has_replies);
         if message.kind == b'Z' && !has_replies && client.spare_readies > 0 {
@@ -119,12 +140,12 @@ impl Judge {
         let Some(awaited) = client.awaited.front_mut() else { return misfit("that it had not asked for") };
         awaited.has_replies = true;
         if !has_replies && awaited.request.form == Form::Query {
-            client.prepared.query_answered(message.sqlstate() == Some(QUERY_CANCELED));
+            client.prepared.query_answered(is_refusal || message.sqlstate() == Some(QUERY_CANCELED));
         }
         match message.kind {
             b'Z' => return self.follow_ready(id, message),
             _ if awaited.has_failed => return misfit("after its request had failed"),
-            b'E' => return self.follow_error(now, id, message),
+            b'E' => return self.follow_error(now, id, message, is_refusal),
             b'G' | b'W' => client.has_copy_begun = is_last,
             _ => {}
         }
@@ -196,16 +217,26 @@ impl Judge {
         else {
             return misfit("for a statement that the database had not completed");
         };
+        state.judge_holdings(record.ran_with).map_err(crossed)?;
         state.ran(part.statement(), settings).map_err(crossed)?;
         part.statement().map_or(Ok(()), |statement| prepared.ran(statement).map_err(crossed))
     }
 
-    fn follow_error(&mut self, now: Duration, id: u32, error: Message<'_>) -> Result<(), Fault> {
+    fn follow_error(
+        &mut self,
+        now: Duration,
+        id: u32,
+        error: Message<'_>,
+        is_refusal: bool,
+    ) -> Result<(), Fault> {
         let (table, max_bytes) = (self.table, self.max_client_bytes(id));
         let Client { awaited, prepared, state, statements, status, .. } = self.client(id);
         let awaited = awaited.front_mut().expect("the caller has looked");
         awaited.has_failed = true;
-        state.roll_back();
+        let failed = awaited.request.parts.get(awaited.completed).and_then(Part::number);
+        let failed = failed.map(|number| &statements[number as usize]).filter(|record| record.has_started);
+        failed.map_or(Ok(()), |record| state.judge_holdings(record.ran_with)).map_err(crossed)?;
+        state.failed();
         let (code, asked_at) = (error.sqlstate().unwrap_or_default(), awaited.asked_at);
         let failed_so = |number: u32| matches!(statements[number as usize].outcome, Some(Outcome::Failed(failed)) if failed == code);
         let was_raised = awaited.request.numbers().any(failed_so) || code == DEFERRED_CONSTRAINT;
@@ -235,7 +266,7 @@ impl Judge {
             QUERY_CANCELED if !(was_raised && awaited.request.sends_copy_fail) => {
                 self.judge_cancelled(now, id, asked_at)
             }
-            _ if is_explained => {}
+            _ if is_explained || is_refusal => {}
             "26000" | "42P05" | "0A000" | "08P01" => {
                 return Err(crossed("that a connection of its own would not have got"));
             }

@@ -250,7 +250,9 @@ impl OwnStatements {
                 return Err("for the DEALLOCATE of a statement that it did not have");
             }
             Statement::DeallocateAll | Statement::DiscardAll => self.held[1..].fill(None),
-            Statement::Set { name, .. } => self.has_changed_path |= name == "search_path",
+            Statement::Set { name, .. }
+            | Statement::SetLocal { name, .. }
+            | Statement::SetConfig { name, .. } => self.has_changed_path |= name == "search_path",
             _ => {}
         }
         Ok(())

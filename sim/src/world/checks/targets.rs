@@ -34,7 +34,7 @@ impl Custody {
 impl Client {
     pub(super) fn follow_custody(&mut self, now: Duration, request: &Request) {
         let is_between = self.awaited.is_empty() && self.status == b'I' && self.mode != PoolMode::Session;
-        if is_between && !self.custody.may_be_pinned && !self.is_babbling {
+        if is_between && !self.custody.may_be_pinned && !self.may_be_pinned() && !self.is_babbling {
             self.custody.free_at = now;
         }
         self.custody.may_be_pinned |= request.parts.iter().filter_map(Part::statement).any(|it| match it {

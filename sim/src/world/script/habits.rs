@@ -1,6 +1,7 @@
 //! What sets one application apart from another.
 
 use crate::rng::Rng;
+use crate::scenario::Themes;
 
 /// Which kinds of work an application does. Most are off in any one run, which makes the rest dense.
 #[derive(Clone, Debug)]
@@ -21,10 +22,37 @@ pub(in crate::world) struct Habits {
     pub(in crate::world) leaves: f64,
     /// Something is wrong with its login.
     pub(in crate::world) intrudes: f64,
+    pub(in crate::world) state: Leanings,
+}
+
+/// How much of its work has to do with the state of its session.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::world) struct Leanings {
+    pub(in crate::world) sets: f64,
+    pub(in crate::world) holds: f64,
+    pub(in crate::world) listens: f64,
+    pub(in crate::world) notifies: f64,
+    pub(in crate::world) nests: f64,
+}
+
+impl Leanings {
+    fn generate(rng: &mut Rng, themes: Themes) -> Self {
+        let mut leaning = |is_on: bool, share: f64, most: f64| {
+            if is_on && rng.chance(share) { most * rng.range(2..11) as f64 / 10.0 } else { 0.0 }
+        };
+        Self {
+            sets: leaning(themes.settings, 0.5, 0.3),
+            holds: leaning(themes.pins, 0.5, 0.15),
+            listens: leaning(themes.channels, 0.5, 0.3),
+            notifies: leaning(themes.channels, 0.6, 0.5),
+            nests: leaning(themes.settings || themes.pins || themes.channels, 0.5, 0.6),
+        }
+    }
 }
 
 impl Habits {
-    pub(in crate::world) fn generate(rng: &mut Rng, is_orderly: bool) -> Self {
+    pub(in crate::world) fn generate(rng: &mut Rng, is_orderly: bool, themes: Themes) -> Self {
+        let state = Leanings::generate(rng, themes);
         // Applications that only ask and wait are the bystanders whom the others must not harm.
         let boldness = if rng.chance(0.35) { 0.0 } else { 1.0 };
         let mut habit = |share: f64, most: f64| {
@@ -39,6 +67,7 @@ impl Habits {
             sleeps: habit(0.5, if is_orderly { 0.6 } else { 0.15 }),
             cancels: habit(0.65, 0.2),
             leaves: habit(0.7, 0.05),
+            state,
             ..Self::tame()
         };
         if !is_orderly {
@@ -71,6 +100,7 @@ impl Habits {
             babbles,
             leaves,
             intrudes,
+            state: Leanings::default(),
         }
     }
 }

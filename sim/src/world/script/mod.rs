@@ -1,8 +1,10 @@
 //! What a client is going to send, and what it expects back.
 
+mod copy;
 mod habits;
 mod prepared;
 mod request;
+mod state;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use pgshoal_core::config::PoolMode;
 pub(super) use prepared::LONG_PADDING;
 pub(super) use request::{Form, NAMES, Part, Request, Text};
 
-use crate::postgres::{ECHO_FUNCTION_OID, Statement, Tag};
+use crate::postgres::{ECHO_FUNCTION_OID, Holding, Statement, Tag};
 use crate::rng::Rng;
 use crate::scenario::micros;
 use crate::wire;
@@ -22,7 +24,7 @@ pub(super) const LONG_SLEEP: Duration = Duration::from_millis(120);
 /// Well above what the pooler may buffer for one connection.
 const FLOOD_BYTES: u32 = 120_000;
 const READ_AHEAD_BYTES: usize = 16 * 1024;
-pub(super) const CHANNEL: &str = "news";
+const CHANNELS: [&str; 2] = ["news", "sport"];
 
 /// Canonical values, so that a client can know what it has set.
 const REPORTED: &[(&str, &[&str])] = &[
@@ -71,6 +73,14 @@ pub(super) struct Terms {
     /// Its server is its own and is reset afterwards, so any setting may be changed.
     pub(super) owns_its_session: bool,
     pub(super) keeps_statements: bool,
+    /// It may leave state that only `session_state` would keep from others, which the checkers then allow for.
+    pub(super) may_leave_state: bool,
+    /// All its settings stay its own.
+    pub(super) keeps_state: bool,
+    /// Its server is cleaned of whatever a function has set.
+    pub(super) hides_state: bool,
+    /// Its server is closed after a LOAD.
+    pub(super) may_load: bool,
     pub(super) replication: Option<Replication>,
 }
 
@@ -88,6 +98,7 @@ pub(super) struct Author {
     writes: Vec<u32>,
     /// By name, as far as it knows.
     is_prepared: [bool; NAMES.len()],
+    held: Vec<Holding>,
 }
 
 impl Author {
@@ -96,9 +107,13 @@ impl Author {
             mode: PoolMode::Transaction,
             owns_its_session: false,
             keeps_statements: false,
+            may_leave_state: false,
+            keeps_state: false,
+            hides_state: false,
+            may_load: false,
             replication: None,
         };
-        let (steps, planned, writes, is_prepared) = Default::default();
+        let (steps, planned, writes, is_prepared, held) = Default::default();
         Self {
             steps,
             planned,
@@ -110,6 +125,7 @@ impl Author {
             block: None,
             writes,
             is_prepared,
+            held,
         }
     }
 
@@ -118,6 +134,7 @@ impl Author {
         let habits = &mut self.habits;
         if terms.replication.is_some() {
             (habits.extended, habits.copies) = (0.0, 0.0);
+            habits.state = Default::default();
         }
         if terms.replication.is_some() || !terms.keeps_statements {
             habits.prepares = 0.0;
@@ -207,6 +224,7 @@ impl Author {
                     let end = if rng.chance(0.7) { Statement::Commit } else { Statement::Rollback };
                     self.request(rng, vec![end]);
                 }
+                _ if rng.chance(self.habits.state.nests) => self.nest(rng, is_pipelined),
                 _ => self.work(rng),
             }
         }
@@ -222,6 +240,9 @@ impl Author {
     }
 
     fn work(&mut self, rng: &mut Rng) {
+        if self.leave_state(rng) {
+            return;
+        }
         if rng.chance(self.habits.copies) {
             self.copy_in(rng);
         } else if rng.chance(self.habits.settings) {
@@ -258,7 +279,7 @@ impl Author {
             0 => Statement::Rows { count: rng.below(6) as u32, bytes: rng.range(20..600) as u32 },
             1 => Statement::CopyOut { count: rng.below(4) as u32, bytes: rng.range(20..100) as u32 },
             2 => Statement::Notice,
-            3 => Statement::Notify { channel: CHANNEL.into() },
+            3 => Statement::Notify { channel: CHANNELS[0].into() },
             4..16 => Statement::Write,
             _ => Statement::Echo,
         }
@@ -296,7 +317,7 @@ impl Author {
             7 if !self.is_orderly
                 && (self.terms.owns_its_session || self.terms.mode != PoolMode::Session) =>
             {
-                Statement::Listen { channel: CHANNEL.into() }
+                Statement::Listen { channel: CHANNELS[0].into() }
             }
             8..11 if self.terms.owns_its_session => {
                 Statement::Set { name: "search_path".into(), value: format!("c{}", self.client) }
@@ -367,56 +388,6 @@ impl Author {
         if !self.writes.is_empty() {
             self.steps.push_back(Step::Commits(std::mem::take(&mut self.writes)));
         }
-    }
-
-    fn copy_in(&mut self, rng: &mut Rng) {
-        let statement = if rng.chance(0.2) { Statement::CopyInFailingEarly } else { Statement::CopyIn };
-        let (number, is_batch, sends_copy_fail) = (self.number(), rng.chance(0.5), rng.chance(0.15));
-        let (sql, part, client) =
-            (statement.to_sql(self.tag(number)), Part::Run(statement, number), self.client);
-        let request = Request::new(if is_batch { Form::Batch } else { Form::Query }, vec![part.clone()]);
-        self.steps.push_back(Step::Expect(Request { has_two_syncs: is_batch, sends_copy_fail, ..request }));
-        match is_batch {
-            // As libpq does.
-            true => self.send(|out| {
-                part.encode(out, client, true);
-                wire::sync(out);
-            }),
-            false => self.send(|out| wire::query(out, &sql)),
-        }
-        if rng.chance(0.6) {
-            self.steps.push_back(Step::AwaitCopyIn);
-        }
-        for _ in 0..rng.below(4) {
-            let row = self.number();
-            self.writes.push(row);
-            let line = if rng.chance(0.1) { "bad\n".to_owned() } else { format!("{}\n", self.tag(row)) };
-            self.send(|out| wire::copy_data(out, line.as_bytes()));
-            self.maybe_stall(rng);
-        }
-        self.send(|out| if sends_copy_fail { wire::copy_fail(out, "no") } else { wire::copy_done(out) });
-        if is_batch {
-            self.send(wire::sync);
-        }
-        self.steps.push_back(Step::EndOfCopy);
-        if self.block.is_none() {
-            self.commit();
-        }
-    }
-
-    fn stream(&mut self, rng: &mut Rng) {
-        let (number, echoes) = (self.number(), rng.below(3) as u32);
-        let request = Request::new(Form::Query, vec![Part::Run(Statement::StartReplication, number)]);
-        let tag = self.tag(number);
-        self.steps.push_back(Step::Expect(Request { echoes, ..request }));
-        self.send(|out| wire::query(out, &Statement::StartReplication.to_sql(tag)));
-        self.steps.push_back(Step::AwaitCopyIn);
-        for _ in 0..echoes {
-            self.send(|out| wire::copy_data(out, tag.to_string().as_bytes()));
-            self.maybe_stall(rng);
-        }
-        self.send(wire::copy_done);
-        self.steps.push_back(Step::EndOfCopy);
     }
 
     fn babble(&mut self, rng: &mut Rng) {

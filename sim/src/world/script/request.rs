@@ -107,7 +107,8 @@ impl Part {
             Self::Close(name) => return wire::close(out, Target::Statement, name),
             Self::Run(ref statement, request) => {
                 wire::parse(out, "", &statement.to_sql(Tag { client, request }));
-                wire::bind(out, "", "", &[]);
+                let parameter = [statement.parameter()];
+                wire::bind(out, "", "", if parameter[0].is_some() { &parameter } else { &[] });
             }
             Self::Execute(name, request) => {
                 wire::bind(out, "", name, &[Some(&Tag { client, request }.to_string()), Some("1")])
