@@ -6,7 +6,8 @@ use std::{env, fs, io};
 // Instrumented code calls into the fuzzer's runtime.
 use libfuzzer_sys as _;
 use pgshoal_fuzz::{
-    auth_file, client_login, client_messages, config, console, hba, node, peer, proxy, scram, server_messages,
+    auth_file, client_login, client_messages, config, console, handover, hba, node, peer, proxy, scram,
+    server_messages,
 };
 
 fn main() -> io::Result<()> {
@@ -17,6 +18,7 @@ fn main() -> io::Result<()> {
         ("client_messages", client_messages::seeds()),
         ("config", config::seeds()),
         ("console", console::seeds()),
+        ("handover", handover::seeds()),
         ("hba", hba::seeds()),
         ("node", node::seeds()),
         ("peer", peer::seeds()),

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use pgshoal_core::config::{Address, Config, LdapOptions, LimitScope, PasswordSource};
-use pgshoal_core::{ConnId, Instant, Node, Output, Outside, Peer, TlsFacts, Worker};
+use pgshoal_core::{ConnId, Detached, Instant, Node, Output, Outside, Peer, SocketName, TlsFacts, Worker};
 
 use crate::rig::log;
 use crate::rig::wire::{Message, PROTOCOL_3_0, UNTAGGED, decode, encode, message};
@@ -22,6 +22,10 @@ pub(crate) struct Lobby {
     pub(crate) server: Option<ConnId>,
     /// In a fleet no connect is answered unless the target does it.
     pub(crate) dialled: Vec<(ConnId, Address)>,
+    /// Connections that have come from another process.
+    pub(crate) attached: Vec<(ConnId, SocketName)>,
+    /// How many have left for another. Each is named by its place.
+    pub(crate) detached: u64,
 }
 
 impl Lobby {
@@ -36,13 +40,25 @@ impl Lobby {
             unheard: BTreeMap::new(),
             server: None,
             dialled: Vec::new(),
+            attached: Vec::new(),
+            detached: 0,
         }
     }
 
     pub(crate) fn accept(&mut self, address: IpAddr) -> ConnId {
-        let id = self.worker.handle_accept(self.now, Peer::Tcp(SocketAddr::new(address, 1)));
+        self.accept_from(Peer::Tcp(SocketAddr::new(address, 1)))
+    }
+
+    pub(crate) fn accept_from(&mut self, peer: Peer) -> ConnId {
+        let id = self.worker.handle_accept(self.now, peer);
         self.settle();
         id
+    }
+
+    pub(crate) fn with_node<T>(&mut self, act: impl FnOnce(&mut Node, Instant) -> T) -> T {
+        let result = act(&mut self.node, self.now);
+        self.settle();
+        result
     }
 
     pub(crate) fn say(&mut self, id: ConnId, bytes: &[u8]) {
@@ -126,6 +142,15 @@ impl Lobby {
                     Output::Run(job) => {
                         events
                             .push_back(Box::new(|worker, now| worker.handle_mail(now, job.run(&Nothing).1)));
+                    }
+                    Output::Attach(id, socket, _) => self.attached.push((id, socket)),
+                    Output::HandOver(departure) => {
+                        let sockets = departure.conns().into_iter().map(|_| {
+                            self.detached += 1;
+                            let socket = SocketName(self.detached - 1);
+                            Some(Detached { socket, unwritten: Vec::new(), is_relayed: false })
+                        });
+                        self.node.handle_mail(self.now, departure.into_mail(sockets.collect()));
                     }
                     _ => {}
                 }

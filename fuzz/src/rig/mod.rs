@@ -261,15 +261,15 @@ impl Rig {
                     seats.remove(&id);
                 }
                 Output::StartTls(..) => unreachable!("TLS is off"),
-// The owner has asked to take over, and its socket fails.
-Output::HandOver(departure) => {
-    for id in departure.conns() {
-        let socket = &mut self.sockets[seats.remove(&id).expect("it is open")];
-        (socket.state, socket.seat) = (State::Dropped, None);
-    }
-    post(NODE, Letter::ToNode(departure.into_mail(vec![None])));
-}
-Output::Attach(..) => unreachable!("no link is opened"),
+                // The owner has asked to take over, and its socket fails.
+                Output::HandOver(departure) => {
+                    for id in departure.conns() {
+                        let socket = &mut self.sockets[seats.remove(&id).expect("it is open")];
+                        (socket.state, socket.seat) = (State::Dropped, None);
+                    }
+                    post(NODE, Letter::ToNode(departure.into_mail(vec![None])));
+                }
+                Output::Attach(..) => unreachable!("no link is opened"),
                 Output::Run(job) => {
                     let (to, mail) = job.run(&setup::NoServices);
                     post(to.0.into(), Letter::ToWorker(mail));

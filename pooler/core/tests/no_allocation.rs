@@ -73,6 +73,7 @@ fn clients_with_carried_settings_cost_no_allocation() {
     let requests = [query("SELECT 1"), extended(), query("UPDATE templates SET set_count = 1; SELECT 1")];
     (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &requests, QUICK));
     assert_ne!(std::mem::take(&mut rig.allocations), 0, "a probe allocates, so nothing is being counted");
+    let replays = rig.marks().count(Mark::SettingsReplayed);
     (0..ROUNDS).for_each(|_| round(&mut rig, &clients, &requests, QUICK));
     assert_eq!(rig.allocations, 0);
 
@@ -80,7 +81,7 @@ fn clients_with_carried_settings_cost_no_allocation() {
     round(&mut rig, &[stranger], &requests, QUICK);
     let marks = rig.workers[0].marks();
     assert_eq!([Mark::StateProbed, Mark::ClientPinned].map(|mark| marks.count(mark)), [20, 0]);
-    assert_eq!(marks.count(Mark::SettingsReplayed), 1, "only the stranger has other settings");
+    assert_eq!(marks.count(Mark::SettingsReplayed) - replays, 1, "only the stranger has other settings");
 }
 
 #[test]

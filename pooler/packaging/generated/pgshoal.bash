@@ -23,12 +23,27 @@ _pgshoal() {
 
     case "${cmd}" in
         pgshoal)
-            opts="-d -q -u -v -h -V --daemon --quiet --user --verbose --set --check --print-toml --upstream --auth --help --version"
+            opts="-d -R -q -u -v -h -V --daemon --reboot --old-socket --quiet --user --verbose --set --check --print-toml --upstream --auth --help --version"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --old-socket)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
                 --user)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

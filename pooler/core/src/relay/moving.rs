@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::read_only::ReadOnly;
 use super::settings::ServerSettings;
 use super::state::State;
 use super::statements::{Interner, ServerStatements, Statements};
@@ -37,6 +38,11 @@ impl Relay {
             statements: self.statements.map(|statements| statements.into_record()),
             watched: self.watch.map_or(Vec::new(), |watch| watch.into_record()),
             state: self.state.map(|state| state.into_record()),
+            read_only: match self.read_only {
+                ReadOnly::Unasked => records::ReadOnly::Unasked,
+                ReadOnly::InDoubt => records::ReadOnly::InDoubt,
+                ReadOnly::Chosen => records::ReadOnly::Chosen,
+            },
         }
     }
 
@@ -62,6 +68,11 @@ impl Relay {
         relay.statements = statements.map(|record| Statements::restore(record, dialect, interner));
         relay.watch = Watch::restore(record.watched);
         relay.state = record.state.map(|record| State::restore(record, pins));
+        relay.read_only = match record.read_only {
+            records::ReadOnly::Unasked => ReadOnly::Unasked,
+            records::ReadOnly::InDoubt => ReadOnly::InDoubt,
+            records::ReadOnly::Chosen => ReadOnly::Chosen,
+        };
         relay.tidy_state();
         relay
     }

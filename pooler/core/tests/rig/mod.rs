@@ -51,6 +51,20 @@ pub(crate) struct Socket {
     pub(crate) server: Option<Server>,
 }
 
+impl Socket {
+    /// One that no worker has yet.
+    pub(crate) fn parked(server: Option<Server>) -> Self {
+        Self {
+            owner: None,
+            received: Vec::new(),
+            is_finished: false,
+            is_closed: false,
+            has_tls: false,
+            server,
+        }
+    }
+}
+
 pub(crate) struct Server {
     pub(crate) database: String,
     pub(crate) user: String,
@@ -269,16 +283,8 @@ impl Rig {
     }
 
     fn add_socket(&mut self, worker: usize, conn: ConnId) -> SocketId {
-        let owner = Some((worker, conn));
         self.by_owner.insert((worker, conn), self.sockets.len());
-        self.sockets.push(Socket {
-            owner,
-            received: Vec::new(),
-            is_finished: false,
-            is_closed: false,
-            has_tls: false,
-            server: None,
-        });
+        self.sockets.push(Socket { owner: Some((worker, conn)), ..Socket::parked(None) });
         self.sockets.len() - 1
     }
 

@@ -55,6 +55,10 @@ impl Backend {
         Self { pid, ..Self::default() }
     }
 
+    pub(crate) fn logged_in() -> Self {
+        Self { logged_in: true, ..Self::default() }
+    }
+
     pub(crate) fn answer(&mut self, requests: &[u8]) -> Vec<u8> {
         if !requests.is_empty() && !std::mem::replace(&mut self.logged_in, true) {
             // With no BackendKeyData, every connection that a worker opens is a server.

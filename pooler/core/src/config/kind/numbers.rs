@@ -181,6 +181,8 @@ pub(in crate::config) enum Reading<K> {
     Decimal(K),
     /// A negative number stands for no value.
     OrUnset(K),
+    /// No value leaves it out, as the console shows it.
+    OrEmpty(K),
     /// A time that PgBouncer holds as a whole number, so that a leading 0 does mean octal.
     Whole(K),
 }
@@ -194,7 +196,8 @@ impl<K: Kind<Value: Default>> Kind for Reading<K> {
             Self::OrUnset(_) if word.parse::<i32>().is_ok_and(i32::is_negative) => {
                 return Some(K::Value::default());
             }
-            Self::OrUnset(_) => None,
+            Self::OrEmpty(_) if word.is_empty() => return Some(K::Value::default()),
+            Self::OrUnset(_) | Self::OrEmpty(_) => None,
             Self::Whole(_) => parse_integer(&word),
         };
         self.inner().parse(&Value::Literal(number.map_or(word, |number| number.to_string())))
@@ -212,7 +215,7 @@ impl<K: Kind<Value: Default>> Kind for Reading<K> {
 
 impl<K> Reading<K> {
     fn inner(&self) -> &K {
-        let (Self::Decimal(kind) | Self::OrUnset(kind) | Self::Whole(kind)) = self;
+        let (Self::Decimal(kind) | Self::OrUnset(kind) | Self::OrEmpty(kind) | Self::Whole(kind)) = self;
         kind
     }
 }

@@ -13,7 +13,7 @@ pub(super) use entries::{DATABASE, USER};
 pub use entries::{Database, UserSettings};
 
 use super::inert::INERT_GLOBAL;
-use super::kind::Reading::{OrUnset, Whole};
+use super::kind::Reading::{OrEmpty, OrUnset, Whole};
 use super::kind::{
     COUNT, Cidr, ENDPOINT_OR_NONE, FileMode, Hidden, Integer, Kind, LISTEN_ADDRESS, ListOf, LowerCase, NAME,
     NAME_OR_NONE, PORT, PositiveSeconds, Seconds, Switch, TEXT, Timeout,
@@ -214,9 +214,9 @@ section! {
         /// In transaction and statement mode, what becomes of `SET`, `LISTEN`, advisory locks and the like: see
         /// [Session state](session-state.md). Not in PgBouncer.
         session_state: SessionState = SessionState::Follow, choices::SESSION_STATE;
-        /// The most servers of one pool that are pinned to their clients. Left out: all but a quarter of its size,
+        /// The most servers of one pool that are pinned to their clients. Empty: all but a quarter of its size,
         /// rounded down. 0: no limit. Not in PgBouncer.
-        max_pinned_connections: Option<u32> = None, super::kind::Optional(COUNT);
+        max_pinned_connections: Option<u32> = None, OrEmpty(super::kind::Optional(COUNT));
         /// The most client connections, over all workers.
         max_client_conn: u32 = 100, COUNT;
         /// The most server connections for one pair of database and user. 0: no limit.

@@ -204,13 +204,13 @@ fn a_client_and_its_server_name_each_other() {
     let short = |rows: Vec<String>| rows.join("\n").replace("|1970-01-01 00:00:00 UTC", "");
     assert_eq!(
         short(desk.rows("CLIENTS")),
-        "C|alice|shop|none|active|10.0.0.7|5000|10.0.0.1|6432|0|0|0|0x1|0x1a|0|TLSv1.3|web|2|1\n\
-         S|alice|shop|logical|active|10.0.0.7|5000|10.0.0.1|6432|0|0|1|0x1a|0x1|4242||web|0|26\n\
-         C|alice|shop|none|waiting|unix|6432|unix|6432|1|500000|0|0x3||77||web|0|3"
+        "C|alice|shop|none|active|10.0.0.7|5000|10.0.0.1|6432|0|0|0|0x1|0x1a|0|TLSv1.3|web|2|1|\n\
+         S|alice|shop|logical|active|10.0.0.7|5000|10.0.0.1|6432|0|0|1|0x1a|0x1|4242||web|0|26|\n\
+         C|alice|shop|none|waiting|unix|6432|unix|6432|1|500000|0|0x3||77||web|0|3|"
     );
     assert_eq!(
         short(desk.rows("ACTIVE_SOCKETS")),
-        "C|alice|shop|none|cl_waiting|unix|6432|unix|6432|1|500000|0|0x3||77||web|0|3|9|0|0|0|0|9|0"
+        "C|alice|shop|none|cl_waiting|unix|6432|unix|6432|1|500000|0|0x3||77||web|0|3|9|0|0|0|0|9|0|"
     );
 }
 
@@ -246,9 +246,9 @@ fn checkouts_are_sorted_across_pages_with_the_oldest_first() {
     assert_eq!(
         Desk { sockets, ..Desk::new() }.rows("CHECKOUTS"),
         [
-            "3|shop|alice|10.0.0.7|5000|web|4003|idle|9000|~|13|1",
-            "2|shop|alice|10.0.0.7|5000|web|4002|idle in transaction|700|600|12|1",
-            "1|shop|alice|10.0.0.7|5000|web|4001|active|5|5|11|1",
+            "3|shop|alice|10.0.0.7|5000|web|4003|idle|9000|~|13|1|",
+            "2|shop|alice|10.0.0.7|5000|web|4002|idle in transaction|700|600|12|1|",
+            "1|shop|alice|10.0.0.7|5000|web|4001|active|5|5|11|1|",
         ]
     );
 }

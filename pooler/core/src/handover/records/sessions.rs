@@ -22,6 +22,15 @@ pub(crate) struct ClientSession {
     /// Where statements do not follow their client: those that matter to the pooler, by name.
     pub(crate) watched: Vec<(Bytes, Vec<Step>)>,
     pub(crate) state: Option<State>,
+    pub(crate) read_only: ReadOnly,
+}
+
+/// Whose doing its `default_transaction_read_only` is.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ReadOnly {
+    Unasked,
+    InDoubt,
+    Chosen,
 }
 
 #[derive(Serialize, Deserialize)]

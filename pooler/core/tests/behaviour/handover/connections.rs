@@ -9,11 +9,11 @@ use crate::stage::{ROW, TICK, seconds};
 const ONE: &str = "default_pool_size = 1\n";
 const CANCELLED: &str = "57014: canceling statement due to user requestZ";
 
-fn prepare(name: &str, sql: &str) -> Vec<u8> {
+pub(super) fn prepare(name: &str, sql: &str) -> Vec<u8> {
     [message(b'P', format!("{name}\0{sql}\0\0\0").as_bytes()), message(b'S', b"")].concat()
 }
 
-fn execute(name: &str) -> Vec<u8> {
+pub(super) fn execute(name: &str) -> Vec<u8> {
     let bind = message(b'B', format!("\0{name}\0\0\0\0\0\0\0").as_bytes());
     [bind, message(b'E', b"\0\0\0\0\0"), message(b'S', b"")].concat()
 }

@@ -12,7 +12,7 @@ use crate::rig::{Rig, Socket, SocketId};
 use crate::stage::{self, TICK};
 
 pub(super) const OWNER: Peer = Peer::Unix { uid: Some(1000) };
-const LISTENER: SocketName = SocketName(u64::MAX);
+pub(super) const LISTENER: SocketName = SocketName(u64::MAX);
 
 pub(super) fn config(lines: &str) -> Config {
     let mut config = stage::config(lines, 3);
@@ -46,16 +46,27 @@ pub(super) struct Line {
     pub(super) are_links_slow: bool,
     /// What waits in sockets that are between processes.
     unread: BTreeMap<SocketId, Vec<u8>>,
-    keys: BTreeMap<SocketId, Vec<u8>>,
+    pub(super) keys: BTreeMap<SocketId, Vec<u8>>,
     pub(super) most_servers: usize,
+    /// Every frame that has arrived, and whether it was for the newer process.
+    pub(super) tape: Vec<(bool, Frame)>,
 }
 
 impl Line {
     pub(super) fn start(lines: &str) -> Self {
-        let (processes, sockets, links, unread, keys) = Default::default();
+        let (processes, sockets, links, unread, keys, tape) = Default::default();
         let network = Network { gives_keys: true, ..Network::default() };
-        let mut line =
-            Self { processes, sockets, network, links, are_links_slow: false, unread, keys, most_servers: 0 };
+        let mut line = Self {
+            processes,
+            sockets,
+            network,
+            links,
+            are_links_slow: false,
+            unread,
+            keys,
+            most_servers: 0,
+            tape,
+        };
         line.spawn(config(lines), 2, None);
         line
     }
@@ -173,6 +184,7 @@ impl Line {
     pub(super) fn pass_frame(&mut self, link: SocketName, end: usize) {
         let Link { ends, queues } = self.links.get_mut(&link).unwrap();
         let (to, frame) = (ends[end], queues[end].pop_front().unwrap());
+        self.tape.extend(frame.clone().map(|frame| (end == 1, frame)));
         let process = &mut self.processes[to];
         match (&mut process.claim, frame) {
             (_, frame) if process.is_dead => frame.into_iter().for_each(|frame| self.lose(&frame)),

@@ -6,3 +6,4 @@ mod interleavings;
 mod line;
 mod listeners;
 mod refusals;
+mod samples;
