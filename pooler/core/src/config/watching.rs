@@ -7,8 +7,10 @@ use super::settings::{Config, Database, HostChoice};
 
 /// In a list that is watched. Each has a monitor.
 const HOSTS_MAX: usize = 32;
-/// One that is being closed on a silent host, and the next.
-const MONITOR_POOL_SIZE: u32 = 2;
+/// A silent host ends neither the old connection nor the next attempt. The third is for where its name has moved.
+const MONITOR_POOL_SIZE: u32 = 3;
+/// Physical replication clients name this database, which no server needs to have.
+const PHYSICAL_REPLICATION: &str = "replication";
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct WatchRules<'a> {
@@ -43,7 +45,9 @@ impl Config {
     /// `None` if the database no longer has that host.
     pub(crate) fn monitor_route(&self, database: &str, user: &str, host: &Address) -> Option<Route> {
         let route = self.own_route(database, user, Purpose::Monitor)?;
+        let is_placeholder = database == PHYSICAL_REPLICATION && self.entry(database)?.dbname.is_none();
         route.addresses.contains(host).then(|| Route {
+            dbname: if is_placeholder { "postgres".into() } else { route.dbname.clone() },
             addresses: vec![host.clone()],
             host_choice: HostChoice::Sticky,
             target: None,

@@ -38,7 +38,8 @@ impl Relay {
     /// Ahead of the replay on a server with this greeting. `out` leads to the client.
     pub(crate) fn shed_read_only(&mut self, greeting: &Greeting, out: &mut Vec<u8>) {
         self.read_only = ReadOnly::Unasked;
-        if self.settings.get(DEFAULT_READ_ONLY) == Some(b"on") && !greeting.is_read_only() {
+        // It may have been told "on" without its settings having that, if a probe has put it down to the server.
+        if greeting.get(DEFAULT_READ_ONLY) == Some(b"off") {
             self.settings = self.settings.with(DEFAULT_READ_ONLY, None);
             self.startup = self.startup.with(DEFAULT_READ_ONLY, None);
             encode::parameter_status(out, "default_transaction_read_only", b"off");

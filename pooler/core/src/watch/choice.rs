@@ -54,6 +54,11 @@ impl Standing {
         }
     }
 
+    /// It is in good order, and only has another role than is wanted.
+    pub(crate) fn is_routine(self) -> bool {
+        matches!(self, Self::Standby | Self::Primary | Self::Spare)
+    }
+
     /// A host that only stalls may come back, so nothing is broken off while there is nowhere else to go.
     pub(crate) fn fate(self, has_successor: bool) -> Option<Fate> {
         Some(match self {

@@ -271,14 +271,14 @@ impl Watch {
         self.hosts[host].reading()
     }
 
-    /// Why it is no use to wait, if no monitor has got in and a server has said why.
-    pub(crate) fn refusal(&self) -> Option<&ErrorResponse> {
+    /// Why it is no use to wait, if no monitor has got in and a server whose word `counts` has said why.
+    pub(crate) fn refusal(&self, counts: impl Fn(&Address) -> bool) -> Option<&ErrorResponse> {
         let is_open = |host: &Host| matches!(host.health, Health::Unexamined | Health::Closed(_));
         if self.has_been_up || self.hosts.iter().any(is_open) {
             return None;
         }
         self.hosts.iter().find_map(|host| match &host.health {
-            Health::Refusing { error, .. } => Some(error),
+            Health::Refusing { error, .. } if counts(&host.listed) => Some(error),
             _ => None,
         })
     }

@@ -192,12 +192,12 @@ fn a_refusal_ends_the_wait_only_if_no_monitor_has_got_in() {
     let refusal = |host| Finding::Refused(ErrorResponse::new("53300", "full"), Some(address(host)));
     let mut scene = Scene::new(1);
     scene.hear(0, refusal(0));
-    assert!(scene.watch.refusal().is_some());
+    assert!(scene.watch.refusal(|_| true).is_some());
     scene.read(0, primary(0, 1, 1));
     scene.hear(0, refusal(0));
-    assert_eq!((scene.watch.choose(Target::Primary), scene.watch.refusal()), (vec![Fit], None));
+    assert_eq!((scene.watch.choose(Target::Primary), scene.watch.refusal(|_| true)), (vec![Fit], None));
     scene.hear(0, refusal(1));
-    assert_eq!((scene.watch.choose(Target::Primary), scene.watch.refusal()), (vec![Refusing], None));
+    assert_eq!((scene.watch.choose(Target::Primary), scene.watch.refusal(|_| true)), (vec![Refusing], None));
 }
 
 #[test]

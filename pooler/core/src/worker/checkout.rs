@@ -99,7 +99,7 @@ impl Worker {
             Some(&*self.config.server_reset_query)
         } else if server.backend.needs_check(now, &self.config) {
             Some(&*self.config.server_check_query).filter(|&sql| sql != EMPTY_QUERY)
-        } else if is_matching && client.ungreeted.is_none() {
+        } else if is_matching && client.ungreeted.is_none() && !client.relay.is_read_only_in_doubt() {
             return self.begin_serving(now, id, server_id, queued_since);
         } else {
             return self.prepare(now, id, server_id, queued_since);

@@ -257,12 +257,11 @@ impl Worker {
         let pool = pool_in(&mut self.pools, server.backend.pool);
         if server.backend.is_stale {
             self.marks.hit(Mark::StaleServerClosed);
-            return self.retire(
-                now,
-                id,
-                &"its settings or its address have changed, or RECONNECT",
-                Exit::Quiet,
-            );
+            let reason = match pool.terms.route.target {
+                Some(_) => "the hosts in use, its settings or its address have changed, or RECONNECT",
+                None => "its settings or its address have changed, or RECONNECT",
+            };
+            return self.retire(now, id, &reason, Exit::Quiet);
         } else if pool.terms.is_paused {
             self.marks.hit(Mark::ServerClosedForPause);
             return self.retire(now, id, &"the database is paused", Exit::Quiet);

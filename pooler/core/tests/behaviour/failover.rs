@@ -10,6 +10,8 @@ use crate::stage::{ROW, TICK, seconds};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const DROPPED: &str = "the server's host no longer fits target_session_attrs";
+/// A ParameterStatus comes ahead of the row.
+const WRITABLE_AGAIN: &str = "STDCZ";
 const SENT_AWAY: &str =
     "57P01: terminating connection because its server no longer fits target_session_attrs";
 
@@ -118,7 +120,7 @@ fn a_primary_that_turns_read_only_finishes_transactions_and_then_sends_sessions_
     rig.commit(&[holder]);
     assert_eq!((rig.ask(holder, "INSERT").as_str(), rig.pooled().len()), ("", 0));
     rig.promote(B, 2);
-    assert_eq!((rig.await_news(holder).as_str(), rig.hosts_that_ran("INSERT")), (ROW, vec![B]));
+    assert_eq!((rig.await_news(holder).as_str(), rig.hosts_that_ran("INSERT")), (WRITABLE_AGAIN, vec![B]));
 }
 
 #[test]
@@ -164,7 +166,7 @@ fn a_name_whose_server_turns_read_only_is_looked_up_until_it_has_moved() {
     rig.run_for(seconds(3));
     rig.promote(B, 2);
     rig.network.names.insert("db.test", vec![B]);
-    assert_eq!((rig.await_news(client).as_str(), rig.hosts_that_ran("INSERT")), (ROW, vec![B]));
+    assert_eq!((rig.await_news(client).as_str(), rig.hosts_that_ran("INSERT")), (WRITABLE_AGAIN, vec![B]));
 }
 
 #[test]
@@ -245,8 +247,10 @@ fn a_reload_keeps_the_monitors_that_it_can_and_one_without_a_target_keeps_none()
     let servers = rig.server_ids();
     rig.reload(&ini("primary pool_size=7", ""));
     assert_eq!(rig.server_ids(), servers);
+    let mut kept = rig.monitors();
+    kept.retain(|&id| rig.server(id).host != B);
     rig.reload(&format!("[databases]\nd = host={C},{A} target_session_attrs=standby"));
-    assert_eq!((rig.host_of(client).as_str(), rig.monitors()), (C, vec![servers[0], servers[2]]));
+    assert_eq!((rig.host_of(client).as_str(), rig.monitors()), (C, kept));
     rig.reload(&ini("primary monitor_user=u2", ""));
     assert_eq!(rig.host_of(client), A);
     assert!(rig.monitors().into_iter().map(|id| rig.server(id).user.clone()).eq(["u2"; 3]));

@@ -8,8 +8,14 @@ type Check = fn(&Config, &str, &Database) -> Option<String>;
 
 impl Config {
     pub(super) fn advice_on_hosts(&self) -> impl Iterator<Item = String> {
-        let checks: [Check; 5] =
-            [idle_keys, unknowable_lag, unusable_monitor_user, impatient_clients, unbounded_monitors];
+        let checks: [Check; 6] = [
+            idle_keys,
+            unwatched_main_port,
+            unknowable_lag,
+            unusable_monitor_user,
+            impatient_clients,
+            unbounded_monitors,
+        ];
         checks.into_iter().filter_map(|check| {
             first_of(self.databases.iter().filter_map(|(name, entry)| {
                 Some(format!("{}{}", List::Databases.subject(name), check(self, name, entry)?))
@@ -26,6 +32,14 @@ fn idle_keys(config: &Config, _: &str, entry: &Database) -> Option<String> {
     ];
     let (key, _) = keys.into_iter().find(|&(_, is_set)| is_set && !config.is_watched(entry))?;
     Some(format!("{key} has no effect without target_session_attrs"))
+}
+
+fn unwatched_main_port(config: &Config, _: &str, entry: &Database) -> Option<String> {
+    let has_no_target = config.is_watched(entry) && entry.target_session_attrs.is_none();
+    (has_no_target && config.addresses_of(entry).len() > 1).then(|| {
+        "only a port has target_session_attrs, so clients of listen_port get any host, whatever its role; set it here too"
+            .into()
+    })
 }
 
 fn unknowable_lag(config: &Config, _: &str, entry: &Database) -> Option<String> {

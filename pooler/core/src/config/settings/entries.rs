@@ -24,7 +24,7 @@ section! {
         /// The server's port, or one for each host.
         port: Vec<u16> = vec![5432], Ports;
         /// Has the hosts watched, and work sent only to those that fit: see
-        /// [Operations](operations.md#following-the-primary). Left out: none is watched. Not in PgBouncer.
+        /// [Primaries and standbys](failover.md). Left out: none is watched. Not in PgBouncer.
         target_session_attrs: Option<TargetSessionAttrs> = None, Optional(TARGET_SESSION_ATTRS);
         /// Overrides the global `monitor_user`. Not in PgBouncer.
         monitor_user: Option<String> = None, Optional(NAME_OR_NONE);

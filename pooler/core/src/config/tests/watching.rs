@@ -43,6 +43,10 @@ fn what_will_hurt_a_watch_is_advised_against() {
     assert_advised(&format!("{watched} host=x,y max_replica_lag=5 monitor_user=alice"), &[]);
     for (text, expected) in [
         ("[databases]\nb = host=x max_replica_lag=5".into(), "max_replica_lag has no effect"),
+        (
+            "[databases]\nb = host=x,y\n[ports]\n7 = target_session_attrs=standby".into(),
+            "listen_port get any host",
+        ),
         (format!("{watched} host=x max_replica_lag=5"), "add the primary to host"),
         (format!("{watched} host=x query_wait_timeout=5"), "will not sit out a failover"),
         (

@@ -25,6 +25,8 @@ pub(super) struct Lookout {
     /// By the place of their host. Empty while nothing is watched.
     monitors: Vec<Option<PoolId>>,
     choices: BTreeMap<Target, Vec<Standing>>,
+    /// The login that each host has refused last.
+    refused: BTreeMap<Address, String>,
     /// The hosts that fit no pool while a pool has none.
     useless: Vec<usize>,
     last_lookup: Option<Instant>,
@@ -87,6 +89,9 @@ impl Broker {
         let (database, host) = (pool.route.database.clone(), monitor.host);
         let lookout = self.lookouts.get_mut(&database).expect("a monitor has its watch");
         lookout.has_finding = true;
+        if monitor.refused.is_some() {
+            lookout.refused.insert(pool.route.addresses[0].clone(), pool.route.user.clone());
+        }
         if let Some(change) = lookout.watch.hear(now, host, finding, &self.config.watch_rules(&database)) {
             lookout
                 .members
@@ -140,6 +145,7 @@ impl Broker {
         if !lookout.watch.listed().eq(&route.addresses) {
             lookout.watch.list(&route.addresses);
             lookout.choices.clear();
+            lookout.refused.retain(|host, _| route.addresses.contains(host));
         }
         self.staff_all(lookout, &members, &route.addresses);
         let rules = config.watch_rules(database);
@@ -151,16 +157,20 @@ impl Broker {
             let target = self.pools[member.index()].route.target.expect("a member has a target");
             self.steer(member, &lookout.watch, &lookout.choices[&target]);
         }
-        if let Some(error) = lookout.watch.refusal().filter(|_| lookout.has_finding) {
-            for &member in &members {
-                let trouble =
-                    || Order::Trouble { error: error.clone(), hopeless_by: Some(now), has_server: false };
-                let workers = self.pools[member.index()].roster.shares.keys();
-                self.orders.extend(workers.map(|&worker| (worker, member, trouble())));
-            }
+        if std::mem::take(&mut lookout.has_finding) {
+            members.iter().for_each(|&member| self.pass_on_refusal(now, member, lookout, rules.user));
         }
-        lookout.has_finding = false;
         self.search(now, lookout, rules.interval);
+    }
+
+    /// That another pool's login was refused says nothing of this one's, which has its turn next.
+    fn pass_on_refusal(&mut self, now: Instant, id: PoolId, lookout: &Lookout, monitor_user: Option<&str>) {
+        let pool = &self.pools[id.index()];
+        let login = monitor_user.unwrap_or(&pool.route.user);
+        let is_of_login = |host: &Address| lookout.refused.get(host).is_some_and(|user| user == login);
+        let Some(error) = lookout.watch.refusal(is_of_login) else { return };
+        let trouble = || Order::Trouble { error: error.clone(), hopeless_by: Some(now), has_server: false };
+        self.orders.extend(pool.roster.shares.keys().map(|&worker| (worker, id, trouble())));
     }
 
     fn staff_all(&mut self, lookout: &mut Lookout, members: &[PoolId], addresses: &[Address]) {
@@ -235,8 +245,12 @@ impl Broker {
                 (0..lookout.monitors.len()).map(|host| lookout.watch.row(now, host)).collect();
             for (index, host) in hosts.iter_mut().enumerate() {
                 let standings = lookout.choices.iter().map(|(&target, standings)| (target, standings[index]));
-                let (fit, unfit): (Vec<_>, Vec<_>) =
+                let (fit, mut unfit): (Vec<_>, Vec<_>) =
                     standings.partition(|&(_, standing)| standing == Standing::Fit);
+                // With ports for reads and writes, every host has the wrong role for one of them.
+                if !fit.is_empty() || unfit.iter().any(|(_, standing)| !standing.is_routine()) {
+                    unfit.retain(|(_, standing)| !standing.is_routine());
+                }
                 host.state =
                     fit.iter().chain(&unfit).next().map_or(host.state, |(_, standing)| standing.label());
                 host.used_for = fit.into_iter().map(|(target, _)| target).collect();
@@ -268,9 +282,7 @@ impl Lookout {
                     continue;
                 }
                 let (target, state) = (target.name(), self.watch.explain(index, new));
-                let is_routine = matches!(new, Standing::Standby | Standing::Primary | Standing::Spare)
-                    && old != Standing::Fit;
-                match new == Standing::Fit || is_routine {
+                match new == Standing::Fit || (new.is_routine() && old != Standing::Fit) {
                     true => tracing::info!(database, target, "host {host} {state}"),
                     false => tracing::warn!(database, target, "host {host} is not used: it {state}"),
                 }
