@@ -100,6 +100,25 @@ groups:
           summary: "{{ $labels.instance }} is still paused"
           description: Clients queue until RESUME. SHOW STATE and SHOW DATABASES say what is paused.
 
+      # These two are for target_session_attrs.
+      - alert: PgshoalNoFitHost
+        expr: pgshoal_fit_hosts == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has no {{ $labels.target }} host for {{ $labels.database }}"
+          description: Clients wait until query_wait_timeout. SHOW HOSTS says why each host is not used.
+
+      - alert: PgshoalHostDown
+        expr: pgshoal_host_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.host }} does not answer the monitor of {{ $labels.database }} on {{ $labels.instance }}"
+          description: SHOW HOSTS has the error.
+
       # The last three are for limit_scope = fleet.
       - alert: PgshoalPeerUnreachable
         expr: sum by (instance) (pgshoal_peers{state=~"silent|one_way|lost"}) > 0

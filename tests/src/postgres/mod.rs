@@ -1,6 +1,8 @@
 //! A throwaway PostgreSQL cluster.
 
+mod faults;
 mod installation;
+mod replication;
 
 use std::fs;
 use std::path::PathBuf;
@@ -30,6 +32,8 @@ host replication all all trust
 /// everyone unless told otherwise. Stopped and deleted when dropped.
 pub struct Postgres {
     process: Option<Process>,
+    /// The postmaster first.
+    frozen: Vec<i32>,
     site: Site,
 }
 
@@ -79,7 +83,7 @@ impl PostgresBuilder {
         for (name, text) in &self.files {
             installation::make_private(&site.write(&format!("data/{name}"), text));
         }
-        let mut postgres = Postgres { process: None, site };
+        let mut postgres = Postgres { process: None, frozen: Vec::new(), site };
         postgres.start_again();
         postgres
     }
@@ -143,7 +147,9 @@ impl Postgres {
             assert_eq!(process.exit_status(), None, "PostgreSQL exited:\n{}", process.log());
             // The eighth line is the status that `pg_ctl --wait` reads.
             let pid_file = fs::read_to_string(dir.join("data/postmaster.pid")).unwrap_or_default();
-            matches!(pid_file.lines().nth(7).map(str::trim), Some("ready" | "standby"))
+            // A server that was killed has left its own file behind.
+            pid_file.starts_with(&format!("{}\n", process.pid()))
+                && matches!(pid_file.lines().nth(7).map(str::trim), Some("ready" | "standby"))
         });
     }
 
@@ -160,6 +166,7 @@ impl Postgres {
     }
 
     fn stop_with(&mut self, signal: Signal) {
+        self.thaw();
         if let Some(mut process) = self.process.take() {
             process.signal(signal);
             process.wait_for_exit();

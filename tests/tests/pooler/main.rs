@@ -9,6 +9,7 @@ mod console;
 mod copy;
 mod disconnect;
 mod driver_patterns;
+mod failover;
 mod fleet;
 mod hba;
 mod hba_oracle;

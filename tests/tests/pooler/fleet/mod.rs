@@ -6,6 +6,7 @@ mod faults;
 mod load;
 mod mistakes;
 mod node;
+mod rolling;
 
 use pgshoal_tests::{Client, Login, Pooler, PoolerBuilder, Postgres, request, wait_until};
 

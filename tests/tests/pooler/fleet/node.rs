@@ -112,9 +112,13 @@ impl Node {
     /// By SIGINT, which waits for transactions and not for clients.
     #[track_caller]
     pub(super) fn shut_down(&mut self) {
-        let mut process = self.process.take().unwrap();
-        process.signal(Signal::INT);
-        assert!(process.wait_for_exit().success());
+        self.signal(Signal::INT);
+        self.wait_for_clean_exit();
+    }
+
+    #[track_caller]
+    pub(super) fn wait_for_clean_exit(&mut self) {
+        assert!(self.process.take().unwrap().wait_for_exit().success());
     }
 
     pub(super) fn is_running(&self) -> bool {

@@ -40,7 +40,7 @@ impl Endpoint {
         (head[9..12].parse().unwrap(), body.to_owned())
     }
 
-    pub(super) fn scrape(&self) -> Scrape {
+    pub(crate) fn scrape(&self) -> Scrape {
         let (status, page) = self.get("/metrics");
         assert_eq!(status, 200, "{page}");
         let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));

@@ -105,13 +105,14 @@ fn the_dashboard_the_alerts_and_the_manual_match_the_output() {
     let absent = Site::reserve();
     let (rig, endpoint) = start(|pooler| {
         (limits.iter().fold(pooler, |pooler, limit| pooler.set(limit, 8)))
+            .database("watched", "dbname=postgres target_session_attrs=primary max_db_connections=64")
             .set("default_pool_size", 8)
             .set("limit_scope", "fleet")
             .set("peer_id", 1)
             .set("peer_secret", "sixteen bytes or more")
             .entry("peers", "2", &format!("host={}", absent.dir().display()))
     });
-    let _client = rig.connect_in_transaction();
+    let _clients = (rig.connect_in_transaction(), rig.connect_as("postgres", "watched"));
     let scrape = endpoint.scrape();
     check_alerts(&scrape);
     check_dashboard(&scrape);

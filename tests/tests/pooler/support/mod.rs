@@ -2,6 +2,7 @@
 
 pub(crate) mod conversation;
 mod daemons;
+pub(crate) mod ledger;
 mod proxy;
 mod rig;
 pub(crate) mod script;
