@@ -2,7 +2,7 @@
 //! the next primary.
 
 use super::settings::DEFAULT_READ_ONLY;
-use super::{Greeting, Relay};
+use super::{Greeting, Relay, Settings};
 use crate::wire::encode;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -40,8 +40,10 @@ impl Relay {
         self.read_only = ReadOnly::Unasked;
         // It may have been told "on" without its settings having that, if a probe has put it down to the server.
         if greeting.get(DEFAULT_READ_ONLY) == Some(b"off") {
-            self.settings = self.settings.with(DEFAULT_READ_ONLY, None);
-            self.startup = self.startup.with(DEFAULT_READ_ONLY, None);
+            // What `connect_query` has set would not outlast a reset.
+            let fresh = greeting.settings_for(&Settings::default());
+            self.settings = self.settings.with(DEFAULT_READ_ONLY, fresh.get(DEFAULT_READ_ONLY));
+            self.startup = self.startup.with(DEFAULT_READ_ONLY, fresh.get(DEFAULT_READ_ONLY));
             encode::parameter_status(out, "default_transaction_read_only", b"off");
         }
     }

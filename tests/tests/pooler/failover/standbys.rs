@@ -1,6 +1,7 @@
 //! Reads on standbys, by database name and by port.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::time::{Duration, Instant};
 
 use pgshoal_tests::{Client, Login, Site, wait_until};
@@ -140,6 +141,17 @@ fn ports_lead_to_reads_and_writes_under_one_limit_and_follow_a_promotion() {
     cluster.wait_for_host("stated", 2, "lag_ms=1250;used_for=standby");
     assert_eq!(stated.read_reply().status(), Some('I'));
     assert_eq!(cluster.server_of(&mut stated), 2);
+
+    // A standby is taken out of the list, with no error, and put back.
+    let path = cluster.pooler.site().dir().join("pgbouncer.ini");
+    let (whole, third) = (fs::read_to_string(&path).unwrap(), format!(",{} ", cluster.servers[2].port()));
+    fs::write(&path, whole.replace(",127.0.0.1 ", " ").replace(&third, " ")).unwrap();
+    ["reload", "wait_close"].into_iter().for_each(|command| drop(cluster.console.run(command)));
+    let others = "select count(*) from pg_stat_activity where usename = 'app'";
+    assert_eq!(cluster.servers[2].connect().value(others), "0");
+    assert_eq!(spread(&cluster, &mut readers), [0, 4, 0]);
+    fs::write(&path, whole).unwrap();
+    cluster.console.run("reload");
 
     cluster.servers[0].stop();
     cluster.servers[1].promote();
