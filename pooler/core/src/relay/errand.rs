@@ -18,7 +18,7 @@ pub(crate) struct Errand {
 struct Kept {
     rows: Vec<Vec<u8>>,
     row_bytes: usize,
-    notifications: Vec<u8>,
+    notifications: Vec<Vec<u8>>,
 }
 
 type Outcome = Result<(), ErrorResponse>;
@@ -37,7 +37,7 @@ impl Errand {
     }
 
     /// Whole messages.
-    pub(crate) fn take_notifications(&mut self) -> Vec<u8> {
+    pub(crate) fn take_notifications(&mut self) -> Vec<Vec<u8>> {
         self.kept.as_mut().map(|kept| std::mem::take(&mut kept.notifications)).unwrap_or_default()
     }
 
@@ -59,7 +59,7 @@ impl Errand {
                     kept.rows.extend((kept.row_bytes <= MAX_COLLECTED_BYTES as usize).then(|| body.to_vec()));
                 }
                 (b'A', _) => self.kept.iter_mut().for_each(|kept| {
-                    kept.notifications.extend_from_slice(&input[consumed - message.wire_len()..consumed])
+                    kept.notifications.push(input[consumed - message.wire_len()..consumed].to_vec())
                 }),
                 (b'D', body) => {
                     self.rows += 1;

@@ -49,7 +49,7 @@ impl Relay {
                 // The client has heard those of its own Parse already.
                 b'N' if self.ledger.first().is_some_and(|first| first.origin != Origin::Client) => Fate::Drop,
                 b'N' => Fate::Forward,
-                b'A' => self.notification(),
+                b'A' => self.notification(body),
                 b'S' => self.parameter_status(body, server)?,
                 b'C' => self.command_complete(body, server)?,
                 b'Z' if self.state.is_some() && body == b"I" && self.holds_ready() => break,
@@ -102,6 +102,7 @@ impl Relay {
     fn needs_body(&self, header: Header) -> bool {
         match header.tag {
             b'Z' | b'S' | b'C' => true,
+            b'A' => self.state.as_ref().is_some_and(|state| state.hears_own_server()),
             b't' | b'T' => self.is_change_awaited(),
             // One that is longer quotes a value of the client's, and says nothing that we could use.
             b'E' => {
@@ -139,17 +140,17 @@ impl Relay {
         Ok(fate)
     }
 
-    fn notification(&mut self) -> Fate {
+    fn notification(&mut self, body: &[u8]) -> Fate {
         let state = self.state.as_deref();
         if self.listening
             || self.mode == PoolMode::Session
-            || state.is_some_and(|state| state.hears_own_server())
+            || state.is_some_and(|state| state.hears_only_here(body))
             || planted!(LeakNotifications)
         {
             return Fate::Forward;
         }
         // It comes by the shared connection too.
-        if state.is_some_and(|state| state.is_server_listening()) {
+        if state.is_some_and(|state| state.is_server_listening() || state.hears_own_server()) {
             return Fate::Drop;
         }
         // An earlier client listened where we could not see it, such as in a function.
@@ -180,13 +181,18 @@ impl Relay {
         let command = body.strip_suffix(&[0]).unwrap_or(body);
         let serial = self.ledger.first_serial();
         let fate = self.ledger.reply(b'C')?;
-        server.completed(command, self.follows_state());
+        // No probe is sure to follow a reset: the client may leave first, or have only its startup values.
+        server.completed(command, self.follows_state() && command == b"SET");
         self.listening |= command == b"LISTEN" && !self.follows_state();
+        if command == b"LOAD" && self.is_for_session() {
+            // No reset unloads it.
+            self.ledger.taint();
+        }
         if command == b"SET" && !self.follows_state() {
             // Nothing says what it has set.
             self.read_only = super::read_only::ReadOnly::Chosen;
         }
-        self.note_tag(serial, command);
+        self.note_tag(serial, command, server);
         if let Some(statements) = &mut self.statements {
             statements.completed(command);
         }

@@ -417,7 +417,7 @@ impl ServerSettings {
         encode::close_statement(out, OWN_NAME);
         encode::parse(out, OWN_NAME, &[b"SELECT pg_catalog.set_config($1, $2, false)", encode::NO_TYPES]);
         let (mut statements, mut resets) = (0, 0);
-        let mut set = |name: &[u8], value: Option<&[u8]>| {
+        self.walk_replay(wanted, |name, value| {
             statements += 1;
             // DateStyle is reset even on a server that nobody has used.
             if value.is_none() && name != b"datestyle" {
@@ -425,7 +425,21 @@ impl ServerSettings {
             }
             encode::bind(out, b"", OWN_NAME, &[Some(name), value]);
             encode::execute(out, b"");
-        };
+        });
+        encode::close_statement(out, OWN_NAME);
+        encode::sync(out);
+        resets
+    }
+
+    /// The setting at which a replay has failed, after so many of its statements.
+    pub(crate) fn refused_in_replay(&self, wanted: &Settings, completed: usize) -> Option<Box<[u8]>> {
+        let mut names = Vec::new();
+        self.walk_replay(wanted, |name, _| names.push(name.into()));
+        names.into_iter().nth(completed)
+    }
+
+    /// Gives each statement's name and value, in order. `None` resets.
+    fn walk_replay(&self, wanted: &Settings, mut set: impl FnMut(&[u8], Option<&[u8]>)) {
         let differs = |name: &[u8]| {
             self.applied.get(name) != wanted.get(name) || (self.in_doubt && !self.is_reported(name))
         };
@@ -442,9 +456,6 @@ impl ServerSettings {
         let changes =
             wanted.in_order_of_setting().filter(|(name, _)| IDENTITY.contains(name) || differs(name));
         changes.for_each(|(name, value)| set(name, Some(value)));
-        encode::close_statement(out, OWN_NAME);
-        encode::sync(out);
-        resets
     }
 
     /// The replay succeeded. Reported settings keep the server's spelling, so that they compare equal later.

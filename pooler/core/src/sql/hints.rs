@@ -117,6 +117,7 @@ enum Key {
     TemporarySchema,
     Commit,
     Drop,
+    Do,
     Declare,
     Hold,
     For,
@@ -168,6 +169,7 @@ impl Key {
             b"temp" | b"temporary" => Self::Temporary,
             b"commit" => Self::Commit,
             b"drop" => Self::Drop,
+            b"do" => Self::Do,
             b"declare" => Self::Declare,
             b"hold" => Self::Hold,
             b"for" => Self::For,
@@ -184,7 +186,7 @@ impl Key {
 
     /// A statement that begins so has a hint with no telltale.
     fn is_telling(self) -> bool {
-        matches!(self, Self::Declare | Self::Prepare | Self::Load | Self::Listen | Self::Unlisten)
+        matches!(self, Self::Do | Self::Declare | Self::Prepare | Self::Load | Self::Listen | Self::Unlisten)
     }
 }
 
@@ -237,6 +239,15 @@ pub(super) struct Spotter {
 }
 
 impl Spotter {
+    /// For a text that is taken as one statement, all of whose expressions may be evaluated.
+    pub(super) fn of_expressions() -> Self {
+        Self { verb: Some(Key::Query), ..Self::default() }
+    }
+
+    pub(super) fn is_in_do(&self) -> bool {
+        self.verb == Some(Key::Do)
+    }
+
     /// Only a telltale could still count in this statement.
     pub(super) fn is_settled(&self) -> bool {
         self.verb.is_some_and(|verb| !verb.is_telling())

@@ -3,6 +3,7 @@
 //! PostgreSQL parses a whole text before it runs any of it, so only valid texts need to be read rightly, and a
 //! text is read in one dialect even if it changes the settings that make one.
 
+mod block;
 mod dialect;
 mod head;
 mod hints;
@@ -11,6 +12,7 @@ mod savepoints;
 #[cfg(test)]
 mod tests;
 
+use block::Block;
 pub(crate) use dialect::Dialect;
 use head::Head;
 use hints::Spotter;
@@ -61,7 +63,7 @@ pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
         return Vec::new();
     }
     let mut scanner = Scanner::new(dialect);
-    while let Some(token) = scanner.lexer.next(&mut sql) {
+    while let Some(token) = scanner.next(&mut sql) {
         scanner.take(token);
         if sql.len() <= last_statement
             && scanner.head.is_settled()
@@ -108,6 +110,8 @@ pub(crate) struct Scanner {
     lexer: Lexer,
     head: Head,
     spotter: Spotter,
+    /// While the body of a `DO` passes.
+    block: Option<Box<Block>>,
     ordinal: u32,
     is_behind_reset: bool,
     has_ended: bool,
@@ -121,6 +125,7 @@ impl Scanner {
             lexer: Lexer::new(dialect),
             head: Head::new(),
             spotter: Spotter::default(),
+            block: None,
             ordinal: 0,
             is_behind_reset: false,
             has_ended: false,
@@ -137,7 +142,7 @@ impl Scanner {
             bytes = &bytes[..end];
             self.has_ended = true;
         }
-        while let Some(token) = self.lexer.next(&mut bytes) {
+        while let Some(token) = self.next(&mut bytes) {
             self.take(token);
         }
     }
@@ -146,13 +151,32 @@ impl Scanner {
         if let Some(token) = self.lexer.finish() {
             self.take(token);
         }
+        self.end_block();
         self.end_statement();
         self.steps
+    }
+
+    #[inline]
+    fn next(&mut self, input: &mut &[u8]) -> Option<Token> {
+        let before = *input;
+        let token = self.lexer.next(input);
+        if let Some(block) = &mut self.block {
+            block.feed(&before[..before.len() - input.len()]);
+        }
+        token
+    }
+
+    #[inline]
+    fn end_block(&mut self) {
+        if let Some(block) = self.block.take() {
+            block.effects().for_each(|effect| add(&mut self.steps, self.ordinal, effect));
+        }
     }
 
     /// The semicolons inside CREATE RULE and BEGIN ATOMIC end no statement, but may be taken to: PostgreSQL
     /// allows none of the counted statements there.
     fn take(&mut self, token: Token) {
+        self.end_block();
         if token == Token::Symbol(b';') {
             return self.end_statement();
         }
@@ -162,6 +186,9 @@ impl Scanner {
         if !self.dialect.skips_hints {
             let emit = &mut |hint| add(&mut self.steps, self.ordinal, Effect::Hint(hint));
             self.spotter.push(token, &mut self.lexer, self.dialect, emit);
+            if token == Token::Literal && self.spotter.is_in_do() {
+                self.block = Some(Box::new(Block::new(self.dialect)));
+            }
         }
     }
 

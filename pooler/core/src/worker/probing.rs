@@ -11,7 +11,7 @@ use crate::mail::ToNode;
 use crate::marks::Mark;
 use crate::relay::{Errand, Pins, Probe};
 use crate::time::Instant;
-use crate::wire::sqlstate;
+use crate::wire::{HEADER_BYTES, sqlstate};
 
 /// A cancel that was meant for the client's last request may hit ours.
 const MAX_ATTEMPTS: u8 = 3;
@@ -63,8 +63,9 @@ impl Worker {
         let Use::Errand(errand, Chore::Probe { client, .. }) = &mut self.conns.server(server).usage else {
             return;
         };
-        let (bytes, Some(id)) = (errand.take_notifications(), *client) else { return };
-        if self.conns.client(id).relay.state.as_ref().is_some_and(|state| state.hears_own_server()) {
+        let (messages, Some(id)) = (errand.take_notifications(), *client) else { return };
+        let Some(state) = &self.conns.client(id).relay.state else { return };
+        for bytes in messages.into_iter().filter(|bytes| state.hears_only_here(&bytes[HEADER_BYTES..])) {
             self.outbox.send(id, |out| out.extend(bytes));
         }
     }

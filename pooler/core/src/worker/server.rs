@@ -300,7 +300,18 @@ impl Worker {
                 self.lose_server(now, id, &error, Exit::Quiet);
             }
             // The client's own value was refused. The replay was rolled back, so the server is as it was.
-            (&Chore::Replay { client, .. }, Err(error)) if !error.has_code(sqlstate::QUERY_CANCELED) => {
+            (&Chore::Replay { ref wanted, client, .. }, Err(error))
+                if !error.has_code(sqlstate::QUERY_CANCELED) =>
+            {
+                let name =
+                    server.backend.session.settings.refused_in_replay(wanted, errand.completed_statements());
+                if let Some((client, name)) = client.zip(name)
+                    && let state = self.conns.client(client)
+                    && state.ungreeted.is_none()
+                    && state.relay.drop_blank_setting(&name)
+                {
+                    return self.resume_preparing(now, client, id);
+                }
                 self.marks.hit(Mark::ReplayRefused);
                 client.into_iter().for_each(|client| self.dismiss(now, client, Cause::Settings, &error));
                 self.tend(now, id);
@@ -319,16 +330,20 @@ impl Worker {
             (&Chore::Check { client }, Ok(())) => {
                 server.backend.last_used = Some(now);
                 let Some(client) = client else { return self.tend(now, id) };
-                let queued_since = self.conns.client(client).link.queued_since().unwrap_or(now);
-                if self.prepare(now, client, id, queued_since) {
-                    self.to_reread.push_back(client);
-                }
+                self.resume_preparing(now, client, id);
             }
             (Chore::Rollback, Ok(())) => self.tend(now, id),
             (Chore::Reset, Ok(())) => {
                 server.backend.session.settings.doubt_unreported();
                 self.tend(now, id);
             }
+        }
+    }
+
+    fn resume_preparing(&mut self, now: Instant, client: ConnId, id: ConnId) {
+        let queued_since = self.conns.client(client).link.queued_since().unwrap_or(now);
+        if self.prepare(now, client, id, queued_since) {
+            self.to_reread.push_back(client);
         }
     }
 

@@ -72,9 +72,17 @@ fn a_client_hears_its_own_notification_once_and_ahead_of_its_ready(place: &Place
     assert_eq!(next(&mut client), "a:z");
 }
 
+fn a_client_does_not_hear_what_it_has_pipelined_ahead_of_its_listen(place: &Place) {
+    let (mut other, mut client) = (place.connect(), place.connect());
+    other.run("listen a");
+    client.expect(&[query("notify a"), query("listen a")], "C Z C Z");
+    assert_eq!(poll(&mut client), [""; 0]);
+}
+
 #[test]
 fn listen_is_as_on_postgresql_and_pins_nobody() {
     assert_everywhere(&[
+        a_client_does_not_hear_what_it_has_pipelined_ahead_of_its_listen,
         a_listen_counts_from_its_commit,
         a_client_hears_its_own_notification_once_and_ahead_of_its_ready,
     ]);
@@ -112,7 +120,9 @@ fn notifications_come_once_in_order_and_only_between_transactions() {
 #[test]
 fn a_thousand_listeners_share_a_pool_of_two() {
     raise_descriptor_limit();
-    let (mut rig, _admin) = start(2, |pooler| pooler.set("max_client_conn", 1100).set("log_connections", 0));
+    let (mut rig, _admin) = start(2, |pooler| {
+        pooler.set("max_client_conn", 1100).set("log_connections", 0).set("query_wait_notify", 0)
+    });
     let mut listeners = rig.connect_many(1000);
     for (index, listener) in listeners.iter_mut().enumerate() {
         listener.send(&query(&format!("listen everyone; listen c{index}")));
@@ -189,4 +199,19 @@ fn a_listener_is_pinned_where_the_shared_connection_cannot_serve() {
         assert_eq!(poll(&mut client), [""; 0]);
     }
     rig.wait_for_backends(SHARED, 1);
+}
+
+#[test]
+fn a_listener_that_is_both_shared_and_pinned_hears_each_notification_once() {
+    let (mut rig, mut admin) = start(1, |pooler| pooler);
+    let mut client = rig.connect();
+    client.run("listen a");
+    assert_eq!(client.value("select count(*) from pg_listening_channels()"), "0");
+    // It is too far into its Query for the shared connection.
+    client.run(&format!("/* {} */ listen b; listen a", "x".repeat(200_000)));
+    wait_for_pins(&mut admin, &["listen"]);
+    rig.observer.run("notify a, 'x'; notify b, 'y'");
+    let mut heard = [poll(&mut client), poll(&mut client)].concat();
+    heard.sort();
+    assert_eq!(heard, ["a:x", "b:y"]);
 }

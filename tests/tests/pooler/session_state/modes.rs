@@ -42,6 +42,10 @@ fn strict_carries_what_it_can_and_refuses_the_rest_by_name() {
     client.expect(&pipeline, "T D(1) C Z E(0A000) Z T D(2) C Z");
     client.run("begin; create temp table t (id int) on commit drop; select pg_advisory_xact_lock(5); commit");
     assert_eq!(rig.items(), 0);
+
+    // It is under way before its end is seen, so it can only be pinned.
+    client.run(&format!("/* {} */ create temp table t ()", "x".repeat(200_000)));
+    client.run("table t");
 }
 
 #[test]

@@ -91,6 +91,16 @@ fn a_pin_lasts_until_the_last_of_its_state_has_gone_and_a_false_alarm_makes_none
     assert_eq!(stranger.value("show work_mem"), "4MB");
     assert_eq!(client.value("show work_mem"), "9MB");
 
+    for sql in ["prepare p as select pg_advisory_lock(5)", "execute p", "deallocate p", ""] {
+        client.run(sql);
+    }
+    wait_for_pins(&mut admin, &["advisory_lock"]);
+    client.run("select pg_advisory_unlock(5)");
+
+    client.expect_query("do $$ begin perform pg_advisory_lock(5); raise 'no'; end $$", "E(P0001) Z");
+    wait_for_pins(&mut admin, &["advisory_lock"]);
+    assert_eq!(client.value("select pg_advisory_unlock(5)"), "t");
+
     rig.observer.run("select pg_advisory_lock(7)");
     for harmless in [
         "select pg_try_advisory_lock(7)",

@@ -150,6 +150,61 @@ fn a_client_that_leaves_takes_its_settings_along(place: &Place) {
     }
 }
 
+fn what_a_do_block_sets(place: &Place) {
+    place.connect().run(ROLES);
+    for (body, name, values) in [
+        ("perform set_config('app.tenant', 'x', false)", "app.tenant", ["", "x"]),
+        ("if true then set app.tenant = 'x'; end if", "app.tenant", ["", "x"]),
+        ("null; set work_mem = '9MB'", "work_mem", ["4MB", "9MB"]),
+        ("execute format('set role %I', 'ann')", "role", ["none", "ann"]),
+        ("execute 'set search_path = ' || 'a'", "search_path", ["\"$user\", public", "a"]),
+    ] {
+        let mut client = place.connect();
+        client.run(&format!("do $body$ begin {body}; end $body$"));
+        assert_own(place, &mut client, &setting(name), values);
+    }
+}
+
+/// Until its library is loaded, such a setting reads as empty after a reset, which is no value for it afterwards.
+#[test]
+fn a_client_outlives_the_reset_of_an_extensions_setting() {
+    let rig = Rig::pool_of_one();
+    let (mut client, mut stranger) = (rig.connect(), rig.connect());
+    client.run("set plpgsql.check_asserts = off; set app.tenant = 'x'");
+    client.run("reset plpgsql.check_asserts");
+    stranger.run("do $$ begin end $$");
+    assert_eq!(client.value("show plpgsql.check_asserts"), "on");
+    assert_eq!(client.value("show app.tenant"), "x");
+}
+
+#[test]
+fn a_reset_that_no_probe_follows_is_not_taken_for_the_next_clients_settings() {
+    let mut rig = Rig::pool_of_one();
+    rig.observer.run(ROLES);
+    let (mut leaver, mut next) = (rig.connect(), rig.connect());
+    [&mut next, &mut leaver].into_iter().for_each(|client| drop(client.run("set role ann")));
+    leaver.send(&[query("discard all"), query("begin")].concat());
+    assert_eq!([(); 2].map(|()| leaver.read_reply().status()), [Some('I'), Some('T')]);
+    leaver.terminate();
+    assert_eq!(next.value("select current_user"), "ann");
+
+    let [mut first, mut second] = [(); 2].map(|()| rig.connect_with("app.tenant", "x"));
+    first.run("reset all; commit; begin");
+    first.run("rollback");
+    assert_eq!(second.value("show app.tenant"), "x");
+}
+
+#[test]
+fn a_startup_role_that_a_reset_brings_back_is_its_clients_alone() {
+    let mut rig = Rig::pool_of_one();
+    rig.observer.run(ROLES);
+    let (mut client, mut stranger) = (rig.connect_with("role", "ann"), rig.connect());
+    client.run("set role none");
+    client.run("discard all");
+    assert_eq!(stranger.value("select current_user"), "postgres");
+    assert_eq!(client.value("select current_user"), "ann");
+}
+
 #[test]
 fn settings_are_as_on_postgresql_and_pin_nobody() {
     assert_everywhere(&[
@@ -160,6 +215,7 @@ fn settings_are_as_on_postgresql_and_pin_nobody() {
         roles,
         a_value_outlives_its_encoding,
         a_client_that_leaves_takes_its_settings_along,
+        what_a_do_block_sets,
     ]);
 }
 

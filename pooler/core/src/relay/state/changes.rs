@@ -56,6 +56,11 @@ impl Changes {
         self.run.iter()
     }
 
+    /// Those that the end of the transaction would commit.
+    pub(super) fn standing(&self) -> impl Iterator<Item = &Change> {
+        self.run.iter().filter(|_| !self.has_failed)
+    }
+
     /// Takes in a `LISTEN` or `UNLISTEN` that has run. Returns whether it was foreseen.
     pub(super) fn changed(&mut self, serial: Serial, is_listen: bool) -> bool {
         self.forget_before(serial);

@@ -51,6 +51,14 @@ impl Channels {
         self.changes.uncommitted().any(is_new)
     }
 
+    /// For the end of a transaction, when its changes have taken effect and no reply may have said so yet.
+    pub(super) fn includes(&self, channel: &[u8]) -> bool {
+        self.changes.standing().fold(self.committed.contains(channel), |is_in, change| match change {
+            Change::Listen(named) => is_in || **named == *channel,
+            Change::Unlisten(named) => is_in && named.as_deref().is_some_and(|named| named != channel),
+        })
+    }
+
     /// Returns false for a `LISTEN` or `UNLISTEN` that was not foreseen.
     pub(super) fn completed(&mut self, serial: Serial, command: &[u8]) -> bool {
         match command {

@@ -97,6 +97,11 @@ impl State {
         self.pins.has(Pin::Listen) || self.suspected.has(Pin::Listen)
     }
 
+    /// Whether a notification of its own server is for the client, and does not come by the shared connection too.
+    pub(crate) fn hears_only_here(&self, notification: &[u8]) -> bool {
+        self.hears_own_server() && !self.channels.includes(text_of(notification.get(4..).unwrap_or_default()))
+    }
+
     pub(super) fn is_server_listening(&self) -> bool {
         self.is_server_listening
     }
@@ -109,6 +114,10 @@ impl State {
     fn recheck(&mut self, pin: Pin) {
         if self.pins.has(pin) {
             self.suspect(pin);
+            // An `EXECUTE` does not say what it does.
+            if pin == Pin::Prepare {
+                [Pin::AdvisoryLock, Pin::Temporary].into_iter().for_each(|pin| self.suspect(pin));
+            }
         }
     }
 
@@ -137,14 +146,14 @@ impl Relay {
 
     /// Takes in the tag of a command of the client's.
     #[inline]
-    pub(super) fn note_tag(&mut self, serial: Serial, command: &[u8]) {
+    pub(super) fn note_tag(&mut self, serial: Serial, command: &[u8], server: &ServerSession) {
         let is_telling = matches!(command, b"RESET" | b"DISCARD ALL" | b"DO" | b"LOAD" | b"LISTEN");
         if (is_telling || self.state.is_some()) && self.follows_state() {
-            self.follow_tag(serial, command);
+            self.follow_tag(serial, command, server);
         }
     }
 
-    fn follow_tag(&mut self, serial: Serial, command: &[u8]) {
+    fn follow_tag(&mut self, serial: Serial, command: &[u8], server: &ServerSession) {
         let has_own_settings = self.settings != self.startup;
         if self.state.is_none() && matches!(command, b"RESET" | b"DISCARD ALL") && !has_own_settings {
             return;
@@ -160,10 +169,21 @@ impl Relay {
                 state.pins.set(Pin::Load, true);
                 state.is_due = true;
             }
-            // Its body is a string to us.
-            b"DO" => [Pin::AdvisoryLock, Pin::Temporary].into_iter().for_each(|pin| state.suspect(pin)),
+            // It may run SQL that it has put together itself.
+            b"DO" => {
+                [Pin::AdvisoryLock, Pin::Temporary].into_iter().for_each(|pin| state.suspect(pin));
+                let likely = [&b"role"[..], b"search_path"].into_iter();
+                state.names.extend(likely.filter(|name| !server.settings.is_reported(name)).map(Box::from));
+                state.has_reset = true;
+                state.doubt_settings();
+            }
             b"RESET" | b"DISCARD ALL" => {
                 if has_own_settings || !state.names.is_empty() {
+                    // A startup value that the client had given up, as with `SET ROLE NONE`, may be back.
+                    let startup = self.startup.iter().map(|(name, _)| name);
+                    state
+                        .names
+                        .extend(startup.filter(|name| !server.settings.is_reported(name)).map(Box::from));
                     state.has_reset = true;
                     state.doubt_settings();
                 }
@@ -252,6 +272,18 @@ impl Relay {
         } else if state.slot.is_none() {
             state.slot = Some(server.pins.take());
         }
+    }
+
+    /// For a setting that a server has refused to take. Returns whether the client can do without it.
+    ///
+    /// Where its library is not loaded, an extension's setting reads as empty once it is reset or rolled back.
+    pub(crate) fn drop_blank_setting(&mut self, name: &[u8]) -> bool {
+        let is_blank =
+            name.contains(&b'.') && self.settings.get(name) == Some(b"") && self.startup.get(name).is_none();
+        if is_blank {
+            self.settings = self.settings.with(name, None);
+        }
+        is_blank
     }
 
     /// Lets go of a state that holds nothing.

@@ -97,6 +97,8 @@ impl Relay {
             }
             Clearance::Denied => pin = pin.or(Some(Pin::Listen)),
             Clearance::Granted if new == 0 => {}
+            // What earlier requests notify must come ahead of the subscription's answer, to be known as older.
+            _ if self.ledger.is_owed() => return Some(Treatment::Wait),
             _ => {
                 state.clearance = Clearance::Wanted(channels);
                 return Some(Treatment::Wait);
