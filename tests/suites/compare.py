@@ -21,7 +21,9 @@ def reason(test: dict) -> str:
 
 def compare(folder: Path, suite: str) -> tuple[int, list[str]]:
     """Returns how many tests pass through pgshoal, and which fail."""
-    direct, pooled = (json.loads((folder / f"{suite}.{way}.json").read_text()) for way in ("direct", "pooled"))
+    direct, pooled = (
+        json.loads((folder / f"{suite}.{way}.json").read_text()) for way in ("direct", "pooled")
+    )
     outcomes = [test["outcome"] for test in direct.values()]
     baseline = {name: pooled.get(name, NOT_RUN) for name in direct if direct[name]["outcome"] == "passed"}
     lost = {name: test for name, test in baseline.items() if test["outcome"] != "passed"}

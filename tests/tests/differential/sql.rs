@@ -179,12 +179,11 @@ fn things(dice: &mut Dice) -> String {
 pub(crate) const UNPREPARABLE: [&str; 4] =
     ["selec", "select * from missing", "select 1; select 2", "select $2::int"];
 
+/// It fails at its commit.
+pub(crate) const DOOMED: &str = "insert into items (client, note) values ($1, 'doomed')";
+
 fn failing(dice: &mut Dice) -> String {
-    let texts = [
-        "select 1 / 0",
-        "select 1 / (3 - n) from generate_series(1, 5) n",
-        "insert into items (client, note) values ($1, 'doomed')",
-    ];
+    let texts = ["select 1 / 0", "select 1 / (3 - n) from generate_series(1, 5) n", DOOMED];
     dice.pick(&[&texts[..], &UNPREPARABLE].concat()).to_owned()
 }
 

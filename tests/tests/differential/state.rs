@@ -47,6 +47,7 @@ pub(crate) fn set(dice: &mut Dice) -> String {
         "set work_mem from current",
         "set time zone 'Asia/Tokyo'",
         "select set_config('app.user', set_config('app.tenant', 'inner', false), false)",
+        "do $$ begin perform set_config('app.user', 'in a block', false); set lock_timeout = '1h'; end $$",
         "select set_config('app.user', 'for no row', false) where false",
     ];
     match dice.between(1..=16) {

@@ -34,7 +34,10 @@ impl Scope {
         let lower = text.to_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
         let clashes = match self.has_literals {
-            true => has(&["search_path", "set schema", "scratch", "pg_temp", "discard plans"]),
+            true => {
+                text != sql::SHOW_SETTINGS
+                    && has(&["search_path", "set schema", "scratch", "pg_temp", "discard plans"])
+            }
             false => sql::LITERALS.contains(&text),
         };
         !(clashes || self.listens && has(&["latin1"]))

@@ -18,7 +18,7 @@ const TYPE_OIDS: [u32; 5] = [0, 20, 23, 25, 999_999];
 
 type Move = fn(&mut Generator);
 
-const MOVES: [(usize, Move); 21] = [
+const MOVES: [(usize, Move); 22] = [
     (24, Generator::run),
     (10, Generator::prepare),
     (8, Generator::prepare_and_run),
@@ -35,6 +35,7 @@ const MOVES: [(usize, Move); 21] = [
     (1, Generator::function_call),
     (1, Generator::malformed),
     (1, Generator::query_in_place_of_sync),
+    (1, Generator::fail_at_sync),
     (7, Generator::change_state),
     (4, Generator::change_state_in_transaction),
     (5, Generator::notify),
@@ -400,6 +401,13 @@ impl Generator {
         start.extend((!self.dice.one_in(3)).then_some(if into_view { Sync } else { SyncInCopy }));
         let end = if statement.is_empty() { vec![Sync, CloseStatement(""), Sync] } else { vec![Sync] };
         self.say([start, data, end].concat());
+    }
+
+    fn fail_at_sync(&mut self) {
+        let name = self.any_name();
+        self.parse(name, sql::DOOMED.to_owned());
+        self.run_named(name);
+        self.say(Sync);
     }
 
     fn function_call(&mut self) {

@@ -72,8 +72,11 @@ impl Generator {
         if !self.dice.one_in(4) {
             return self.command(text);
         }
-        let texts =
-            [state::listen(&mut self.dice), text, self.dice.pick(&["", "", "select 1 / 0"]).to_owned()];
+        let texts = [
+            state::listen(&mut self.dice),
+            text,
+            self.dice.pick(&["", "", "select 1 / 0", "rollback"]).to_owned(),
+        ];
         self.guess().statements.remove("");
         self.say(Query(texts.join("; ")));
     }
