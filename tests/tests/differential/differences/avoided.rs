@@ -36,7 +36,14 @@ impl Scope {
         let clashes = match self.has_literals {
             true => {
                 text != sql::SHOW_SETTINGS
-                    && has(&["search_path", "set schema", "scratch", "pg_temp", "discard plans"])
+                    && has(&[
+                        "search_path",
+                        "set schema",
+                        "scratch",
+                        "pg_temp",
+                        "discard plans",
+                        "replication_role",
+                    ])
             }
             false => sql::LITERALS.contains(&text),
         };
