@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use libfuzzer_sys as _;
 use pgshoal_fuzz::{
     auth_file, client_login, client_messages, config, console, handover, hba, node, peer, proxy, scram,
-    server_messages,
+    server_messages, sql,
 };
 
 fn main() -> io::Result<()> {
@@ -25,6 +25,7 @@ fn main() -> io::Result<()> {
         ("proxy", proxy::seeds()),
         ("scram", scram::seeds()),
         ("server_messages", server_messages::seeds()),
+        ("sql", sql::seeds()),
     ] {
         let folder = corpus.join(target);
         fs::create_dir_all(&folder)?;

@@ -1,7 +1,7 @@
 //! A client that has logged in says anything, to a server that behaves.
 
 use crate::dialogue;
-use crate::rig::{STOCK_REQUESTS, Setup, Side, identity, request};
+use crate::rig::{LAST_STOCK_REQUEST, Setup, Side, identity, request};
 use crate::script::Act::{Answer, Eof, Flood, Message, Raw, Stock};
 use crate::script::{Language, Op, Step};
 
@@ -28,7 +28,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let stock = |choice| Step::client(Stock, choice, b"");
     let answer = Step::server(Answer, 0, b"");
     let mut scripts: Vec<_> =
-        (0..STOCK_REQUESTS).map(|choice| vec![stock(choice), answer, stock(0)]).collect();
+        (0..=LAST_STOCK_REQUEST).map(|choice| vec![stock(choice), answer, stock(0)]).collect();
     scripts.extend([
         vec![stock(request("Q", "COPY")), answer, Step::client(Flood, 1, b""), stock(request("dc", "COPY"))],
         vec![Step::client(Raw, 0, b"Q\0\0\0\x0aBEG"), Step::client(Raw, 0, b"IN\0X\0\0\0\x04")],

@@ -19,3 +19,4 @@ pub mod scram;
 mod script;
 mod secrets;
 pub mod server_messages;
+pub mod sql;

@@ -35,7 +35,24 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let hold_orders = step(HoldMail, 3, 0);
     let (console, say) = (Step::of(JoinConsole), |command| step(Console, 0, command));
     let (begin, commit) = (ask(1, "Q", "BEGIN"), ask(1, "Q", "COMMIT"));
+    let (lock, listen) = (ask(0, "s", "SELECT pg_advisory_lock(1)"), ask(0, "s", "LISTEN channel"));
+    let (set, notification) = (ask(0, "s", "SET a.b = 1"), step(Server(Stock), 0, 6));
     let scripts = [
+        vec![set, serve, ask(1, "Q", "SELECT"), serve, ask(0, "r", "SELECT"), serve, set, log_in, answer],
+        vec![
+            set,
+            log_in,
+            answer,
+            step(Cancel, 0, 0),
+            step(Server(Stock), 0, 3),
+            Step::of(Client(Eof)),
+            serve,
+        ],
+        vec![lock, serve, begin, step(Command, 4, 0), ask(0, "s", "SELECT pg_advisory_unlock(1)"), serve],
+        vec![lock, serve, ask(1, "s", "LOAD 'library'"), serve, Step::of(Client(Reset)), serve],
+        vec![listen, serve, notification, ask(0, "s", "UNLISTEN *"), serve, step(Wait, 0, 6)],
+        vec![listen, serve, ask(0, "Q", "BEGIN"), serve, notification, Step::of(Server(Eof)), serve],
+        vec![listen, ask(1, "s", "LISTEN channel"), log_in, step(Command, 4, 0), step(ShutDown, 0, 1), serve],
         vec![begin, serve, step(Command, 4, 0), select, commit, serve, step(Command, 4, 1), serve],
         vec![begin, serve, select, step(Command, 0, 2), step(Command, 0, 5), step(Join, 0, 0), serve],
         vec![
@@ -123,6 +140,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Setup::default(),
         Setup { workers: 1, limits: 0b01_0100, ..Setup::default() },
         Setup { workers: 2, client_auth: 3, server_auth: 3, limits: 1, switches: 3, ..Setup::default() },
+        Setup { workers: 1, pool_mode: 0b1001_0000, limits: 1, ..Setup::default() },
         Setup { switches: 0b0101_0000, ..Setup::default() },
         Setup { workers: 1, pool_mode: 1, timeouts: 0b11_1111, ..Setup::default() },
     ];

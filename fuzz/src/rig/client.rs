@@ -9,21 +9,33 @@ use super::wire::{Message, PROTOCOL_3_0, UNTAGGED, contains, decode, message};
 const SETTINGS: [&str; 4] =
     ["", "application_name\0a\0", "TimeZone\0Asia/Tokyo\0", "options\0-c search_path=a -c role=r\0"];
 const STATEMENTS: [&str; 8] = ["SELECT", "BEGIN", "COMMIT", "COPY", "FAIL", "SET", "LISTEN", "DISCARD ALL"];
+/// The batch `s` is a Query of one of these.
+const STATEFUL: [&str; STATEMENTS.len()] = [
+    "SET a.b = 1",
+    "LISTEN channel",
+    "UNLISTEN *",
+    "SELECT pg_advisory_lock(1)",
+    "SELECT pg_advisory_unlock(1)",
+    "SELECT set_config(a, b, false)",
+    "CREATE TEMP TABLE t (); LISTEN other",
+    "LOAD 'library'",
+];
 /// The tags of the messages that are sent together. Other letters concern a name, `a` or `b` by the statement's
 /// place in its list: `p` prepares it, `l` prepares a literal under it, `b` binds, `t` describes, `k` closes and `a`
 /// deallocates it. `u` describes the unnamed statement, and `r` is a RESET.
 #[rustfmt::skip]
-const BATCHES: [&str; 31] = [
+const BATCHES: [&str; 32] = [
     "Q", "PBES", "PBDEH", "S", "dc", "dcS", "X", "QQ", "QX", "d", "f", "F", "CS", "PBE", "PBESdcS", "H",
-    "pS", "lS", "pbES", "bES", "bE", "tS", "kS", "kpSbES", "p", "a", "PuS", "BES", "r", "rQ", "bESdcS",
+    "pS", "lS", "pbES", "bES", "bE", "tS", "kS", "kpSbES", "p", "a", "PuS", "BES", "r", "rQ", "bESdcS", "s",
 ];
 
-pub(crate) const STOCK_REQUESTS: u8 = (STATEMENTS.len() * BATCHES.len()) as u8;
+pub(crate) const LAST_STOCK_REQUEST: u8 = (STATEMENTS.len() * BATCHES.len() - 1) as u8;
 
 /// The argument of `Act::Stock` that makes a client send this.
 pub(crate) fn request(batch: &str, statement: &str) -> u8 {
     let index = |list: &[&str], item| list.iter().position(|&known| known == item).expect("it is in stock");
-    (index(&BATCHES, batch) * STATEMENTS.len() + index(&STATEMENTS, statement)) as u8
+    let statements = if batch == "s" { &STATEFUL } else { &STATEMENTS };
+    (index(&BATCHES, batch) * STATEMENTS.len() + index(statements, statement)) as u8
 }
 
 pub(crate) fn is_goodbye(request: u8) -> bool {
@@ -92,6 +104,7 @@ impl Client {
             b'u' => "S\0".into(),
             b'a' => format!("DEALLOCATE {name}\0"),
             b'r' => "RESET ALL\0".into(),
+            b's' => format!("{}\0", pick(&STATEFUL, choice)),
             _ => String::new(),
         };
         let tag = |letter| match letter {
@@ -99,7 +112,7 @@ impl Client {
             b'b' => b'B',
             b't' | b'u' => b'D',
             b'k' => b'C',
-            b'a' | b'r' => b'Q',
+            b'a' | b'r' | b's' => b'Q',
             tag => tag,
         };
         let letters = pick(&BATCHES, choice / STATEMENTS.len() as u8).bytes();

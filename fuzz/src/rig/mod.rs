@@ -13,7 +13,7 @@ pub(crate) mod wire;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-pub(crate) use client::{STOCK_REQUESTS, identity, is_goodbye, request};
+pub(crate) use client::{LAST_STOCK_REQUEST, identity, is_goodbye, request};
 use pgshoal_core::config::Config;
 use pgshoal_core::{ConnId, Instant, MovingServer, Node, NodeMail, Output, Worker, WorkerMail};
 pub(crate) use server::STOCK_REPLIES;

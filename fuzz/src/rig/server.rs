@@ -51,6 +51,8 @@ pub(super) struct Server {
     portal: Vec<u8>,
     /// A SET changes the shape of every statement.
     has_columns: bool,
+    /// What it says to every question about locks, objects and channels.
+    is_holding: bool,
     in_transaction: bool,
     is_skipping: bool,
     /// The tag of the message that began the COPY which is running.
@@ -150,6 +152,9 @@ impl Server {
     }
 
     fn execute(&mut self, origin: u8, sql: &[u8]) -> Vec<Message> {
+        if let Some(replies) = self.execute_stateful(origin, sql) {
+            return replies;
+        }
         let sql = sql[..sql.len().min(16)].split(|&byte| byte == 0).next().unwrap_or_default();
         let mut replies = Vec::new();
         match sql {
@@ -165,7 +170,7 @@ impl Server {
                 replies.push(message(b'S', "DateStyle\0German, DMY\0"));
             }
             b"RESET ALL" => return self.conclude(origin, message(b'C', "RESET\0")),
-            b"DISCARD ALL" => self.statements.clear(),
+            b"DISCARD ALL" => (self.statements, self.is_holding) = Default::default(),
             [b'D', b'E', b'A', .., b' ', name] => {
                 let name = &[*name][..];
                 let reply =
@@ -176,6 +181,31 @@ impl Server {
         }
         replies.extend(self.conclude(origin, message(b'C', [sql, b"\0"].concat())));
         replies
+    }
+
+    /// The commands that leave state, the pooler's probes for it, and the queries of its shared listener.
+    fn execute_stateful(&mut self, origin: u8, sql: &[u8]) -> Option<Vec<Message>> {
+        let begins = |start: &str| sql.starts_with(start.as_bytes());
+        let (tag, columns): (_, &[&str]) = match () {
+            () if sql == b"\0" => return Some(self.conclude(origin, message(b'I', ""))),
+            () if begins("SET ") => ("SET", &[]),
+            () if begins("LISTEN ") => ("LISTEN", &[]),
+            () if begins("UNLISTEN ") => ("UNLISTEN", &[]),
+            () if begins("LOAD ") => ("LOAD", &[]),
+            () if begins("SELECT EXISTS") => ("SELECT 1", if self.is_holding { &["t"] } else { &["f"] }),
+            () if begins("SELECT pg_catalog.current_setting") => ("SELECT 1", &["1"]),
+            () if begins("SELECT pg_catalog.lower") => ("SELECT 1", &["search_path", "session"]),
+            () if begins("SELECT pg_advisory") => {
+                self.is_holding = begins("SELECT pg_advisory_lock");
+                ("SELECT 1", &[""])
+            }
+            () => return None,
+        };
+        let values =
+            columns.iter().flat_map(|value| [&[0, 0, 0, value.len() as u8], value.as_bytes()].concat());
+        let row = message(b'D', [0, columns.len() as u8].into_iter().chain(values).collect::<Vec<_>>());
+        let end = self.conclude(origin, message(b'C', format!("{tag}\0")));
+        Some((!columns.is_empty()).then_some(row).into_iter().chain(end).collect())
     }
 
     fn conclude(&mut self, origin: u8, last: Message) -> Vec<Message> {

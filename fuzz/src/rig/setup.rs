@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use pgshoal_core::config::{AuthType, Config, Database, PoolMode, Process, Secret, Users, parse_auth_file};
+use pgshoal_core::config::{
+    AuthType, Config, Database, PoolMode, Process, Secret, SessionState, Users, parse_auth_file,
+};
 
 use super::password::{PASSWORD, md5_secret, scram_verifier};
 
@@ -19,6 +21,9 @@ pub(super) const MAX_PREPARED_BYTES: u32 = 45_000;
 const AUTH_TYPES: [AuthType; 5] =
     [AuthType::Trust, AuthType::Plain, AuthType::Md5, AuthType::ScramSha256, AuthType::Any];
 const POOL_MODES: [PoolMode; 3] = [PoolMode::Transaction, PoolMode::Session, PoolMode::Statement];
+
+const SESSION_STATES: [SessionState; 4] =
+    [SessionState::Follow, SessionState::Strict, SessionState::Observe, SessionState::Off];
 
 static AUTH_FILE: LazyLock<Users> = LazyLock::new(|| {
     let secrets = [
@@ -77,6 +82,8 @@ impl Setup {
             auth_type: self.auth_type(),
             server_tls_sslmode: pgshoal_core::config::SslMode::Disable,
             pool_mode: pick(&POOL_MODES, self.pool_mode),
+            session_state: pick(&SESSION_STATES, self.pool_mode >> 4),
+            server_reset_on_handover: self.pool_mode >> 7 == 1,
             default_pool_size: (limit(0) + 1) % 4,
             max_db_connections: limit(1),
             max_user_connections: limit(2),

@@ -45,6 +45,8 @@ pub use metrics::Exporter;
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
 pub use node::{Change, Node, NodeRequest, Prepared, Preparer, Ticket};
+#[cfg(feature = "fuzzing")]
+pub use sql::Reading;
 pub use time::Instant;
 pub use watch::sql as monitor_sql;
 pub use worker::{ConnectError, Output, Worker, overload_error};

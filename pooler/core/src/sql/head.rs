@@ -26,14 +26,20 @@ fn is_verb(word: &[u8]) -> bool {
     [&b"set"[..], b"reset", b"deallocate", b"discard"].iter().any(|verb| word.eq_ignore_ascii_case(verb))
 }
 
+#[inline]
+fn first_word(sql: &[u8]) -> &[u8] {
+    &sql[..sql.iter().position(|byte| !continues_word(*byte)).unwrap_or(sql.len())]
+}
+
 /// A quick look at a text of one statement, without white space around it. `false` says nothing.
 pub(super) fn is_plainly_inert(sql: &[u8], dialect: Dialect) -> bool {
-    let word = &sql[..sql.iter().position(|byte| !continues_word(*byte)).unwrap_or(sql.len())];
+    let word = first_word(sql);
     if !word.eq_ignore_ascii_case(b"set") {
         return !word.is_empty() && !is_verb(word) && (dialect.skips_hints || !is_telling_verb(word));
     }
     let is_local =
-        sql.get(3..11).is_some_and(|next| next[..7].eq_ignore_ascii_case(b" local ") && begins_word(next[7]));
+        sql.get(3..11).is_some_and(|next| next[..7].eq_ignore_ascii_case(b" local ") && begins_word(next[7]))
+            && ![&b"to"[..], b"from"].iter().any(|word| first_word(&sql[10..]).eq_ignore_ascii_case(word));
     let ends_with = |end: &[u8]| sql[sql.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end);
     // Only a comment or a vertical tab could hide the last word.
     (is_local || dialect.skips_hints)

@@ -117,6 +117,7 @@ enum Key {
     TemporarySchema,
     Commit,
     Drop,
+    Explain,
     Do,
     Declare,
     Hold,
@@ -169,6 +170,7 @@ impl Key {
             b"temp" | b"temporary" => Self::Temporary,
             b"commit" => Self::Commit,
             b"drop" => Self::Drop,
+            b"explain" => Self::Explain,
             b"do" => Self::Do,
             b"declare" => Self::Declare,
             b"hold" => Self::Hold,
@@ -232,6 +234,8 @@ pub(super) struct Spotter {
     temporary: Option<bool>,
     /// It has come to the query of its cursor.
     is_past_options: bool,
+    /// If it begins with `CREATE`, its query runs.
+    fills_table: bool,
     /// In the body of a function, whose statements do not run.
     is_in_body: bool,
     /// The one name of a `LISTEN` or `UNLISTEN`.
@@ -272,6 +276,7 @@ impl Spotter {
         let (verb, is_running) = (*self.verb.get_or_insert(key), self.is_running());
         (self.recent, self.count) = ([key, last], self.count.saturating_add(1));
         let mut pin = |pin, is_sure| emit(Hint::Pin { pin, is_sure });
+        let is_word = |word: &[u8]| token == Token::Word && lexer.name().eq_ignore_ascii_case(word);
         match (last, key) {
             (Key::Lock, Key::Symbol(b'(')) => pin(Pin::AdvisoryLock, is_running),
             (Key::Create, Key::Temporary) => self.temporary = Some(verb == Key::Create),
@@ -297,6 +302,12 @@ impl Spotter {
             _ if verb == Key::Prepare && self.count == 3 && key != Key::Literal => pin(Pin::Prepare, true),
             (Key::Load, Key::Literal) if self.count == 2 => pin(Pin::Load, true),
             (Key::Begin, Key::Atomic) => self.is_in_body = true,
+            (Key::Atomic, Key::Other) if before_last == Key::Begin && is_word(b"end") => {
+                self.is_in_body = false
+            }
+            (_, Key::Other) if self.count <= 4 && (is_word(b"table") || is_word(b"materialized")) => {
+                self.fills_table = true
+            }
             (Key::Update | Key::Symbol(b'.'), Key::SettingsView)
                 if verb == Key::Update && self.count <= 4 =>
             {
@@ -324,7 +335,9 @@ impl Spotter {
         emit: &mut dyn FnMut(Hint),
     ) {
         // A statement that is prepared or declared runs later, and may not run at all.
-        let unknown = (!self.is_in_body && self.verb != Some(Key::Other) && self.verb != Some(Key::Create))
+        let is_definition =
+            self.verb == Some(Key::Other) || (self.verb == Some(Key::Create) && !self.fills_table);
+        let unknown = (!self.is_in_body && !is_definition)
             .then_some(Hint::Pin { pin: Pin::Setting, is_sure: self.is_running() });
         if let Some(call) = self.calls.last_mut().filter(|call| call.depth == self.depth) {
             let form = std::mem::replace(&mut call.form, Form::Empty);

@@ -8,6 +8,8 @@ mod dialect;
 mod head;
 mod hints;
 mod lexer;
+#[cfg(feature = "fuzzing")]
+mod reading;
 mod savepoints;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,8 @@ use head::Head;
 use hints::Spotter;
 pub(crate) use hints::{Hint, Pin};
 use lexer::{Lexer, Token};
+#[cfg(feature = "fuzzing")]
+pub use reading::Reading;
 pub(crate) use savepoints::{Turn, turns};
 
 /// Effects past this many in one text are left out, and a hint that says so takes their place.
@@ -56,7 +60,9 @@ pub(crate) fn is_counted(tag: &[u8]) -> bool {
 /// The steps of a whole text, given without its NUL. It allocates only for steps.
 pub(crate) fn scan(sql: &[u8], dialect: Dialect) -> Vec<Step> {
     let mut sql = sql.trim_ascii();
-    sql = sql.strip_suffix(b";").unwrap_or(sql).trim_ascii_end();
+    // In some encodings a character may end in that byte.
+    let is_whole = |rest: &&[u8]| !dialect.has_pairs() || rest.last().is_none_or(u8::is_ascii);
+    sql = sql.strip_suffix(b";").filter(is_whole).unwrap_or(sql).trim_ascii_end();
     let last_statement = memchr::memrchr(b';', sql).map_or(sql, |at| &sql[at + 1..]).len();
     let has_telltale = !dialect.skips_hints && hints::has_telltale(sql);
     if last_statement == sql.len() && !has_telltale && head::is_plainly_inert(sql, dialect) {
