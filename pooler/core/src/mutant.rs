@@ -103,6 +103,7 @@ mod switch {
         KeepRolledBackListen breaks 5,
         KeepPooledServerListening breaks 5,
         NotifyInsideTransaction breaks 5,
+        ReadyAheadOfNotifications breaks 5,
         KeepListenersOfLostHub breaks 5,
         IgnorePinLimit breaks 2,
         SharePoolBetweenVariants breaks 5,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::client::{Client, Link};
 use super::greeting::Ungreeted;
-use super::pace::{Pace, Timeouts};
+use super::pace::Pace;
 use super::{Output, Peer, Role, Worker};
 use crate::cancel::{CancelKey, KeyLength};
 use crate::census::Cause;
@@ -236,8 +236,9 @@ impl Worker {
             is_deaf: false,
             farewell: None,
             parting: None,
+            greeted: now,
             pace: Pace::new(now),
-            timeouts: Timeouts::of(&self.config, &route, &user, birth),
+            timeouts: None,
             visitor,
         };
         self.conns.replace_role(id, Role::Client(client));

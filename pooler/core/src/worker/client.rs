@@ -45,6 +45,8 @@ pub(super) struct Client {
     /// Why it is closed as soon as it is between transactions.
     pub(super) farewell: Option<Farewell>,
     pub(super) parting: Option<Parting>,
+    /// Its lifetime begins at its greeting, or a slow login would leave it none.
+    pub(super) greeted: Instant,
     pub(super) pace: Pace,
     pub(super) timeouts: Option<Arc<Timeouts>>,
     pub(super) visitor: Visitor,

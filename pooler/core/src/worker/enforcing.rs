@@ -62,14 +62,7 @@ impl Worker {
         for id in ids {
             match self.conns.role(id) {
                 Some(Role::Client(_)) => self.enforce_on_client(now, id),
-                Some(Role::Hub(hub))
-                    if hub.own_pool().is_some_and(|pool| {
-                        let terms = &pool_in(&mut self.pools, pool).terms;
-                        terms.is_paused || !terms.stale.is_empty()
-                    }) =>
-                {
-                    self.close_hub(now, id, &"the database is paused, or its servers are being replaced")
-                }
+                Some(Role::Hub(_)) => self.enforce_on_hub(now, id),
                 Some(Role::Inquirer(inquirer))
                     if pool_in(&mut self.pools, inquirer.pool).terms.is_retired =>
                 {
@@ -118,7 +111,12 @@ impl Worker {
             return self.kill(now, id);
         }
         client.relay.configure(&self.config);
-        client.timeouts = Timeouts::of(&self.config, &pool.terms.route, &client.visitor.user, birth);
+        client.timeouts = Timeouts::of(
+            &self.config,
+            &pool.terms.route,
+            &client.visitor.user,
+            (client.greeted, birth.serial),
+        );
         // A login only borrows its server.
         let is_in_session = client.relay.is_for_session() && client.ungreeted.is_none();
         if pool.terms.is_retired {

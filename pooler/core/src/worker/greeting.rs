@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::Worker;
 use super::admission::login_timeout;
 use super::client::Link;
+use super::pace::Timeouts;
+use super::pools::pool_in;
 use crate::cancel::CancelKey;
 use crate::census::Cause;
 use crate::config::{Config, PoolMode};
@@ -107,7 +109,12 @@ impl Worker {
             encode_pooler_parameters(&self.config, client.relay.mode(), out);
             encode_ending(&self.config, &key, out);
         });
-        self.pool_and_client(id).0.stats.logins += 1;
+        let serial = self.conns.live(id).birth.serial;
+        let client = self.conns.client(id);
+        let pool = pool_in(&mut self.pools, client.pool);
+        pool.stats.logins += 1;
+        client.greeted = now;
+        client.timeouts = Timeouts::of(&self.config, &pool.terms.route, &client.visitor.user, (now, serial));
         self.note_idle(now, id);
         self.to_reread.push_back(id);
         if self.config.log_connections {

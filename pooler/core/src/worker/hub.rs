@@ -20,6 +20,8 @@ use crate::wire::{ErrorResponse, Message, Reader, WireError, encode, is_fatal};
 
 /// How long it stays for the next listener.
 const LINGER: Duration = Duration::from_secs(1);
+/// Under a limit that it shares, others may be waiting for its slot.
+const LINGER_UNDER_LIMIT: Duration = Duration::from_millis(50);
 /// Reads of the connection that a worker has not looked at. Past this, that worker's listeners are closed.
 const MAX_UNREAD: usize = 1024;
 /// A payload has under 8,000 bytes, unless the server was built otherwise.
@@ -72,11 +74,15 @@ impl Worker {
         now: Instant,
         of: PoolId,
         seat: Seat,
-        Subscription { channels, encoding }: Subscription,
+        Subscription { channels, encoding, fits_any_encoding }: Subscription,
     ) {
         let asker = (seat, !channels.is_empty());
         let id = match self.hubs.get(&of) {
-            Some(&id) if channels.is_empty() || self.conns.hub(id).encoding == encoding => id,
+            Some(&id)
+                if channels.is_empty() || fits_any_encoding || self.conns.hub(id).encoding == encoding =>
+            {
+                id
+            }
             None if !channels.is_empty() && !self.stopping && self.vacating.is_none() => {
                 let id = self.insert_hub(now, of, encoding.clone());
                 self.tell_node(ToNode::OpenHub(id, of, encoding));
@@ -164,11 +170,42 @@ impl Worker {
 
     pub(super) fn arm_hub(&mut self, now: Instant, id: ConnId) {
         let hub = self.conns.hub(id);
-        let patience = match hub.queries.is_empty() {
-            true => hub.channels.is_empty().then_some(LINGER),
-            false => self.config.server_connect_timeout,
+        let patience = match (hub.queries.is_empty(), hub.channels.is_empty(), hub.own_pool()) {
+            (false, ..) => self.config.server_connect_timeout,
+            (true, false, _) => None,
+            (true, true, Some(pool)) if self.shared_limit(pool).is_some() => Some(LINGER_UNDER_LIMIT),
+            (true, true, _) => Some(LINGER),
         };
         self.arm(id, patience.map(|patience| now + patience));
+    }
+
+    /// The most connections that the limits on a hub's pool allow, to it and all others.
+    fn shared_limit(&mut self, pool: PoolId) -> Option<u32> {
+        let (route, own) = (self.pool(pool).terms.route.clone(), self.config.server_limits());
+        let on_hosts = route.addresses.iter().try_fold(0u32, |sum, address| {
+            let limit =
+                own.get(&address.server_name()).copied().unwrap_or(self.config.max_server_connections);
+            (limit > 0).then(|| sum.saturating_add(limit))
+        });
+        [route.max_db_connections, route.max_user_connections]
+            .into_iter()
+            .chain(on_hosts)
+            .filter(|&it| it > 0)
+            .min()
+    }
+
+    /// A reload may have lowered a limit.
+    pub(super) fn enforce_on_hub(&mut self, now: Instant, id: ConnId) {
+        let hub = self.conns.hub(id);
+        let (Some(pool), is_quiet) = (hub.own_pool(), hub.queries.is_empty()) else { return };
+        let terms = &self.pool(pool).terms;
+        if terms.is_paused || !terms.stale.is_empty() {
+            self.close_hub(now, id, &"the database is paused, or its servers are being replaced");
+        } else if self.shared_limit(pool) == Some(1) {
+            self.close_hub(now, id, &"it holds the only slot that the limits leave");
+        } else if is_quiet {
+            self.arm_hub(now, id);
+        }
     }
 
     pub(super) fn seat_hub(

@@ -154,6 +154,7 @@ impl Worker {
             is_deaf: false,
             farewell: None,
             parting: None,
+            greeted: Instant::from_nanos(record.connection.born).min(now),
             pace: Pace::new(Instant::from_nanos(record.idle_since).min(now)),
             timeouts: None,
             visitor: Visitor::restore(record.visitor),

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Worker;
 use super::client::{Client, Link};
 use super::parting::Lifespan;
-use super::{Birth, Worker};
 use crate::census::{Activity, Cause, Stats};
 use crate::config::{Config, Route};
 use crate::ids::ConnId;
@@ -78,7 +78,12 @@ pub(super) struct Timeouts {
 
 impl Timeouts {
     /// `None` if the client has none. As in PgBouncer, those of work on a server are the server user's.
-    pub(super) fn of(config: &Config, route: &Route, login_user: &str, birth: Birth) -> Option<Arc<Self>> {
+    pub(super) fn of(
+        config: &Config,
+        route: &Route,
+        login_user: &str,
+        (greeted, serial): (Instant, u64),
+    ) -> Option<Arc<Self>> {
         // A replication stream is one request that never ends.
         if route.is_private() {
             return None;
@@ -92,9 +97,7 @@ impl Timeouts {
                 .or(config.idle_transaction_timeout),
             idle: at_login.and_then(|own| own.client_idle_timeout).or(config.client_idle_timeout),
             long_checkout: config.log_long_checkout,
-            lifespan: config
-                .client_lifetime
-                .map(|lifetime| Lifespan::new(birth.time, birth.serial, lifetime)),
+            lifespan: config.client_lifetime.map(|lifetime| Lifespan::new(greeted, serial, lifetime)),
         };
         let Self { query, transaction, idle_transaction, idle, long_checkout, lifespan } = timeouts;
         let first = query.or(transaction).or(idle_transaction).or(idle).or(long_checkout);

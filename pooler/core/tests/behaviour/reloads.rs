@@ -198,3 +198,17 @@ fn a_second_shutdown_never_slows_the_first() {
     rig.settle();
     assert!(rig.ask(holder, "COMMIT").starts_with("CZ57P01"));
 }
+
+#[test]
+fn listeners_do_not_keep_the_only_slot_that_a_reload_leaves() {
+    for limit in ["max_db_connections", "max_user_connections", "max_server_connections"] {
+        let mut rig = Rig::start("");
+        let (listener, other) = (rig.client("d", "u0"), rig.client("d", "u0"));
+        assert_eq!(rig.ask(listener, "LISTEN c"), "CZ");
+        rig.reload(&format!("{limit} = 2"));
+        assert_eq!((rig.heard(listener).as_str(), rig.server_ids().len()), ("", 2));
+        rig.reload(&format!("{limit} = 1"));
+        assert!(rig.heard(listener).contains("notifications may have been lost"), "{limit}");
+        assert_eq!(rig.select(other), ROW);
+    }
+}

@@ -12,7 +12,7 @@ use crate::mutant::planted;
 use crate::pool::hosts::Hosts;
 use crate::pool::roster::Roster;
 use crate::pool::{Order, Terms};
-use crate::relay::Greeting;
+use crate::relay::{Greeting, PinGauge};
 use crate::time::Instant;
 
 /// What a worker must know to serve a client of a pool.
@@ -115,12 +115,12 @@ impl Broker {
         }
         self.serial += 1;
         let id = PoolId { index: self.pools.vacant_key() as u32, generation: self.serial as u32 };
+        let pins = name.as_ref().and_then(|name| self.pins_of_sibling(name)).unwrap_or_default();
         self.by_name.extend(name.map(|name| (name, id)));
         let mut roster = Roster::default();
         roster.resize(&route, self.config.reserve_pool_timeout);
         roster.is_paused = self.pauses.covers(&route.database);
         let account = self.enrol(id, &route);
-        let pins = Arc::<crate::relay::PinGauge>::default();
         pins.set_max(route.max_pins);
         self.pools.insert(Box::new(Pool {
             id,
@@ -147,6 +147,16 @@ impl Broker {
         }));
         self.guide_proof(id);
         id
+    }
+
+    /// Variants share `pool_size`, and so the limit on pins too.
+    fn pins_of_sibling(&self, name: &Name) -> Option<Arc<PinGauge>> {
+        let first =
+            Name { database: name.database.clone(), user: name.user.clone(), variant: Variant::default() };
+        let (next, id) = self.by_name.range(&first..).next()?;
+        let is_sibling = (&next.database, &next.user, next.variant.purpose)
+            == (&name.database, &name.user, name.variant.purpose);
+        is_sibling.then(|| self.pools[id.index()].pins.clone())
     }
 
     /// Enters a pool under its host names and its limits.

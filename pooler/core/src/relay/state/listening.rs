@@ -2,6 +2,7 @@
 
 use super::Clearance;
 use super::channels::Channel;
+use crate::mutant::planted;
 use crate::relay::incoming::{Incoming, text_of};
 use crate::relay::ledger::Request;
 use crate::relay::{Relay, ServerSession};
@@ -13,6 +14,8 @@ use crate::sql;
 pub(crate) struct Subscription {
     pub(crate) channels: Vec<Channel>,
     pub(crate) encoding: Box<[u8]>,
+    /// It listens there already, and the names read the same in any encoding that it may have changed to.
+    pub(crate) fits_any_encoding: bool,
 }
 
 impl Relay {
@@ -39,6 +42,7 @@ impl Relay {
             && !state.has_caught_up
             && self.ledger.owes_only_ready()
             && self.requests.is_between_messages()
+            && !planted!(ReadyAheadOfNotifications)
         {
             (state.clearance, state.is_ready_held) = (Clearance::Wanted(Vec::new()), true);
         }
@@ -94,11 +98,13 @@ impl Relay {
 
     /// It is answered by [`Self::answer_subscription`].
     pub(crate) fn take_subscription(&mut self, server: &ServerSession) -> Option<Subscription> {
-        let clearance = &mut self.state.as_mut()?.clearance;
-        let Clearance::Wanted(channels) = clearance else { return None };
+        let state = self.state.as_mut()?;
+        let Clearance::Wanted(channels) = &mut state.clearance else { return None };
         let channels = std::mem::take(channels);
-        *clearance = Clearance::Awaited;
-        Some(Subscription { channels, encoding: server.settings.wire_encoding().into() })
+        state.clearance = Clearance::Awaited;
+        let fits_any_encoding =
+            state.channels.is_connected && channels.iter().all(|channel| channel.is_ascii());
+        Some(Subscription { channels, encoding: server.settings.wire_encoding().into(), fits_any_encoding })
     }
 
     pub(crate) fn answer_subscription(&mut self, is_granted: bool, had_channels: bool) {
