@@ -36,15 +36,15 @@ struct Arguments {
     #[arg(long, value_name = "TIME", group = "what", value_parser = |text: &str| parse_time(text, MAX_SOAK))]
     soak: Option<Duration>,
 
-    /// Plants each known bug in turn, and requires that the right checker catches it
+    /// Plants each known bug in turn, or each of these, and requires that the right checker catches it
     #[cfg(feature = "mutants")]
-    #[arg(long, group = "what")]
-    mutants: bool,
+    #[arg(long, value_name = "NAME", group = "what", num_args = 0.., value_parser = crate::mutants::named)]
+    mutants: Option<Vec<pgshoal_core::Mutant>>,
 
     /// With --seed: plants this bug
     #[cfg(feature = "mutants")]
-    #[arg(long, value_name = "NAME", requires = "seed")]
-    plant: Option<String>,
+    #[arg(long, value_name = "NAME", requires = "seed", value_parser = crate::mutants::named)]
+    plant: Option<pgshoal_core::Mutant>,
 
     #[arg(long, value_enum, default_value_t = Tier::Cores)]
     tier: Tier,
@@ -128,10 +128,9 @@ impl Arguments {
             has_failover: self.failover,
         };
         #[cfg(feature = "mutants")]
-        match &self.plant {
-            Some(name) => crate::mutants::plant(name)?,
-            None if self.mutants => return Ok(crate::mutants::hunt(&settings, self.threads())),
-            None => {}
+        match &self.mutants {
+            Some(chosen) => return Ok(crate::mutants::hunt(chosen, &settings, self.threads())),
+            None => self.plant.into_iter().for_each(pgshoal_core::Mutant::plant),
         }
         let mut verdict = match self.seed {
             Some(seed) => run_one(seed, &settings),
@@ -180,7 +179,7 @@ impl Arguments {
         command.extend(self.duration.map(|duration| format!(" --duration {}", duration.as_secs_f64())));
         command.extend(self.config.as_deref().map(|path| format!(" --config {}", quote(path))));
         #[cfg(feature = "mutants")]
-        command.extend(self.plant.as_deref().map(|name| format!(" --plant {name}")));
+        command.extend(self.plant.map(|mutant| format!(" --plant {mutant:?}")));
         command
     }
 }

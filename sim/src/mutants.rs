@@ -11,11 +11,9 @@ use crate::sweep;
 
 const MAX_SEEDS: u64 = 2000;
 
-pub(crate) fn plant(name: &str) -> Result<(), String> {
+pub(crate) fn named(name: &str) -> Result<Mutant, String> {
     let mutant = Mutant::ALL.iter().find(|mutant| format!("{mutant:?}") == name);
-    mutant
-        .map(|mutant| mutant.plant())
-        .ok_or_else(|| format!("there is no such bug; try one of {:?}", Mutant::ALL))
+    mutant.copied().ok_or_else(|| format!("there is no such bug; try one of {:?}", Mutant::ALL))
 }
 
 /// The first seed on which the mutant's own promise is found broken, and how.
@@ -30,9 +28,10 @@ fn catch(mutant: Mutant, settings: &Settings) -> Option<(u64, String)> {
     })
 }
 
-/// Prints the table. Returns whether every bug was caught.
-pub(crate) fn hunt(settings: &Settings, threads: usize) -> bool {
-    let (waiting, results) = (Mutex::new(Mutant::ALL.iter().enumerate()), Mutex::new(Vec::new()));
+/// Prints the table, of all bugs if none is chosen. Returns whether every one was caught.
+pub(crate) fn hunt(chosen: &[Mutant], settings: &Settings, threads: usize) -> bool {
+    let mutants = if chosen.is_empty() { Mutant::ALL } else { chosen };
+    let (waiting, results) = (Mutex::new(mutants.iter().enumerate()), Mutex::new(Vec::new()));
     let next = || waiting.lock().expect("a run's panics are caught").next();
     let work = || {
         while let Some((index, &mutant)) = next() {

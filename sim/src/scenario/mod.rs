@@ -44,7 +44,7 @@ pub(crate) enum Tier {
 impl Tier {
     /// Enough for some 200 transactions. turmoil's clock ticks in milliseconds, which makes its wires slow.
     pub(crate) fn default_duration(self) -> Duration {
-        Duration::from_millis(if self == Self::Cores { 350 } else { 1000 })
+        Duration::from_millis(if self == Self::Cores { 370 } else { 1000 })
     }
 
     pub(crate) fn name(self) -> &'static str {

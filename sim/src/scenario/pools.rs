@@ -42,8 +42,9 @@ pub(super) fn generate_ini(
     };
     // The shortest timeouts must leave time for a connect, or nobody could ever be served.
     let (least_idle, least_wait) = if tier == Tier::Cores { ("0.004", "0.012") } else { ("0.02", "0.06") };
-    // A look-up or a proof may wait 100 ms for the slot of a server that has just been opened.
-    let least_login = if entrance.asks_server() { "0.15" } else { "0.05" };
+    // A look-up or a proof may wait 100 ms for the slot of a server that has just been opened, and so may
+    // the login behind it.
+    let least_login = if entrance.asks_server() { "0.25" } else { "0.05" };
     // Under a cap of one, each new attempt's look-up or proof takes the slot that the last attempt waited for.
     let [short, shortest] = if entrance.asks_server() { ["0.2"; 2] } else { ["0.06", least_wait] };
     let crowd = (applications - 1).to_string();

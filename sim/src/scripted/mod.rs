@@ -8,4 +8,5 @@ mod interleavings;
 mod logins;
 mod pair;
 mod sharing;
+mod state;
 mod statements;

@@ -165,6 +165,10 @@ impl Client {
                 (_, Some(request)) => self.login.answer(stage, request, &mut answer),
                 (b'K', _) => self.key = Some(message.body.to_vec()),
                 (b'Z', _) if !std::mem::replace(&mut self.is_ready, true) => {
+                    // A server that was opened for its login keeps its slot for a while.
+                    if !self.is_visitor {
+                        stage.judge.clients_busy_until(stage.now);
+                    }
                     self.author.take_terms(stage.judge.terms_of(self.id))
                 }
                 _ => {}

@@ -4,6 +4,7 @@
 
 mod conversation;
 mod dialogues;
+mod state;
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -37,12 +38,28 @@ const EXPECTED: &[&str] = &[
 
 #[test]
 fn generated_conversations_get_the_same_replies_and_writes() {
+    compare(CONVERSATIONS, EXPECTED, Conversation::generate);
+}
+
+#[rustfmt::skip]
+const EXPECTED_OF_STATE: &[&str] = &[
+    "A", "C SAVEPOINT", "C RELEASE", "C LOAD", "C DO", "C DROP TABLE", "C CLOSE CURSOR", "C DEALLOCATE\\x00",
+    "S is_superuser = off", "S session_authorization = guest", "N WARNING 01000", "E ERROR 3B001", "E ERROR 42501",
+    "E ERROR 42P01", "E ERROR 42P03", "E ERROR 42P05", "E ERROR 42P07", "E ERROR 34000", "E ERROR 26000", "wrote",
+];
+
+#[test]
+fn session_state_and_its_probes_get_the_same_replies() {
+    compare(CONVERSATIONS / 2, EXPECTED_OF_STATE, |seed, _| state::generate(seed));
+}
+
+fn compare(conversations: u32, provoked: &[&str], generate: fn(u32, bool) -> Vec<u8>) {
     let real = start_real();
     let mut admin = real.connect();
     let is_18 = is_18(&real);
     let mut seen = BTreeSet::new();
-    for seed in 0..CONVERSATIONS {
-        let input = Conversation::generate(seed, is_18);
+    for seed in 0..conversations {
+        let input = generate(seed, is_18);
         let mut expected = transcript(&play_real(&real, &input));
         let rows = admin.run("DELETE FROM writes RETURNING tag").rows();
         expected.extend(write_lines(rows.iter().map(|row| Tag::find(&row[0]).unwrap()).collect()));
@@ -50,7 +67,7 @@ fn generated_conversations_get_the_same_replies_and_writes() {
         seen.extend(expected);
     }
     let missing: Vec<_> =
-        EXPECTED.iter().filter(|start| !seen.iter().any(|line| line.starts_with(**start))).collect();
+        provoked.iter().filter(|start| !seen.iter().any(|line| line.starts_with(**start))).collect();
     assert!(missing.is_empty(), "no conversation provoked {missing:?}");
 }
 
@@ -92,8 +109,9 @@ fn logins_get_the_same_replies() {
 
 fn start_real() -> Postgres {
     let real = Postgres::builder().hba("host all bob all password\nhost replication alice all trust").start();
-    real.connect()
-        .run(&format!("{SETUP_SQL} CREATE USER alice REPLICATION; CREATE USER bob PASSWORD 'secret'"));
+    real.connect().run(&format!(
+        "{SETUP_SQL} CREATE USER alice SUPERUSER; CREATE USER bob SUPERUSER PASSWORD 'secret'"
+    ));
     real
 }
 

@@ -68,6 +68,16 @@ impl Judge {
         })
     }
 
+    /// Its client has left it pinned, and `DISCARD ALL` would not unload a library, or would undo `connect_query`.
+    pub(super) fn may_be_past_cleaning(&self, backend: &Backend) -> bool {
+        let has_query = self.era().routes[backend.pool].as_ref().is_some_and(|it| it.connect_query.is_some());
+        backend.last_client.map(|id| &self.clients[id as usize]).is_some_and(|client| {
+            client.has_left
+                && client.may_have_been_pinned()
+                && (has_query || client.state.holdings().has_library)
+        })
+    }
+
     pub(super) fn judge_holdings(&mut self, net: &Network, now: Duration, session: SessionId, new: Holdings) {
         let Some(backend) = self.backends.get_mut(&session) else { return };
         let old = std::mem::replace(&mut backend.holdings, new);
@@ -91,8 +101,11 @@ impl Judge {
                 && !self.is_condemned(other, Duration::MAX)
                 && other.last_client.is_some_and(|id| is_asked_for(id) && self.is_inside(net, id))
         };
-        let pinned = self.backends.values().filter(counts).count();
+        let holders =
+            self.backends.values().filter(counts).filter_map(|it| it.last_client).map(Party::Client);
+        let pinned = holders.clone().count();
         if pinned > max as usize {
+            let involved: Vec<_> = holders.chain(involved).collect();
             let what = format_args!("{pinned} backends are pinned under max_pinned_connections = {max}");
             self.accuse(now, Promise::Limits, &involved, what);
         }

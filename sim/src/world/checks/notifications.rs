@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use pgshoal_core::config::PoolMode;
 
+use super::eras::Era;
+use super::limits::Limit;
 use super::orders::Kind;
 use super::{Client, Judge, Promise};
 use crate::network::Network;
@@ -134,18 +136,42 @@ impl Judge {
                 && client.awaited.front().is_some_and(|it| it.was_alone && is_later(it.asked_at))
                 && net.facts(client.wire).blocked_until(sent_at).is_none()
         };
+        // Drivers that poll count on PostgreSQL to send older ones ahead of the end of a transaction.
+        let is_overtaken = |&index: &usize| {
+            let Some(awaited) = client.awaited.front().filter(|_| client.awaited.len() == 1) else {
+                return false;
+            };
+            let Notification { at, payload, .. } = &self.notifications[index];
+            let is_older = Tag::find(payload).is_some_and(|sender| sender.client == id)
+                || awaited.request.numbers().any(|it| Some(*at) < client.statements[it as usize].finished_at);
+            reply.transaction_status() == Some(b'I')
+                && is_older
+                && awaited.has_run()
+                && !awaited.request.has_two_syncs
+                && !self.may_lose_hub(id)
+        };
         let how = match client.subscriptions.due.front() {
             _ if !client.keeps_channels() => return,
             _ if was_inside => "got a notification inside a transaction",
             Some(first) if !self.is_disturbed && is_overdue(first) => "has missed a notification",
+            Some(first) if !self.is_disturbed && is_overtaken(first) => {
+                "got ReadyForQuery ahead of an older notification"
+            }
             _ => return,
         };
         self.accuse(now, Promise::Isolation, &[Party::Client(id)], format_args!("client {id} {how}"));
     }
 
-    /// Without faults, only an order or a change in DNS closes the connection that listeners share.
+    /// Without faults, only an order, a change in DNS or a limit that leaves no other slot closes the connection
+    /// that listeners share.
     pub(super) fn may_lose_hub(&self, id: u32) -> bool {
+        let leaves_one_slot = |era: &Era| {
+            let Some(pool) = self.pool_in(era, id) else { return false };
+            let mut servers = era.routes[pool].iter().flat_map(|route| &route.addresses);
+            servers.any(|server| Limit::SHARED.iter().any(|limit| limit.size(era, pool, server) == Some(1)))
+        };
+        let was_squeezed = || self.eras.len() > 1 && self.eras_of(id).any(leaves_one_slot);
         self.clients[id as usize].subscriptions.has_asked
-            && (self.may_be_under(id, Kind::Pause) || self.may_be_recycled(id))
+            && (self.may_be_under(id, Kind::Pause) || self.may_be_recycled(id) || was_squeezed())
     }
 }

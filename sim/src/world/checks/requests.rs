@@ -236,8 +236,14 @@ impl Judge {
         let failed = awaited.request.parts.get(awaited.completed).and_then(Part::number);
         let failed = failed.map(|number| &statements[number as usize]).filter(|record| record.has_started);
         failed.map_or(Ok(()), |record| state.judge_holdings(record.ran_with)).map_err(crossed)?;
-        state.failed();
         let (code, asked_at) = (error.sqlstate().unwrap_or_default(), awaited.asked_at);
+        // A Query commits ahead of its last CommandComplete, so that statement has run, and a lock of it stays.
+        if let Some(settings) =
+            failed.and_then(|it| it.ran_under.clone()).filter(|_| code == DEFERRED_CONSTRAINT)
+        {
+            state.ran(awaited.request.parts[awaited.completed].statement(), settings).map_err(crossed)?;
+        }
+        state.failed();
         let failed_so = |number: u32| matches!(statements[number as usize].outcome, Some(Outcome::Failed(failed)) if failed == code);
         let was_raised = awaited.request.numbers().any(failed_so) || code == DEFERRED_CONSTRAINT;
         let part = awaited.request.parts.get(awaited.completed);

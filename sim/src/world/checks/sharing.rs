@@ -71,7 +71,8 @@ impl Judge {
             && self.era().routes[backend.pool].as_ref().is_some_and(|it| it.server_lifetime > 2 * TENURE)
             && (self.last_move.is_none() || hosts::resolved(&backend.address).is_none())
             && !self.scenario.entrance.looks_up()
-            && !self.has_dismissed;
+            && !self.has_dismissed
+            && !self.may_be_past_cleaning(backend);
         let age = net.facts(backend.wire).shut_at.map(|shut| shut.saturating_sub(backend.logged_in_at));
         if let Some(age) = age.filter(|&age| age < self.at_least(TENURE))
             && is_left_alone
