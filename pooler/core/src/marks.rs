@@ -129,6 +129,21 @@ marks! {
     ClientDrained,
     /// By `shutdown_timeout`.
     ClientCutOff,
+    LoginHandedOver,
+    ClientHandedOver,
+    /// A client with its server.
+    SessionHandedOver,
+    ServerHandedOver,
+    HubHandedOver,
+    CancelPassedToProcess,
+    InquiryPassedToProcess,
+    /// A process was replaced while the one before it was still there.
+    HandOverChained,
+    /// It died, and the older process took charge again.
+    SuccessorLost,
+    /// It died with connections of its own.
+    PredecessorLost,
+    ParcelTakenBack,
     /// Its server's host was dropped before any of its bytes had left.
     WaiterQueuedAgain,
     TransactionCutOff,
@@ -142,6 +157,8 @@ marks! {
     NameDoubted,
     /// A reload made a client's port lead to another pool.
     PortRetargeted,
+    /// A server's host was dropped before the server had been handed over.
+    DroppedInOlderProcess,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use crate::ids::PoolId;
 impl Budget {
     /// Takes a permit off every limit but that of its host, which comes last.
     pub(crate) fn waive(&mut self, claim: &mut Claim) {
-        let shared = claim.limits.drain(..claim.limits.len() - 1).collect();
+        let shared = claim.limits.drain(..claim.limits.len().saturating_sub(1)).collect();
         self.give_back(Claim { limits: shared, ..*claim });
     }
 

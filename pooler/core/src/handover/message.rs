@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::records::{Answer, Bytes, Elder, Estate, Parcel, Subject, Time};
+use super::records::{Answer, Bytes, Elder, Estate, Parcel, Subject, Time, Watch};
 use super::{Frame, MAX_FRAME_BYTES, SocketName};
 use crate::wire::{ErrorResponse, encode};
 
@@ -114,6 +114,15 @@ pub(crate) enum Message {
     Dismiss,
     /// From the new process: its `shutdown_timeout` has passed.
     CutOff,
+    /// Of one database. They come between the estate and the first parcel.
+    Watch(String, Box<Watch>),
+    /// From the new process: the hosts of these permits no longer fit. With `true` a server is closed at once, and
+    /// with `false` at the end of its transaction.
+    Dropped(Vec<(u64, bool)>),
+    /// From the new process: a command waits until every worker of every older one has acted on what came before.
+    Confirm,
+    /// One for each, in their order.
+    Confirmed,
 }
 
 impl Frame {

@@ -147,6 +147,14 @@ impl Step {
     }
 }
 
+impl ErrorResponse {
+    pub(crate) fn record(&self) -> records::Bytes {
+        let mut message = Vec::new();
+        self.encode_error(&mut message);
+        message.split_off(crate::wire::HEADER_BYTES)
+    }
+}
+
 impl Answer {
     /// For one that a server has given.
     pub(crate) fn record(self) -> records::Answer {
@@ -161,11 +169,7 @@ impl Answer {
                 records::Answer::Found { secret: secret.map(Into::into), usual, has_database }
             }
             Self::Verified(is_right) => records::Answer::Verified(is_right),
-            Self::Refused(error) => {
-                let mut message = Vec::new();
-                error.encode_error(&mut message);
-                records::Answer::Refused(message.split_off(crate::wire::HEADER_BYTES))
-            }
+            Self::Refused(error) => records::Answer::Refused(error.record()),
             Self::Unavailable(cause) => records::Answer::Unavailable(cause),
             _ => unreachable!("no inquiry is answered so"),
         }

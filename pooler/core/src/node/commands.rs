@@ -203,11 +203,12 @@ impl Node {
         }
     }
 
-    fn confirm(&mut self, now: Instant, caller: Caller, warnings: Vec<String>) {
-        caller
-            .into_iter()
-            .zip([warnings])
-            .for_each(|(seat, warnings)| self.ask_survey(now, Asker::Confirmation(seat, warnings)));
+    pub(super) fn confirm(&mut self, now: Instant, caller: Caller, warnings: Vec<String>) {
+        if let Some(asker) =
+            caller.and_then(|seat| self.await_predecessor(Asker::Confirmation(seat, warnings)))
+        {
+            self.ask_survey(now, asker);
+        }
     }
 
     fn is_paused(&self, database: Option<&str>) -> bool {

@@ -253,6 +253,7 @@ impl Node {
     /// Puts the configuration, and the terms that the broker has just sent, into effect on every worker.
     fn enforce(&mut self, now: Instant) {
         self.broker.review_watches(now);
+        self.pass_on_fates();
         let authenticator = self.authenticator.clone();
         self.broadcast(|| ToWorker::Enforce(authenticator.clone()));
         self.balance(now);

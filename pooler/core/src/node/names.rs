@@ -148,4 +148,13 @@ impl Node {
         self.names.next_refresh = resting.map(|entry| entry.refresh.max(now + SHORTEST_REFRESH)).min();
         due.into_iter().for_each(|name| self.send(WorkerId(0), ToWorker::Resolve(name)));
     }
+
+    /// Inherited servers may fill their pools, and then no connect would begin the look-ups of their names.
+    pub(super) fn look_up_names_in_use(&mut self, now: Instant) {
+        for name in self.broker.host_names() {
+            let entry = Entry { answer: None, expires: now, refresh: now, waiting: None };
+            self.names.entries.entry(name.clone()).or_insert(entry);
+            self.look_up_again(name);
+        }
+    }
 }

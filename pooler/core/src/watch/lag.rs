@@ -60,6 +60,21 @@ struct Sample {
 }
 
 impl History {
+    /// Each position comes with when it was first seen and last seen.
+    pub(super) fn of(system: Option<i64>, samples: impl Iterator<Item = (u64, Instant, Instant)>) -> Self {
+        let sample = |(position, first_seen, last_seen)| Sample { position, first_seen, last_seen };
+        let mut samples: Vec<_> = samples.take(MAX_SAMPLES).map(sample).collect();
+        samples.sort_by_key(|sample| sample.position);
+        Self { system, samples: samples.into() }
+    }
+
+    pub(super) fn samples(&self) -> (Option<i64>, impl Iterator<Item = (u64, Instant, Instant)>) {
+        (
+            self.system,
+            self.samples.iter().map(|sample| (sample.position, sample.first_seen, sample.last_seen)),
+        )
+    }
+
     pub(super) fn record(&mut self, primary: &Reading) {
         let (Some(position), now) = (primary.position, primary.asked) else { return };
         if self.is_foreign(primary) {

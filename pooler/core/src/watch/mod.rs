@@ -5,6 +5,7 @@
 mod choice;
 mod exam;
 mod lag;
+mod moving;
 #[cfg(test)]
 mod tests;
 
@@ -50,7 +51,7 @@ pub(crate) enum Change {
 enum Health {
     Unexamined,
     Up,
-    /// It `is_lost` once a later attempt has failed too, a whole timeout on.
+    /// It `is_lost` once a later attempt has failed too, a whole timeout on, or could have.
     Unreachable {
         since: Instant,
         is_lost: bool,
@@ -248,6 +249,10 @@ impl Watch {
         let has_heard_all = self.hosts.iter().all(|host| !matches!(host.health, Health::Unexamined));
         self.is_settled |= has_heard_all || now >= began + FIRST_ROUND;
         for host in &mut self.hosts {
+            // Connections that it does not end may leave no slot for another attempt.
+            if let Health::Unreachable { since, is_lost, .. } = &mut host.health {
+                *is_lost |= now >= *since + rules.timeout * 2;
+            }
             let Some(standby) = host.reading().filter(|reading| reading.is_standby) else {
                 (host.lag, host.keeping_up) = (Lag::unknown("it is no standby"), KeepingUp::NotYet);
                 continue;

@@ -114,7 +114,8 @@ impl Worker {
     /// An idle server that has the client's settings already, or else the one that it was given.
     fn find_matching(&mut self, now: Instant, id: ConnId, given: ConnId) -> ConnId {
         let backend = &self.conns.server(given).backend;
-        let expires = backend.idle_expiry(backend.last_used.unwrap_or(now), &self.config);
+        let route = &pool_in(&mut self.pools, backend.pool).terms.route;
+        let expires = backend.idle_expiry(backend.last_used.unwrap_or(now), &self.config, route);
         let client = self.conns.client(id);
         let (wanted, pool) = (client.relay.settings.clone(), pool_in(&mut self.pools, client.pool));
         let better = pool

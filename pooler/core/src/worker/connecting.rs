@@ -358,7 +358,7 @@ impl Worker {
         self.end_connect(now, id, Event::OpenFailed(permit, failure));
     }
 
-    /// Its pool has been paused, or has another target now.
+    /// Its pool has been paused or has another target now, or another process has taken over.
     pub(super) fn call_off_connect(&mut self, now: Instant, id: ConnId) {
         self.marks.hit(Mark::ConnectCalledOff);
         let permit = self.conns.connecting(id).order.permit;

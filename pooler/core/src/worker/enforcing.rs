@@ -76,7 +76,11 @@ impl Worker {
             pool.queue.configure(&pool.terms.route, self.config.server_round_robin);
             pool.queue.revise_expiry(|server| {
                 let backend = &self.conns.server(server).backend;
-                backend.idle_expiry(backend.last_used.unwrap_or(backend.opened), &self.config)
+                backend.idle_expiry(
+                    backend.last_used.unwrap_or(backend.opened),
+                    &self.config,
+                    &pool.terms.route,
+                )
             });
             self.timers.wake_by(Timer::Pool(pool.id), &mut pool.armed, pool.queue.next_expiry());
             self.to_settle.push(pool.id);

@@ -15,6 +15,7 @@ use crate::handover::{Arrival, Holding, SocketName, Standing};
 use crate::ids::{ConnId, PoolId};
 use crate::login::Learned;
 use crate::mail::{Applicant, ToNode};
+use crate::mutant::planted;
 use crate::pool::Event;
 use crate::relay::{Relay, ServerSession, Settings};
 use crate::time::Instant;
@@ -65,7 +66,8 @@ impl Worker {
         let conn = self.conns.live(id);
         (conn.birth.near_end, conn.birth.relayed_by) =
             (record.near_end.into(), record.relayed_by.and_then(NonZeroU32::new));
-        (conn.unread, conn.blocked) = (record.unread, !record.unwritten.is_empty());
+        let unread = if planted!(DropWaitingRequest) { Vec::new() } else { record.unread };
+        (conn.unread, conn.blocked) = (unread, !record.unwritten.is_empty());
         self.outbox.push(Output::Attach(id, socket, record.unwritten));
         id
     }
@@ -125,7 +127,9 @@ impl Worker {
         backend.session.pins = terms.pins.clone();
         // One that is relayed would keep the older process alive.
         let is_unfit = record.is_unfit || record.connection.relayed_by.is_some();
+        let address = terms.route.spreads().then(|| backend.target.address.clone());
         let id = self.attach(socket, record.connection, idle_role(backend));
+        address.into_iter().for_each(|address| self.pool(pool).queue.locate(id, &address));
         self.conns.server(id).is_unfit = is_unfit;
         self.to_reread.push_back(id);
         self.pool(pool).trouble = None;

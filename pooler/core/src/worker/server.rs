@@ -9,7 +9,7 @@ use super::closing::Exit;
 use super::pools::pool_in;
 use super::{Input, Role, Timer, Worker};
 use crate::census::Cause;
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, Purpose, Route};
 use crate::ids::{ConnId, Permit, PoolId};
 use crate::mail::{MovingServer, ToNode};
 use crate::marks::Mark;
@@ -57,8 +57,10 @@ impl Backend {
     }
 
     #[inline]
-    pub(super) fn idle_expiry(&self, idle_since: Instant, config: &Config) -> Instant {
-        config.server_idle_timeout.map_or(self.expires, |timeout| self.expires.min(idle_since + timeout))
+    pub(super) fn idle_expiry(&self, idle_since: Instant, config: &Config, route: &Route) -> Instant {
+        // A monitor is always in use.
+        let timeout = config.server_idle_timeout.filter(|_| route.variant.purpose != Purpose::Monitor);
+        timeout.map_or(self.expires, |timeout| self.expires.min(idle_since + timeout))
     }
 }
 
@@ -267,7 +269,7 @@ impl Worker {
             return self.retire(now, id, &"the database is paused", Exit::Quiet);
         }
         server.usage = Use::Idle;
-        let expires = server.backend.idle_expiry(now, &self.config);
+        let expires = server.backend.idle_expiry(now, &self.config, &pool.terms.route);
         pool.queue.push_idle(id, expires);
         pool.exhausted_until = None;
         self.timers.wake_by(Timer::Pool(pool.id), &mut pool.armed, Some(expires));

@@ -17,6 +17,7 @@ use crate::handover::{Cargo, Departure, Holding, Request, Standing};
 use crate::ids::{ConnId, PoolId};
 use crate::login::Peer;
 use crate::mail::{Applicant, ToNode};
+use crate::mutant::planted;
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
 
@@ -59,7 +60,7 @@ impl Worker {
         for (id, conn) in self.conns.iter() {
             match &conn.role {
                 Role::Client(Client { link: Link::Free, .. }) if conn.unread.is_empty() => {
-                    vacating.idle.push(id)
+                    vacating.idle.extend((!planted!(LeaveIdleClientsBehind)).then_some(id))
                 }
                 Role::Client(Client { link: Link::Queued { .. }, pool, .. }) => waiters.push(*pool),
                 Role::Server(server) if matches!(server.usage, Use::Idle) => idle_servers.push(id),
@@ -85,6 +86,12 @@ impl Worker {
             let pool = self.conns.server(id).backend.pool;
             self.pool(pool).queue.remove_idle(id);
             self.part_with_server(now, id);
+        }
+        // No later reload, pause or finding of a monitor would reach them here.
+        for id in self.conns.ids() {
+            if let Some(Role::Connecting(_)) = self.conns.role(id) {
+                self.call_off_connect(now, id);
+            }
         }
         self.vacate_page(now);
     }
@@ -124,8 +131,8 @@ impl Worker {
     /// In place of making it idle. It leaves once its bytes are no longer being read.
     pub(super) fn part_with_server(&mut self, now: Instant, id: ConnId) {
         let backend = &self.conns.server(id).backend;
-        let (pool, has_tls) = (backend.pool, backend.tls.is_some());
-        if has_tls || self.pool(pool).terms.route.is_private() {
+        let (pool, is_of_no_use) = (backend.pool, backend.tls.is_some() || backend.is_stale);
+        if is_of_no_use || self.pool(pool).terms.route.is_private() {
             return self.retire(now, id, &"another process has taken over", Exit::Quiet);
         }
         self.conns.server(id).usage = Use::Held;

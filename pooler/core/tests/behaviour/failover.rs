@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::cluster::{A, B, C, ini};
 use crate::rig::Rig;
 use crate::rig::network::Fault;
-use crate::rig::wire::{message, query};
+use crate::rig::wire::{message, query, startup};
 use crate::stage::{ROW, TICK, seconds};
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -274,4 +274,45 @@ fn monitors_go_with_the_last_pool_and_the_timelines_stay() {
     assert_eq!(rig.await_news(client), "");
     assert_eq!(rig.ask(console, "RECONNECT d"), "CZ");
     assert!(rig.await_news(client).ends_with("KZ"));
+}
+
+#[test]
+fn a_monitor_is_not_closed_for_being_idle() {
+    let mut rig = Rig::cluster("primary", "server_idle_timeout = 0.1");
+    rig.client("d", "u0");
+    let monitors = rig.monitors();
+    rig.run_for(seconds(5));
+    rig.reload(&ini("primary", "server_idle_timeout = 0.1"));
+    rig.run_for(TICK);
+    assert_eq!((monitors.len(), rig.monitors()), (3, monitors));
+}
+
+#[test]
+fn a_silent_host_loses_its_clients_even_if_they_leave_its_monitor_no_slot() {
+    let mut rig = Rig::cluster("primary", "max_server_connections = 2\nserver_close_timeout = 60");
+    let holder = rig.holder("d", "u0");
+    rig.member(A).is_frozen = true;
+    rig.run_for(INTERVAL + seconds(14));
+    assert_eq!(rig.heard(holder), "");
+    rig.run_for(INTERVAL + seconds(1));
+    assert!(rig.heard(holder).starts_with("08006"));
+}
+
+#[test]
+fn a_proof_that_waits_for_a_deposed_primary_goes_to_the_new_one() {
+    let mut rig = Rig::cluster("primary", "");
+    rig.client("d", "u0");
+    let tls = "client_tls_sslmode = allow\nclient_tls_cert_file = cert\nclient_tls_key_file = key";
+    rig.reload(&ini("primary", &format!("auth_type = passthrough\n{tls}")));
+    rig.member(A).is_frozen = true;
+    let stranger = rig.accept_tls(0);
+    rig.write(stranger, &startup("d", "stranger", ""));
+    rig.settle();
+    rig.write(stranger, &message(b'p', b"secret\0"));
+    rig.promote(B, 2);
+    rig.run_for(INTERVAL + TICK);
+    let servers = rig.sockets.iter().flat_map(|socket| &socket.server);
+    let hosts: Vec<_> =
+        servers.filter(|server| server.user == "stranger").map(|server| &*server.host).collect();
+    assert_eq!(hosts, [A, B]);
 }

@@ -13,7 +13,7 @@ use network::{Fault, Network};
 use pgshoal_core::config::{Address, AuthType, Config, Database, PoolMode, parse_auth_file};
 use pgshoal_core::{
     ConnId, ConnectError, Detached, Instant, Marks, MovingServer, NearEnd, Node, NodeMail, Output, Peer,
-    SocketName, Worker, WorkerId, WorkerMail,
+    SocketName, TlsFacts, Worker, WorkerId, WorkerMail,
 };
 use proptest::test_runner::{Config as RunnerConfig, RngSeed, TestRunner};
 use wire::Backend;
@@ -141,6 +141,18 @@ impl Rig {
         let conn = self.workers[worker].handle_accept(self.now, peer);
         let client = self.add_socket(worker, conn);
         self.write(client, bytes);
+        client
+    }
+
+    /// Its handshake is over at once, and nothing is encrypted.
+    pub(crate) fn accept_tls(&mut self, worker: usize) -> SocketId {
+        let client =
+            self.accept(worker, Peer::Tcp(([192, 0, 2, 200], 1).into()), &[0, 0, 0, 8, 4, 210, 22, 47]);
+        assert_eq!(self.take(client), b"S");
+        let (_, conn) = self.sockets[client].owner.unwrap();
+        let facts =
+            TlsFacts { description: String::new(), channel_binding: None, client: Err(String::new()) };
+        self.drive(worker, &[], |core, now| core.handle_tls(now, conn, Ok(facts)));
         client
     }
 
@@ -317,7 +329,10 @@ impl Rig {
         self.drive(worker, &[], |core, now| core.handle_connected(now, conn, address));
         if let Some(pid) = wire::cancelled_pid(&self.sockets[socket].received) {
             self.network.cancelled.push(pid as usize);
-            return self.hang_up(socket);
+            if !self.network.keeps_cancels_open {
+                self.hang_up(socket);
+            }
+            return;
         }
         let backend = Backend::new(self.network.gives_keys.then_some(socket as u32));
         let (database, user) = wire::names_in(&self.sockets[socket].received);
@@ -333,6 +348,7 @@ impl Rig {
             Output::Forward(conn, range) => self.receive(find(conn), &lent[range]),
             // A worker takes bytes from a paused connection all the same.
             Output::Pause(_) | Output::Resume(_) | Output::Probe(_) => {}
+            Output::StartTls(..) => {}
             Output::Finish(conn) | Output::Reset(conn) => {
                 let socket = find(conn);
                 self.sockets[socket].is_finished = true;
@@ -369,7 +385,6 @@ impl Rig {
                 self.servers.extend(self.sockets[socket].server.as_ref().map(|_| socket));
                 self.receive(socket, &unwritten);
             }
-            Output::StartTls(..) => unreachable!("the rig has no TLS"),
             Output::Run(_) if self.network.is_dns_stuck => {}
             Output::Run(job) => {
                 let (WorkerId(to), mail) = job.run(&self.network);

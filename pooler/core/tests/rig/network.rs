@@ -27,6 +27,8 @@ pub(crate) struct Network {
     pub(crate) gives_keys: bool,
     /// The sockets of those that were sent a cancel.
     pub(crate) cancelled: Vec<usize>,
+    /// No cancel is ever confirmed.
+    pub(crate) keeps_cancels_open: bool,
 }
 
 impl Network {

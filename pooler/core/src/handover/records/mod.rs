@@ -6,11 +6,13 @@
 mod connections;
 mod estate;
 mod sessions;
+mod watches;
 
 pub(crate) use connections::*;
 pub(crate) use estate::*;
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::*;
+pub(crate) use watches::*;
 
 pub(crate) type Bytes = Vec<u8>;
 /// Nanoseconds since the origin of the clock, which both processes share.

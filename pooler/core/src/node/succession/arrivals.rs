@@ -5,6 +5,7 @@ use crate::handover::records::{self, Parcel};
 use crate::handover::{Arrival, Frame, Holding, Message, SocketName, Standing};
 use crate::ids::{PoolId, WorkerId};
 use crate::mail::ToWorker;
+use crate::marks::Mark;
 use crate::node::Node;
 use crate::time::Instant;
 
@@ -35,6 +36,7 @@ impl Node {
     pub(super) fn take_back(&mut self, now: Instant, mut frame: Frame) {
         if let Some(Message::Parcel(mut parcel)) = frame.message().filter(|_| !self.succession.is_yielding())
         {
+            self.marks.hit(Mark::ParcelTakenBack);
             // Its listeners have been told that it is lost.
             if let Parcel::Hub(hub, _) = &mut *parcel {
                 hub.pool = None;

@@ -11,6 +11,8 @@ use crate::census::CancelOutcome;
 use crate::handover::{Message, records};
 use crate::ids::{ConnId, Seat, WorkerId};
 use crate::mail::ToWorker;
+use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::node::Node;
 use crate::time::Instant;
 
@@ -77,7 +79,7 @@ impl Node {
 
     /// Returns false if there is no process on that side.
     fn pass_cancel(&mut self, now: Instant, side: WorkerId, key: CancelKey, requester: Requester) -> bool {
-        if self.succession.link(side).is_none() {
+        if self.succession.link(side).is_none() || planted!(CancelOnlyHere) {
             return false;
         }
         let Cancels { last_id, abroad, .. } = &mut self.succession.cancels;
@@ -91,6 +93,7 @@ impl Node {
             self.drop_cancel(requester, CancelOutcome::Failed);
             return true;
         }
+        self.marks.hit(Mark::CancelPassedToProcess);
         *last_id = last_id.wrapping_add(1);
         abroad.insert(*last_id, (side, key, requester));
         let (id, expires) = (*last_id, requester.expires.map(Instant::nanos));

@@ -1,6 +1,6 @@
 //! The new process's side: counting what the old one holds, until it has come or is gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::census::{LingeringRow, Survey};
@@ -9,9 +9,13 @@ use crate::handover::records::Elder;
 use crate::handover::{Estate, Holding, Message, SocketName};
 use crate::ids::{PoolId, Seat, WorkerId};
 use crate::mail::ToWorker;
+use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::node::Node;
 use crate::node::reload::server_security;
+use crate::node::surveys::Asker;
 use crate::time::Instant;
+use crate::watch::Fate;
 
 /// Earlier processes that are remembered for the console.
 const MAX_FOREBEARS: usize = 256;
@@ -37,6 +41,10 @@ pub(super) struct Predecessor {
     pub(super) killed: Vec<Option<String>>,
     /// Keeps its logins' questions from being skipped.
     pub(super) interest: Arc<()>,
+    /// What it has been told of servers whose hosts no longer fit.
+    fates: BTreeMap<u64, Fate>,
+    /// Commands that wait for its workers.
+    unconfirmed: VecDeque<Asker>,
     is_dismissed: bool,
 }
 
@@ -72,7 +80,7 @@ impl Node {
             estate.forebears.into_iter().filter(|forebear| forebear.pid != pid).chain([estate.process]);
         self.succession.forebears = forebears.rev().take(MAX_FOREBEARS).collect();
         self.succession.forebears.reverse();
-        self.broker.set_paused(None, estate.is_paused);
+        self.broker.set_paused(None, estate.is_paused && !planted!(ForgetPauseOfOlder));
         self.broker.set_each_paused(&estate.paused.into_iter().collect(), true);
         self.commands.killed = estate.killed.into_iter().collect();
         self.headcount.disabled = estate.disabled.into_iter().collect();
@@ -93,6 +101,8 @@ impl Node {
             elders,
             killed,
             interest,
+            fates: BTreeMap::new(),
+            unconfirmed: VecDeque::new(),
             is_dismissed: false,
         });
         let [databases, users] = [&estate.clients_by_database, &estate.clients_by_user]
@@ -118,6 +128,7 @@ impl Node {
         self.fleet = self.new_fleet(now);
         self.fleet.iter_mut().zip(estate.fleet).for_each(|(fleet, record)| fleet.inherit(now, record));
         self.enforce(now);
+        self.look_up_names_in_use(now);
         repeated.into_iter().for_each(|holding| self.broker.write_off(now, holding));
     }
 
@@ -140,6 +151,14 @@ impl Node {
                 self.count_out(&database, &user)
             }
             Message::Elders(elders) => predecessor.elders = elders.into_iter().take(MAX_FOREBEARS).collect(),
+            Message::Confirmed => {
+                let Some(asker) = predecessor.unconfirmed.pop_front() else { return false };
+                self.ask_survey(now, asker);
+            }
+            Message::Watch(database, watch) => {
+                self.broker.inherit_watch(database, *watch);
+                self.mind_hosts(now);
+            }
             Message::Page(worker) => self.tell(WorkerId::OLDER, &Message::PageTaken(worker)),
             Message::Inquire { id, database, asker, user, subject } => {
                 self.hear_inquiry_of_predecessor(now, id, [database, asker, user], subject.into())
@@ -174,6 +193,30 @@ impl Node {
         self.enforce(now);
     }
 
+    /// Gives the confirmation back if there is no older process for it to wait for.
+    pub(in crate::node) fn await_predecessor(&mut self, confirmation: Asker) -> Option<Asker> {
+        let predecessor = self.succession.predecessor.as_mut().filter(|_| !planted!(ConfirmWithoutOlder));
+        let Some(predecessor) = predecessor else { return Some(confirmation) };
+        predecessor.unconfirmed.push_back(confirmation);
+        self.tell(WorkerId::OLDER, &Message::Confirm);
+        None
+    }
+
+    /// An older process watches no host any more.
+    pub(in crate::node) fn pass_on_fates(&mut self) {
+        let Some(Predecessor { permits, fates, .. }) = self.succession.predecessor.as_deref_mut() else {
+            return;
+        };
+        let sealed =
+            permits.iter().filter_map(|(&number, &holding)| Some((number, self.broker.fate(holding)?)));
+        let news = sealed.filter(|&(number, fate)| fates.insert(number, fate) != Some(fate));
+        let news: Vec<_> = news.map(|(number, fate)| (number, fate == Fate::Cut)).collect();
+        if !news.is_empty() && !planted!(SpareServersOfOlder) {
+            self.marks.hit(Mark::DroppedInOlderProcess);
+            self.tell(WorkerId::OLDER, &Message::Dropped(news));
+        }
+    }
+
     /// Ends every transaction, in whichever process it is.
     pub(in crate::node) fn cut_off(&mut self) {
         self.tell(WorkerId::OLDER, &Message::CutOff);
@@ -206,15 +249,19 @@ impl Node {
     }
 
     pub(super) fn bury_predecessor(&mut self, now: Instant, predecessor: Predecessor) {
-        let Predecessor { pid, permits, waiting_hubs, kept_pools, tallies, clients, .. } = predecessor;
+        let Predecessor { pid, permits, waiting_hubs, kept_pools, tallies, clients, unconfirmed, .. } =
+            predecessor;
         match (clients, permits.len()) {
             (0, 0) => tracing::info!(pid, "the older process has handed over all that it held"),
-            (clients, servers) => tracing::warn!(
-                pid,
-                clients,
-                servers,
-                "the older process has ended with connections of its own"
-            ),
+            (clients, servers) => {
+                self.marks.hit(Mark::PredecessorLost);
+                tracing::warn!(
+                    pid,
+                    clients,
+                    servers,
+                    "the older process has ended with connections of its own"
+                )
+            }
         }
         self.broadcast(|| ToWorker::Inherited);
         permits.into_values().for_each(|holding| self.broker.write_off(now, holding));
@@ -225,6 +272,7 @@ impl Node {
         kept_pools.into_iter().for_each(|pool| self.broker.leave(now, pool));
         self.check_drains(now);
         self.recall_cancels(now, WorkerId::OLDER);
+        unconfirmed.into_iter().for_each(|asker| self.ask_survey(now, asker));
     }
 
     /// The older processes that still hold connections of their own, the oldest first.

@@ -8,6 +8,7 @@ use crate::handover::{Message, records};
 use crate::ids::{ConnId, PoolId, Seat, WorkerId};
 use crate::login::{Answer, Inquiry, Subject};
 use crate::mail::ToWorker;
+use crate::marks::Mark;
 use crate::node::inquiries::Action;
 use crate::node::{Node, Question};
 use crate::time::Instant;
@@ -35,6 +36,7 @@ impl Node {
             user,
             subject: subject.into(),
         };
+        self.marks.hit(Mark::InquiryPassedToProcess);
         self.tell(WorkerId::NEWER, &message);
     }
 

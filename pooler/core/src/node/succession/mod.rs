@@ -125,11 +125,12 @@ impl Node {
     pub(super) fn send_abroad(&mut self, side: WorkerId, message: ToWorker) {
         match message {
             // An earlier successor's.
-            ToWorker::CancelDone(conn)
+            ToWorker::CancelDone(conn) | ToWorker::Console(conn, _)
                 if side == WorkerId::NEWER && conn.generation != self.succession.round => {}
             ToWorker::CancelDone(conn) => {
                 self.tell(side, &Message::Cancelled { id: conn.index, is_found: true })
             }
+            ToWorker::Console(..) => self.tell(side, &Message::Confirmed),
             ToWorker::Answer(conn, answer) => {
                 self.tell(side, &Message::Answer { id: conn.index, answer: answer.record() })
             }

@@ -6,12 +6,15 @@ use std::time::Duration;
 use super::inquiries::Questions;
 use crate::handover::records::{self, Parcel};
 use crate::handover::{Cargo, Detached, Frame, Handover, Message, Offer, Request, SocketName, Standing};
-use crate::ids::WorkerId;
+use crate::ids::{ConnId, Permit, Seat, WorkerId};
 use crate::mail::{Shutdown, ToWorker};
+use crate::marks::Mark;
+use crate::mutant::planted;
 use crate::node::Node;
 use crate::node::reload::server_security;
 use crate::node::surveys::Asker;
 use crate::time::Instant;
+use crate::watch::Fate;
 use crate::wire::{ErrorResponse, sqlstate};
 
 /// From a process's asking until it must be ready.
@@ -104,6 +107,9 @@ impl Node {
 
     fn give_charge(&mut self, now: Instant, link: SocketName, pid: u32) {
         tracing::info!(pid, "another process is in charge, and gets each connection at its next quiet point");
+        if self.succession.predecessor.is_some() {
+            self.marks.hit(Mark::HandOverChained);
+        }
         self.dismiss_predecessor();
         self.tend_fleet(now);
         let fleet = self.fleet.take().map(|fleet| fleet.into_record());
@@ -139,9 +145,13 @@ impl Node {
             occupied: None,
         }));
         self.tell(WorkerId::NEWER, &Message::Estate(Box::new(estate)));
+        for (database, watch) in self.broker.watch_records() {
+            self.tell(WorkerId::NEWER, &Message::Watch(database, Box::new(watch)));
+        }
         self.ask_process(Handover::StopAccepting { pid });
         let round = self.succession.round;
         self.broadcast(|| ToWorker::Vacate(round));
+        self.mind_hosts(now);
     }
 
     /// Answers [`Handover::StopAccepting`], once no socket can reach a worker but those in its mailbox.
@@ -165,6 +175,15 @@ impl Node {
             Message::Answer { id, answer } => return self.hear_answer_of_successor(now, id, answer),
             Message::Kill(database) => self.kill(now, database.as_deref()),
             Message::CutOff => self.cut_off(),
+            Message::Dropped(permits) => {
+                let fate = |(number, is_cut)| (Permit(number), if is_cut { Fate::Cut } else { Fate::Drain });
+                self.broker.drop_servers(&permits.into_iter().map(fate).collect());
+                self.enforce(now);
+            }
+            Message::Confirm => {
+                let conn = ConnId { index: 0, generation: self.succession.round };
+                self.confirm(now, Some(Seat { worker: WorkerId::NEWER, conn }), Vec::new());
+            }
             Message::Dismiss => self.give_up_charge(),
             message => return self.hear_of_cancel(now, WorkerId::NEWER, message),
         }
@@ -204,6 +223,13 @@ impl Node {
             connection.unwritten = unwritten;
             names.push(socket);
         }
+        self.marks.hit(match *parcel {
+            Parcel::Applicant(_) => Mark::LoginHandedOver,
+            Parcel::Client(_, None) | Parcel::Console(_) => Mark::ClientHandedOver,
+            Parcel::Client(_, Some(_)) => Mark::SessionHandedOver,
+            Parcel::Server(_) => Mark::ServerHandedOver,
+            Parcel::Hub(..) => Mark::HubHandedOver,
+        });
         let counted = self.strike_off(now, worker, &mut parcel, standing);
         let hub = standing.pool.filter(|_| matches!(*parcel, Parcel::Hub(..)));
         let frame =
@@ -287,7 +313,7 @@ impl Node {
             self.broadcast(|| ToWorker::ReportWhenEmpty);
         }
         // A server may be between two workers.
-        if is_empty && self.broker.permits() == self.succession.given.len() {
+        if is_empty && self.broker.permits() == self.succession.given.len() && !planted!(NeverEndHandOver) {
             tracing::info!("every connection has been handed over");
             self.give_up_charge();
             let link = self.succession.successor.take().expect("it is yielding").link;
@@ -317,6 +343,7 @@ impl Node {
             self.shut_down(now, Shutdown::WaitForServers);
         } else {
             tracing::error!(pid, "the process that took over has died, and this one is in charge again");
+            self.marks.hit(Mark::SuccessorLost);
             self.fleet = self.new_fleet(now);
             self.fleet.iter_mut().zip(fleet).for_each(|(fleet, record)| fleet.recover(now, record));
             self.broker.thaw();

@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use super::membership::Name;
+use super::steering::UNLISTED;
 use super::{Broker, Lease, Membership};
-use crate::config::Route;
+use crate::config::{Address, Route};
 use crate::handover::{Holding, records};
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::login::Learned;
+use crate::mutant::planted;
 use crate::pool::Order;
 use crate::pool::roster::Stage;
 use crate::relay::Greeting;
@@ -18,6 +20,7 @@ impl Broker {
     /// From here on no permit is taken, and those that are given back are noted. Returns all that there are.
     pub(crate) fn freeze(&mut self) -> Vec<records::Pool> {
         self.freed = Some(Vec::new());
+        self.review_all_watches();
         let pools = self.pools.iter().map(|(_, pool)| pool).filter(|pool| !pool.leases.is_empty());
         let records = pools.map(|pool| {
             let permits = pool.leases.iter().map(|(permit, lease)| records::Permit {
@@ -42,6 +45,7 @@ impl Broker {
     /// The pools are left to [`Self::review_revised`].
     pub(crate) fn thaw(&mut self) {
         self.freed = None;
+        self.review_all_watches();
         self.revised.extend(self.pools.iter().map(|(_, pool)| pool.id));
     }
 
@@ -59,8 +63,9 @@ impl Broker {
     ) -> Vec<(u64, Holding)> {
         let id = self.house(&record.name, record.is_retired, record.learned);
         let pool = &mut self.pools[id.index()];
-        let has_moved = pool.is_retired
-            || (&pool.route.user, pool.route.target_record()) != (&record.name.user, record.target);
+        let is_same = pool.route.user == record.name.user && pool.route.target_record() == record.target;
+        let has_moved = pool.is_retired || !(is_same || planted!(InheritServersOfOldTarget));
+        let listed: Vec<Address> = record.target.addresses.into_iter().map(Into::into).collect();
         if !has_moved {
             pool.greeting = record.greeting.as_ref().map(|greeting| Arc::new(Greeting::restore(greeting)));
         }
@@ -72,8 +77,18 @@ impl Broker {
             if is_stale || has_moved || (is_tls_stale && !is_unix) || host >= pool.route.addresses.len() {
                 Arc::make_mut(&mut pool.stale).insert(permit);
             }
-            let claim = self.budget.take_regardless(id, limits.into_iter().map(Into::into).collect());
-            let host = host.min(pool.route.addresses.len() - 1);
+            let (addresses, is_watched) = (&pool.route.addresses, pool.route.target.is_some());
+            let host = match is_watched {
+                true => {
+                    addresses.iter().position(|address| Some(address) == listed.get(host)).unwrap_or(UNLISTED)
+                }
+                false => host.min(addresses.len() - 1),
+            };
+            if is_watched && matches!(limits[..], [records::Limit::Server(_)]) {
+                pool.roster.waived.insert(permit);
+            }
+            let limits = limits.into_iter().filter(|_| !planted!(ForgetLimitsOfOlder));
+            let claim = self.budget.take_regardless(id, limits.map(Into::into).collect());
             pool.leases.insert(permit, Lease { claim, host, answered: answered.map(Into::into) });
             pool.roster.place(now, permit, Some((worker, Stage::Elsewhere)));
             holdings.push((number, Holding { pool: id, permit }));
@@ -170,5 +185,9 @@ impl Broker {
         let worker = *self.pools[pool.index()].roster.shares.keys().next().expect("a permit has a place");
         assert_eq!(self.begin_closing(now, worker, pool, permit), Stage::Elsewhere);
         self.closed(now, pool, permit);
+    }
+
+    pub(crate) fn host_names(&self) -> Vec<String> {
+        self.by_host.keys().cloned().collect()
     }
 }

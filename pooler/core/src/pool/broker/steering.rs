@@ -1,9 +1,11 @@
 //! Keeping a pool's connections on the hosts that fit it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Broker, Lease, Pool};
 use crate::config::{PoolMode, TargetSessionAttrs as Target};
+use crate::handover::Holding;
 use crate::ids::{Permit, PoolId};
 use crate::mutant::planted;
 use crate::pool::{Expected, Order};
@@ -37,6 +39,16 @@ impl Pool {
             lease.host == host && !lease.claim.is_leaving() && !self.stale.contains(permit)
         };
         self.leases.iter().filter(lasts).map(|(&permit, _)| permit)
+    }
+
+    /// For a proof. It has no login to lend, and would otherwise wait for the first host of the list whatever its state.
+    /// Returns how the hosts stand, if one fits.
+    pub(super) fn follow(&mut self, watch: &Watch) -> Option<Vec<Standing>> {
+        let mut choices = [Target::Primary, Target::Any].into_iter().map(|target| watch.choose(target));
+        let standings = choices.find(|standings| standings.contains(&Standing::Fit));
+        let standings = standings.filter(|_| watch.listed().eq(&self.route.addresses))?;
+        self.hosts.allow(|host| standings[host] == Standing::Fit);
+        Some(standings)
     }
 
     /// Makes room for a host that has come back. Returns whether any server is to go.
@@ -83,6 +95,20 @@ impl Broker {
             self.revised.push(id);
         }
         if has_condemned {
+            self.announce(id);
+            self.must_enforce = true;
+        }
+    }
+
+    /// Or one that waits for a silent host would keep its slot from the clients of the next.
+    pub(super) fn steer_proof(&mut self, id: PoolId, watch: &Watch) {
+        let pool = &mut self.pools[id.index()];
+        let Some(standings) = pool.follow(watch) else { return };
+        let cut = (0..standings.len()).filter(|&host| standings[host].fate(true) == Some(Fate::Cut));
+        let stuck = cut.flat_map(|host| pool.permits_on(host)).filter(|permit| !pool.stale.contains(permit));
+        for permit in stuck.collect::<Vec<_>>() {
+            self.pools[id.index()].seal(permit, Fate::Cut);
+            self.waive(id, permit);
             self.announce(id);
             self.must_enforce = true;
         }
@@ -151,6 +177,22 @@ impl Broker {
         let route = &self.pools[id.index()].route;
         let reading = route.target.and_then(|_| self.lookouts.get(&route.database)?.watch.reading(host))?;
         Some(Expected { address: reading.address.clone(), is_standby: reading.is_standby })
+    }
+
+    pub(crate) fn fate(&self, Holding { pool, permit }: Holding) -> Option<Fate> {
+        self.pools[pool.index()].dropped.get(&permit).copied()
+    }
+
+    /// As the watches of a newer process have decided.
+    pub(crate) fn drop_servers(&mut self, fates: &BTreeMap<Permit, Fate>) {
+        let mut revised = Vec::new();
+        for (_, pool) in &mut self.pools {
+            let own: Vec<_> = pool.leases.keys().filter_map(|permit| fates.get_key_value(permit)).collect();
+            if own.into_iter().filter(|&(&permit, &fate)| pool.seal(permit, fate)).count() > 0 {
+                revised.push(pool.id);
+            }
+        }
+        revised.into_iter().for_each(|id| self.announce(id));
     }
 
     pub(super) fn forget_dropped(&mut self, id: PoolId, permit: Permit) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::Broker;
 use crate::census::WatchRow;
 use crate::config::{Address, Purpose, Route, TargetSessionAttrs as Target};
+use crate::handover::records;
 use crate::ids::PoolId;
 use crate::pool::Order;
 use crate::time::Instant;
@@ -22,6 +23,8 @@ const LOOKUP_PACE: Duration = Duration::from_millis(250);
 pub(super) struct Lookout {
     pub(super) watch: Watch,
     pub(super) members: BTreeSet<PoolId>,
+    /// They follow the watch, and have no part in it.
+    proofs: BTreeSet<PoolId>,
     /// By the place of their host. Empty while nothing is watched.
     monitors: Vec<Option<PoolId>>,
     choices: BTreeMap<Target, Vec<Standing>>,
@@ -31,6 +34,7 @@ pub(super) struct Lookout {
     useless: Vec<usize>,
     last_lookup: Option<Instant>,
     has_finding: bool,
+    /// Or another process was in charge.
     was_paused: bool,
 }
 
@@ -39,28 +43,25 @@ impl Broker {
         if route.target.is_some() {
             self.lookouts.entry(route.database.clone()).or_default().members.insert(id);
             self.unreviewed.insert(route.database.clone());
+        } else if route.variant.purpose == Purpose::Proof {
+            self.lookouts
+                .get_mut(&route.database)
+                .into_iter()
+                .for_each(|lookout| _ = lookout.proofs.insert(id));
         }
     }
 
     pub(super) fn leave_watch(&mut self, id: PoolId, route: &Route) {
+        self.lookouts.get_mut(&route.database).into_iter().for_each(|lookout| _ = lookout.proofs.remove(&id));
         if self.lookouts.get_mut(&route.database).is_some_and(|lookout| lookout.members.remove(&id)) {
             self.unreviewed.insert(route.database.clone());
         }
     }
 
-    /// A proof has no login to lend, and would otherwise wait for the first host of the list whatever its state.
     pub(super) fn guide_proof(&mut self, id: PoolId) {
         let pool = &mut self.pools[id.index()];
-        let lookout =
-            self.lookouts.get(&pool.route.database).filter(|_| pool.route.variant.purpose == Purpose::Proof);
-        let Some(Lookout { watch, .. }) =
-            lookout.filter(|lookout| lookout.watch.listed().eq(&pool.route.addresses))
-        else {
-            return;
-        };
-        let mut choices = [Target::Primary, Target::Any].into_iter().map(|target| watch.choose(target));
-        if let Some(standings) = choices.find(|standings| standings.contains(&Standing::Fit)) {
-            pool.hosts.allow(|host| standings[host] == Standing::Fit);
+        if let Some(lookout) = self.lookouts.get(&pool.route.database).filter(|it| it.proofs.contains(&id)) {
+            pool.follow(&lookout.watch);
         }
     }
 
@@ -72,6 +73,20 @@ impl Broker {
     pub(crate) fn stop_watching(&mut self) {
         self.has_stopped_watching = true;
         self.review_all_watches();
+    }
+
+    pub(crate) fn watch_records(&self) -> Vec<(String, records::Watch)> {
+        self.lookouts.iter().map(|(database, lookout)| (database.clone(), lookout.watch.record())).collect()
+    }
+
+    pub(crate) fn inherit_watch(&mut self, database: String, record: records::Watch) {
+        let lookout = self.lookouts.entry(database.clone()).or_default();
+        let own = std::mem::replace(&mut lookout.watch, Watch::restore(record));
+        // Its monitors go by their places in our list.
+        if !lookout.monitors.is_empty() {
+            lookout.watch.list(&own.listed().cloned().collect::<Vec<_>>());
+        }
+        self.unreviewed.insert(database);
     }
 
     pub(crate) fn forget_absent_hosts(&mut self, database: Option<&str>) {
@@ -131,7 +146,7 @@ impl Broker {
     fn review_watch(&mut self, now: Instant, database: &str, lookout: &mut Lookout) {
         let members = lookout.members.iter().copied().filter(|member| !self.pools[member.index()].is_retired);
         let members: Vec<_> = members.collect();
-        let is_paused = self.pauses.covers(database);
+        let is_paused = self.pauses.covers(database) || self.freed.is_some();
         let Some(first) = members.first().filter(|_| !is_paused && !self.has_stopped_watching) else {
             lookout.monitors.drain(..).flatten().for_each(|monitor| self.dismiss_monitor(monitor));
             (lookout.choices, lookout.was_paused) = (BTreeMap::new(), is_paused);
@@ -157,6 +172,7 @@ impl Broker {
             let target = self.pools[member.index()].route.target.expect("a member has a target");
             self.steer(member, &lookout.watch, &lookout.choices[&target]);
         }
+        lookout.proofs.iter().for_each(|&proof| self.steer_proof(proof, &lookout.watch));
         if std::mem::take(&mut lookout.has_finding) {
             members.iter().for_each(|&member| self.pass_on_refusal(now, member, lookout, rules.user));
         }

@@ -3,6 +3,7 @@
 use pgshoal_core::{Command, Shutdown};
 
 use super::line::{Line, OWNER};
+use crate::rig::network::Fault;
 use crate::rig::wire::{message, query, startup};
 use crate::stage::{ROW, TICK, seconds};
 
@@ -291,4 +292,57 @@ fn the_new_process_counts_on_from_the_old_one_s_statistics() {
     let census = format!("{census:?}");
     assert_eq!(census.matches("LingeringRow").count(), 1, "only the first process relays");
     assert!(census.contains("LingeringRow { pid: 100,") && census.contains("relays: 1"));
+}
+
+#[test]
+fn a_command_is_answered_only_once_every_older_process_has_acted_on_it() {
+    let lines = "admin_users = u0\n";
+    let mut line = Line::start(lines);
+    let (holder, console) = (line.holder(), line.client_of("pgbouncer"));
+    (0..2).for_each(|_| line.replace(lines));
+    line.are_links_slow = true;
+    assert_eq!(line.ask(console, "KILL d"), "");
+    line.are_links_slow = false;
+    assert_eq!(line.say(console, b""), "CZ");
+    assert!(line.heard(holder).starts_with("57P01"));
+}
+
+#[test]
+fn a_stale_server_whose_cancel_is_on_its_way_is_closed_and_not_handed_over() {
+    let mut line = Line::start(ONE);
+    let holder = line.holder();
+    line.command(0, Command::Reconnect(None));
+    line.replace(ONE);
+    line.set_stuck(true);
+    line.ask(holder, "COMMIT");
+    line.network.keeps_cancels_open = true;
+    line.cancel_at(1, holder);
+    line.settle();
+    line.set_stuck(false);
+    assert_eq!(line.say(holder, b""), "CZ");
+    assert_eq!(line.holder_of(holder), Some(1));
+}
+
+#[test]
+fn the_name_of_an_inherited_server_is_still_looked_up() {
+    let lines = "dns_max_ttl = 1\n[databases]\nd = host=db";
+    let mut line = Line::start(lines);
+    line.network.names.insert("db", vec!["192.0.2.1"]);
+    let client = line.client();
+    line.replace(lines);
+    line.network.names.insert("db", vec!["192.0.2.2"]);
+    line.run_for(seconds(2));
+    assert_eq!(line.ask(client, "SELECT"), ROW);
+    assert_eq!(line.network.dialled, ["192.0.2.1", "192.0.2.2"]);
+}
+
+#[test]
+fn the_old_process_calls_off_its_connects() {
+    let mut line = Line::start(ONE);
+    line.network.faults.insert("192.0.2.1", Fault::Silent);
+    let client = line.knock("d", "u0");
+    line.run_for(TICK);
+    line.replace("default_pool_size = 1\n[databases]\nd = host=192.0.2.2");
+    line.run_for(TICK);
+    assert!(line.has_finished(0) && line.heard(client).ends_with('Z'));
 }

@@ -2,6 +2,7 @@
 
 mod connections;
 mod faults;
+mod hosts;
 mod interleavings;
 mod line;
 mod listeners;
