@@ -27,6 +27,7 @@ mod scram;
 #[cfg(test)]
 mod scripted;
 mod services;
+mod succession;
 mod sweep;
 mod tls;
 mod trace;

@@ -118,6 +118,8 @@ pub(crate) struct Facts {
     /// The start of the last time that its writes did not go through, and its end.
     blocked: Option<(Duration, Option<Duration>)>,
     pub(crate) was_reset: bool,
+    /// By a fault.
+    pub(crate) was_cut: bool,
 }
 
 impl Facts {
@@ -407,12 +409,20 @@ impl Network {
 
     /// The far side sees a reset now and the pooler at `noticed_at`, before which the wire is half open.
     pub(crate) fn cut(&mut self, now: Duration, wire: WireId, noticed_at: Duration) {
+        self.wires[wire.0 as usize].facts.was_cut = true;
         if !self.end(wire, Side::Far).got_reset {
             self.end(wire, Side::Pooler).inbound.clear();
             self.hold(wire, noticed_at);
             self.send(now, wire, Side::Pooler, Segment::Reset);
             self.reset_end(wire, Side::Far);
         }
+    }
+
+    /// Its process has been killed, so nobody waits for its backend to end.
+    pub(crate) fn orphan(&mut self, now: Duration, wire: WireId) {
+        self.close(now, wire, Side::Pooler);
+        let facts = &mut self.wires[wire.0 as usize].facts;
+        (facts.was_reset, facts.was_cut) = (true, true);
     }
 
     pub(crate) fn ids(&self) -> impl Iterator<Item = WireId> + use<> {
@@ -491,6 +501,18 @@ impl Network {
 /// Bytes that a wire has not taken yet.
 #[derive(Default)]
 pub(crate) struct Backlog(Vec<u8>);
+
+impl From<Vec<u8>> for Backlog {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<Backlog> for Vec<u8> {
+    fn from(backlog: Backlog) -> Self {
+        backlog.0
+    }
+}
 
 impl Backlog {
     /// Returns false if the wire is broken, and drops the bytes then.

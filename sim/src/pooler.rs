@@ -8,6 +8,7 @@ use pgshoal_core::{Command, Instant, Marks, Node, NodeRequest, Worker};
 
 use crate::rng::Rng;
 use crate::services::Services;
+use crate::succession::Succession;
 
 /// The faults inside the pooler's process.
 #[derive(Debug)]
@@ -24,6 +25,7 @@ pub(crate) struct Weather {
     /// Changed files that the node has not been given yet.
     pub(crate) access: Option<Access>,
     pub(crate) services: Services,
+    pub(crate) succession: Succession,
 }
 
 impl Weather {
@@ -36,6 +38,7 @@ impl Weather {
             file: None,
             access: None,
             services: Services::default(),
+            succession: Succession::default(),
         }
     }
 
@@ -80,6 +83,8 @@ pub(crate) struct Census {
     pub(crate) clients: usize,
     pub(crate) permits: usize,
     pub(crate) connections: usize,
+    /// Processes that have been replaced, and have not ended.
+    pub(crate) elders: usize,
     pub(crate) is_empty: bool,
     pub(crate) is_finished: bool,
     pub(crate) marks: Marks,
@@ -88,12 +93,16 @@ pub(crate) struct Census {
 impl Census {
     pub(crate) fn of_node(node: &Node) -> Self {
         let (clients, permits, is_empty) = (node.clients(), node.permits(), node.is_empty());
-        Self { clients, permits, connections: 0, is_empty, is_finished: true, marks: node.marks().clone() }
+        Self { clients, permits, is_empty, is_finished: true, marks: node.marks().clone(), ..Self::default() }
     }
 
     pub(crate) fn of_worker(worker: &Worker) -> Self {
         let (connections, is_finished) = (worker.connections(), worker.is_finished());
         Self { connections, is_finished, marks: worker.marks().clone(), ..Self::default() }
+    }
+
+    pub(crate) fn with_elder(self, elder: &Self) -> Self {
+        Self { elders: self.elders + 1, ..self }.with_worker(elder)
     }
 
     pub(crate) fn with_worker(mut self, worker: &Self) -> Self {

@@ -1,9 +1,12 @@
 //! The `cores` tier: the production cores on an event queue that jumps to the next deadline.
 
+mod lineage;
+mod links;
 mod shell;
 
 use std::time::Duration;
 
+use lineage::Lineage;
 #[cfg(test)]
 pub(crate) use shell::Route;
 pub(crate) use shell::Shell;
@@ -17,25 +20,27 @@ pub(crate) const MAX_STEPS_PER_INSTANT: u32 = 100_000;
 
 pub(crate) fn run(scenario: &Scenario, record: bool) -> Outcome {
     let (mut world, mut net) = World::new(scenario, record);
-    let mut shell = Shell::new(&scenario.config, scenario.workers, scenario.drift, scenario.pooler_rng());
+    let mut pooler = Lineage::new(scenario);
     let (mut now, mut steps) = (Duration::ZERO, 0);
     let panic = crate::panics::catch(|| {
         while !world.is_over() {
             deliver(&mut net, now);
             world.step(&mut net, now);
-            shell.step(&mut net, now, &mut world.weather);
-            world.judge_buffer(now, std::mem::take(&mut shell.largest_buffer));
+            pooler.step(&mut net, now, &mut world.weather);
+            world.follow_processes(&net, now);
+            world.judge_buffer(now, std::mem::take(&mut pooler.largest_buffer));
             if world.wants_census() {
-                world.judge_census(&net, now, &shell.census());
+                world.judge_census(&net, now, &pooler.census());
             }
-            let next = next_event(&net, now, [shell.next_deadline(&world.weather), world.next_deadline()]);
+            let next =
+                next_event(&net, now, [pooler.next_deadline(now, &world.weather), world.next_deadline()]);
             let next = next.expect("the world has a deadline until it is over");
             steps = if next > now { 0 } else { steps + 1 };
             assert!(steps < MAX_STEPS_PER_INSTANT, "the pooler is spinning");
             now = next;
         }
     });
-    world.finish(&net, now, panic, shell.census().marks)
+    world.finish(&net, now, panic, pooler.census().marks)
 }
 
 /// Packets take no more time than the network gave them.

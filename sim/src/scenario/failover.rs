@@ -21,6 +21,7 @@ pub(crate) const MARKS: &[Mark] = &[
     Mark::MonitorTimedOut,
     Mark::NameDoubted,
     Mark::PortRetargeted,
+    Mark::DroppedInOlderProcess,
 ];
 
 const TARGETS: [(&str, Target); 8] = [
@@ -122,7 +123,6 @@ impl Failover {
             seconds(self.timeout),
             seconds(self.max_lag.unwrap_or_default())
         );
-        ini += "session_state = off\n"; //TEMP
         ini.extend(self.has_lag_query.then(|| format!("replica_lag_query = {LAG_QUERY}\n")));
         // With these, nothing but following the hosts can end a wait in time.
         let patient = "query_wait_timeout = 120\nclient_login_timeout = 60\nserver_close_timeout = 5\n\

@@ -5,6 +5,7 @@ pub(crate) mod failover;
 pub(crate) mod hosts;
 mod partings;
 mod pools;
+mod replacements;
 mod revisions;
 
 use std::net::IpAddr;
@@ -132,6 +133,8 @@ pub(crate) struct Task {
     pub(crate) at: Duration,
     /// Picks what is done.
     pub(crate) seed: u64,
+    /// It has a new process take over.
+    pub(crate) replaces: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -175,7 +178,7 @@ pub(crate) fn is_followed(state: SessionState) -> bool {
 impl Scenario {
     pub(crate) fn generate(seed: u64, settings: &Settings) -> Self {
         let scenario = Self::generate_plain(seed, settings);
-        if settings.has_failover { scenario.with_failover() } else { scenario }
+        if settings.has_failover { scenario.with_failover() } else { scenario }.with_replacements()
     }
 
     fn generate_plain(seed: u64, settings: &Settings) -> Self {
@@ -369,7 +372,7 @@ fn generate_tasks(rng: &mut Rng, Settings { tier, duration, .. }: &Settings, fau
     let task = |_| {
         let is_aimed = !spells.is_empty() && rng.chance(0.6);
         let span = if is_aimed { rng.pick(&spells).clone() } else { Duration::ZERO..*duration };
-        Task { at: rng.duration(&span).min(*duration), seed: rng.u64() }
+        Task { at: rng.duration(&span).min(*duration), seed: rng.u64(), replaces: false }
     };
     let mut tasks: Vec<_> = (0..count).map(task).collect();
     tasks.sort_by_key(|task| task.at);

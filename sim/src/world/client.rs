@@ -144,6 +144,7 @@ impl Client {
     }
 
     fn lose_connection(&mut self, stage: &mut Stage) {
+        stage.judge.judge_loss_in_hand_over(stage.net, stage.now, self.id);
         stage.judge.client_lost_connection(stage.now, self.id);
         self.close(stage, false);
     }

@@ -483,7 +483,7 @@ impl World {
                 self.judge.expect_progress(now);
             }
             Act::Settling
-                if census.clients == 0
+                if (census.clients, census.elders) == (0, 0)
                     && [census.permits, census.connections, open_wires()] == [servers; 3] =>
             {
                 match self.judge.pool_below_minimum() {

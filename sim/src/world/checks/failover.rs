@@ -9,6 +9,7 @@ use pgshoal_core::config::{PoolMode, Purpose, TargetSessionAttrs as Target};
 
 use super::hosts::Spell;
 use super::limits::is_open;
+use super::timeouts::Timeout;
 use super::{Backend, Client, Judge, Promise};
 use crate::network::Network;
 use crate::postgres::cluster::{Health, Openness};
@@ -194,7 +195,9 @@ impl Judge {
             (own.purpose, own.database) == (Purpose::Monitor, self.pools[pool].database)
                 && backend.logged_in_at + patience < now
         });
-        if is_watched { patience } else { patience + FIRST_ROUND * 10 / 9 }
+        let patience = if is_watched { patience } else { patience + FIRST_ROUND * 10 / 9 };
+        // The monitors of a new process begin their timeouts anew.
+        if self.was_replaced_since(now.saturating_sub(patience)) { Duration::MAX } else { patience }
     }
 
     fn shares_limits(&self) -> bool {
@@ -216,7 +219,7 @@ impl Judge {
                 let since = now.checked_sub(span).filter(|&since| self.has_been_calm(now, since))?;
                 let is_silent =
                     self.spells_since(since).iter().all(|spell| spell.hosts[host].health == Health::Silent);
-                is_silent.then_some(since)
+                (is_silent && !self.was_replaced_since(since)).then_some(since)
             };
             let target = backend
                 .last_client
@@ -273,6 +276,7 @@ impl Judge {
         if self.scenario.failover.is_none()
             || client.is_babbling
             || !(code.starts_with("08") || code.starts_with("57P"))
+            || Timeout::ALL.into_iter().any(|timeout| error.field(b'M') == Some(timeout.text()))
         {
             return;
         }

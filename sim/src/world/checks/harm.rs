@@ -112,8 +112,9 @@ impl Judge {
         }
     }
 
+    /// By an order, by DNS, or by a monitor.
     pub(super) fn may_be_recycled(&self, id: u32) -> bool {
-        self.may_be_under(id, Kind::Recycle) || self.last_move.is_some()
+        self.may_be_under(id, Kind::Recycle) || self.last_move.is_some() || self.scenario.failover.is_some()
     }
 
     pub(super) fn may_be_killed(&self, id: u32) -> bool {

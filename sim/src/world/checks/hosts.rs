@@ -152,7 +152,11 @@ impl Judge {
             }
             _ => fault.at + fault.lasts + delays + REFUSAL_PAUSE < since,
         };
-        faults.clone().all(is_over) && !self.was_meddled_with_since(since) && !self.is_signalled
+        let has_lost_process = self.replacements.last_death.is_some_and(|at| at + REFUSAL_PAUSE >= since);
+        faults.clone().all(is_over)
+            && !has_lost_process
+            && !self.was_meddled_with_since(since)
+            && !self.is_signalled
     }
 
     pub(super) fn target_in(&self, era: &Era, id: u32) -> Option<Target> {

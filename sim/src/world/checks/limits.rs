@@ -257,6 +257,7 @@ impl Judge {
     ) {
         let Census { clients, permits, connections, is_finished, .. } = census;
         let state = if self.is_signalled && !is_finished { "has not shut down, and " } else { "" };
+        let state = if census.elders > 0 { "has an older process that has not ended, and " } else { state };
         let kept = (0..).zip(&self.clients).filter(|(_, client)| !net.is_closed(client.wire, Side::Pooler));
         let backends_left = self.backends.keys().map(|session| Party::Backend(session.0));
         let involved: Vec<_> = kept.map(|(id, _)| Party::Client(id)).chain(backends_left).collect();

@@ -21,6 +21,7 @@ mod requests;
 mod sharing;
 mod statements;
 mod statistics;
+mod succession;
 mod targets;
 mod timeouts;
 
@@ -33,6 +34,7 @@ use std::time::Duration;
 use pgshoal_core::Shutdown;
 use pgshoal_core::config::{Address, PoolMode};
 
+pub(super) use self::succession::Moment;
 use super::script::{Part, Planned, Replication, Request, Terms};
 use super::startup::Startup;
 use crate::database::{Database, Sight};
@@ -105,6 +107,7 @@ struct Client {
     /// It shares servers, and the pooler follows its session state.
     is_followed: bool,
     greeted_at: Option<Duration>,
+    heard_at: Option<Duration>,
     has_left: bool,
     /// It sent Terminate behind requests that were still to run.
     has_left_work: bool,
@@ -176,6 +179,7 @@ pub(super) struct Judge {
     pools: Vec<eras::Pool>,
     eras: Vec<eras::Era>,
     orders: orders::Orders,
+    replacements: succession::Replacements,
     /// By database.
     counts: Vec<statistics::Counts>,
     /// When DNS last changed, and to what.
@@ -208,6 +212,7 @@ impl Judge {
         Self {
             eras: vec![eras::Era::new(Rc::new(scenario.config.clone()), scenario, &pools)],
             orders: orders::Orders::default(),
+            replacements: Default::default(),
             counts: vec![Default::default(); scenario.databases.len()],
             last_move: None,
             has_dismissed: false,
@@ -284,6 +289,7 @@ impl Judge {
             is_tracked: false,
             is_followed: false,
             greeted_at: None,
+            heard_at: None,
             may_be_killed: false,
             waited_long_at: None,
             has_left: false,
@@ -376,6 +382,7 @@ impl Judge {
     pub(super) fn client_heard(&mut self, net: &Network, now: Duration, id: u32, message: Message<'_>) {
         self.note_reply(now, id, message);
         self.watch_long_wait(now, id);
+        self.client(id).heard_at = Some(now);
         if message.kind == b'N' && message.field(b'M').is_some_and(|text| text.ends_with("being queued")) {
             return self.judge_queue_notice(now, id);
         }

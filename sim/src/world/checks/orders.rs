@@ -35,6 +35,8 @@ pub(super) struct Measure {
     is_drained: bool,
     /// A recycling that leaves the servers of look-ups and proofs alone.
     pub(super) spares_own: bool,
+    /// A monitor stays for as long as its host is listed.
+    pub(super) spares_monitors: bool,
 }
 
 #[derive(Default)]
@@ -83,6 +85,7 @@ impl Judge {
             over_at,
             is_drained: false,
             spares_own: false,
+            spares_monitors: false,
         };
         self.orders.measures.push(measure);
     }
@@ -146,8 +149,9 @@ impl Judge {
             let (old, new) = (target(self.era()), target(&era));
             if old != new {
                 self.take_measure(now, Kind::Recycle, Some(database));
-                self.orders.measures.last_mut().expect("it has just been taken").spares_own =
-                    old.zip(new).is_some_and(|((_, old, _), (_, new, _))| old == new);
+                let measure = self.orders.measures.last_mut().expect("it has just been taken");
+                measure.spares_monitors = old.is_some() && new.is_some();
+                measure.spares_own = old.zip(new).is_some_and(|((_, old, _), (_, new, _))| old == new);
             }
         }
         self.eras.push(era);

@@ -67,6 +67,7 @@ impl Judge {
         let is_left_alone = self.scenario.climate == Climate::Orderly
             && !self.is_signalled
             && !self.was_meddled_with_since(self.decided_since(backend.dialled_at))
+            && !self.was_replaced_since(backend.dialled_at)
             && lasts(&self.era().config)
             && self.era().routes[backend.pool].as_ref().is_some_and(|it| it.server_lifetime > 2 * TENURE)
             && (self.last_move.is_none() || hosts::resolved(&backend.address).is_none())

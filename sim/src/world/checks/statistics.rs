@@ -16,13 +16,20 @@ pub(super) struct Counts {
     heard_before_question: [u64; 3],
     /// Those that clients have asked for, less those that they know to be none.
     possible: [u64; 3],
+    /// What a process counts after it has been asked to hand over is not passed on.
+    heard_before_hand_over: Option<[u64; 3]>,
     /// Garbage may hold any number of requests.
     pub(super) has_garbage: bool,
 }
 
 impl Counts {
     pub(super) fn begin_question(&mut self) {
-        self.heard_before_question = self.heard;
+        self.heard_before_question = self.heard_before_hand_over.unwrap_or(self.heard);
+    }
+
+    /// A worker that is held up may not have been asked for its counts in time.
+    pub(super) fn hand_over(&mut self, may_be_held_up: bool) {
+        self.heard_before_hand_over.get_or_insert(if may_be_held_up { [0; 3] } else { self.heard });
     }
 
     pub(super) fn connected(&mut self) {

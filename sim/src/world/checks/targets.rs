@@ -56,6 +56,7 @@ impl Judge {
         let pool = &self.pools[backend.pool];
         self.measures(Kind::Recycle, Some(pool.database))
             .filter(|measure| pool.purpose == Purpose::Clients || !measure.spares_own)
+            .filter(|measure| pool.purpose != Purpose::Monitor || !measure.spares_monitors)
             .any(|measure| backend.dialled_at < measure.ordered_at && measure.confirmed_at < time)
     }
 

@@ -4,6 +4,7 @@
 //! The judge thus always learns whether an order took effect.
 
 mod console;
+mod replacing;
 mod tasks;
 
 use std::collections::VecDeque;
@@ -50,6 +51,8 @@ enum State {
     Resting(Duration),
     /// A signal has no answer, so once it is delivered a SHOW, which passes every worker, stands in for one.
     Signalling(Order),
+    /// With the reload that it amounts to.
+    Replacing(Option<Order>),
     Asking {
         order: Order,
         is_signal: bool,
@@ -117,6 +120,9 @@ impl World {
         while let Some(heard) = operator.console.as_mut().and_then(|it| it.poll(net, &mut self.buffer)) {
             match (heard, std::mem::replace(&mut operator.state, State::Free)) {
                 (Heard::Greeting, state) => operator.state = state,
+                (Heard::Answer(answer), State::Asking { order, .. }) if self.must_repeat(&answer) => {
+                    self.ask(operator, net, now, order, false)
+                }
                 (Heard::Answer(answer), State::Asking { order, is_signal, .. }) => {
                     self.judge.operator_hears(net, now, &order, is_signal, &answer);
                     operator.last_answer = answer;
@@ -150,6 +156,11 @@ impl World {
                     let order = order.clone();
                     self.ask(operator, net, now, order, true);
                 }
+                State::Replacing(_) if self.weather.succession.is_open => return None,
+                State::Replacing(order) => match order.take() {
+                    Some(order) => self.ask(operator, net, now, order, false),
+                    None => operator.state = State::Free,
+                },
                 &mut State::Asking { patient_until, .. } if patient_until > now => {
                     return Some(patient_until);
                 }
@@ -182,7 +193,10 @@ impl World {
             operator.state = State::Resting(next);
         } else if let Some(task) = operator.tasks.pop_front().filter(|_| now < self.scenario.duration) {
             operator.rng = Rng::new(task.seed);
-            operator.steps = tasks::plan(&mut operator.rng, &self.scenario).into();
+            let steps = tasks::plan(&mut operator.rng, &self.scenario);
+            operator.steps =
+                if task.replaces { replacing::plan(&mut operator.rng, &self.scenario, steps) } else { steps }
+                    .into();
         } else if self.scenario.restore_databases(&mut operator.config) {
             let file = (Rc::new(operator.config.clone()), "all databases are back".into());
             operator.steps.push_back(Step::Give(Order::Reload(Some(file))));
@@ -196,21 +210,23 @@ impl World {
     fn take_step(&mut self, operator: &mut Operator, net: &mut Network, now: Duration) {
         let order = match operator.steps.pop_front().expect("the caller has looked") {
             Step::Wait(span) => return operator.state = State::Resting(now + span),
-            Step::Give(order) => order,
-            Step::Reload => {
-                let changes = self.scenario.revise(&mut operator.rng, &mut operator.config);
-                Order::Reload(Some((Rc::new(operator.config.clone()), changes)))
+            Step::Lurk(moment, looks) => return self.lurk(operator, net, now, moment, looks),
+            Step::Replace => return self.replace_process(operator, net, now),
+            // Each process has its own ids for clients, and the console may be about to move.
+            Step::Give(Order::Show("CLIENTS")) if self.weather.succession.has_elders => {
+                Order::Show("LINGERING")
             }
+            Step::Give(order) => order,
+            Step::Reload => self.revise_file(operator),
             Step::Discipline => {
                 let Some(order) = operator.pick_client() else { return };
                 order
             }
         };
-        if let Order::Reload(file) = &order {
-            self.weather.file = file.as_ref().map(|(config, _)| Config::clone(config));
-            self.refresh_file();
-        }
-        let signal = order.as_signal().filter(|_| operator.rng.chance(0.3));
+        self.write_file(&order);
+        // No SHOW passes the workers of an older process.
+        let signal =
+            order.as_signal().filter(|_| operator.rng.chance(0.3) && !self.weather.succession.has_elders);
         self.judge.operator_orders(now, &order, signal.is_some());
         match signal {
             Some(command) => {
@@ -218,6 +234,18 @@ impl World {
                 operator.state = State::Signalling(order);
             }
             None => self.ask(operator, net, now, order, false),
+        }
+    }
+
+    fn revise_file(&self, operator: &mut Operator) -> Order {
+        let changes = self.scenario.revise(&mut operator.rng, &mut operator.config);
+        Order::Reload(Some((Rc::new(operator.config.clone()), changes)))
+    }
+
+    fn write_file(&mut self, order: &Order) {
+        if let Order::Reload(file) = order {
+            self.weather.file = file.as_ref().map(|(config, _)| Config::clone(config));
+            self.refresh_file();
         }
     }
 

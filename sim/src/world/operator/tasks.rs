@@ -9,6 +9,7 @@ use pgshoal_core::config::Config;
 
 use crate::rng::Rng;
 use crate::scenario::{Scenario, micros};
+use crate::world::checks::Moment;
 
 #[rustfmt::skip]
 const VIEWS: [&str; 17] = [
@@ -73,6 +74,10 @@ pub(super) enum Step {
     Reload,
     /// It picks one of those that the last answer listed.
     Discipline,
+    /// A new process takes over.
+    Replace,
+    /// Waits for it, for so many looks at most.
+    Lurk(Moment, u32),
     Wait(Duration),
 }
 

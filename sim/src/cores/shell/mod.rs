@@ -1,12 +1,15 @@
 //! The least that the cores need around them: it carries out their outputs on simulated wires.
 
+pub(super) mod parking;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Poll;
 use std::time::Duration;
 
 use pgshoal_core::config::{Address, Config};
 use pgshoal_core::{
-    ConnId, ConnectError, Instant, Job, MovingServer, Node, NodeMail, NodeRequest, Output, Worker, WorkerMail,
+    ConnId, ConnectError, Handover, Instant, Job, MovingServer, Node, NodeMail, NodeRequest, Output, Worker,
+    WorkerMail,
 };
 
 use crate::network::{Backlog, Network, Read, Side, WireId};
@@ -48,14 +51,19 @@ struct Thread {
 enum Owner {
     Nobody,
     Worker(u16, ConnId, Socket),
-    /// It is moving between workers, or closed.
+    /// Between a worker and a link.
+    Parked,
+    /// It is moving between workers, with another process, or closed.
     Away,
 }
 
 pub(crate) struct Shell {
     node: Node,
     requests: VecDeque<NodeRequest>,
+    pub(super) handovers: VecDeque<Handover>,
     threads: Vec<Thread>,
+    /// Its place among those that the weather stalls.
+    pub(super) first_worker: usize,
     /// By wire.
     owners: Vec<Owner>,
     mail: BTreeMap<Route, VecDeque<(Duration, Letter)>>,
@@ -82,6 +90,8 @@ impl Shell {
         Self {
             node,
             requests: VecDeque::new(),
+            handovers: VecDeque::new(),
+            first_worker: 0,
             threads: cores.into_iter().map(thread).collect(),
             owners: Vec::new(),
             mail: BTreeMap::new(),
@@ -100,15 +110,28 @@ impl Shell {
     }
 
     pub(crate) fn step(&mut self, net: &mut Network, now: Duration, weather: &mut Weather) {
+        self.begin_step(now, weather);
+        if !weather.signals.is_empty() || weather.access.is_some() {
+            self.with_node(|node, clock| weather.deliver(node, clock));
+        }
+        self.run_node(net, weather);
+        while let Some(wire) = net.poll_woken(Side::Pooler) {
+            if !self.notice(wire) {
+                self.knock(net, wire);
+            }
+        }
+        self.run_workers(net, weather);
+    }
+
+    pub(super) fn begin_step(&mut self, now: Duration, weather: &Weather) {
         (self.now, self.mail_delay, self.job_delay) =
             (now, weather.mail_delay.clone(), weather.services.delay.clone());
         self.transit = weather.transit.clone();
-        let clock = self.drift.node_time(now);
-        self.clock = clock;
-        if !weather.signals.is_empty() || weather.access.is_some() {
-            weather.deliver(&mut self.node, clock);
-            self.post_from_node();
-        }
+        self.clock = self.drift.node_time(now);
+    }
+
+    pub(super) fn run_node(&mut self, net: &mut Network, weather: &Weather) {
+        let (now, clock) = (self.now, self.clock);
         while let Some(request) = self.requests.pop_front() {
             weather.answer(&mut self.node, clock, request);
             self.post_from_node();
@@ -124,15 +147,34 @@ impl Shell {
         while let Some(route) = self.due_route(weather) {
             self.deliver_letter(net, route);
         }
-        while let Some(wire) = net.poll_woken(Side::Pooler) {
-            let worker = match self.owner(wire) {
-                Owner::Worker(worker, ..) => Some(*worker),
-                Owner::Nobody => net.worker(wire),
-                Owner::Away => None,
-            };
-            worker.into_iter().for_each(|worker| self.threads[usize::from(worker)].ready.push_back(wire));
+    }
+
+    /// For a wire that has been woken. Returns whether the process has ever had it.
+    pub(super) fn notice(&mut self, wire: WireId) -> bool {
+        match *self.owner(wire) {
+            Owner::Nobody => return false,
+            Owner::Worker(worker, ..) => self.threads[usize::from(worker)].ready.push_back(wire),
+            Owner::Parked | Owner::Away => {}
         }
-        for worker in (0..self.threads.len()).filter(|&worker| weather.stalled_until[worker] <= now) {
+        true
+    }
+
+    /// For one that is to be accepted.
+    pub(super) fn knock(&mut self, net: &Network, wire: WireId) {
+        let worker = net.worker(wire).map(|worker| usize::from(worker) % self.threads.len());
+        worker.into_iter().for_each(|worker| self.threads[worker].ready.push_back(wire));
+    }
+
+    fn stalled_until(&self, weather: &Weather, worker: usize) -> Duration {
+        weather.stalled_until[(self.first_worker + worker) % weather.stalled_until.len()]
+    }
+
+    pub(super) fn run_workers(&mut self, net: &mut Network, weather: &Weather) {
+        let clock = self.clock;
+        for worker in 0..self.threads.len() {
+            if self.stalled_until(weather, worker) > self.now {
+                continue;
+            }
             while let Some(wire) = self.threads[worker].ready.pop_front() {
                 self.serve(net, worker as u16, wire);
             }
@@ -145,7 +187,8 @@ impl Shell {
     pub(crate) fn next_deadline(&self, weather: &Weather) -> Option<Duration> {
         let mut next =
             self.node.next_deadline().map_or(Duration::MAX, |deadline| self.drift.world_time(deadline));
-        for (thread, &stalled_until) in self.threads.iter().zip(&weather.stalled_until) {
+        for (worker, thread) in self.threads.iter().enumerate() {
+            let stalled_until = self.stalled_until(weather, worker);
             let timer = thread.deadline.map_or(Duration::MAX, |(_, time)| time);
             next = next.min(if thread.ready.is_empty() { timer } else { self.now }.max(stalled_until));
         }
@@ -160,7 +203,7 @@ impl Shell {
 
     fn mail_times(&self, weather: &Weather) -> impl Iterator<Item = (Duration, Route)> {
         self.mail.iter().filter(|_| !self.holds_mail).map(|(&route, letters)| {
-            let stalled_until = route.1.map_or(Duration::ZERO, |to| weather.stalled_until[usize::from(to)]);
+            let stalled_until = route.1.map_or(Duration::ZERO, |to| self.stalled_until(weather, to.into()));
             (letters[0].0.max(stalled_until), route)
         })
     }
@@ -214,7 +257,12 @@ impl Shell {
         while let Some((to, mail)) = self.node.poll_mail() {
             self.post((None, Some(to.0)), Letter::ToWorker(mail));
         }
-        self.requests.extend(std::iter::from_fn(|| self.node.poll_request()));
+        while let Some(request) = self.node.poll_request() {
+            match request {
+                NodeRequest::Handover(request) => self.handovers.push_back(request),
+                request => self.requests.push_back(request),
+            }
+        }
     }
 
     fn owner(&mut self, wire: WireId) -> &mut Owner {
@@ -397,6 +445,8 @@ impl Shell {
                     let socket = self.detach(worker, id);
                     self.post((Some(worker), Some(to.0)), Letter::Server(server, socket));
                 }
+                (Output::HandOver(departure), _) => self.see_off(net, worker, *departure),
+                (Output::Attach(id, name, unwritten), _) => self.take_in(net, worker, id, name, unwritten),
                 (_, None) => {}
             }
         }
