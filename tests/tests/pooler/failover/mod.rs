@@ -5,6 +5,7 @@ mod monitors;
 mod planned;
 mod standbys;
 mod unplanned;
+mod upgrade;
 
 use std::time::Instant;
 
