@@ -381,7 +381,7 @@ impl ServerSettings {
     pub(super) fn has_foreign_values(&self) -> bool {
         self.applied
             .iter()
-            .any(|(name, value)| !(name.is_ascii() && value.is_ascii()) && !self.is_reported(name))
+            .any(|(name, value)| !(self.is_reported(name) || name.is_ascii() && value.is_ascii()))
     }
 
     /// The encoding in which text arrives. With `SQL_ASCII` on either side, it is the server's.
