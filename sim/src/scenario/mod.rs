@@ -17,7 +17,7 @@ pub(crate) use episodes::Turn;
 pub(crate) use failover::Failover;
 pub(crate) use partings::FURTHER_PORT;
 use pgshoal_core::Shutdown;
-use pgshoal_core::config::{Access, Config, SessionState};
+use pgshoal_core::config::{Access, Config, SessionState, SslMode};
 use pools::{adopt, generate_ini};
 
 use crate::entrance::Entrance;
@@ -253,7 +253,7 @@ impl Scenario {
                 Drift::NONE
             },
             network: generate_network(rng, climate),
-            postgres: generate_postgres(rng, climate, &databases, &entrance),
+            postgres: generate_postgres(rng, climate, &databases, &entrance, &config),
             think_time: Duration::from_micros(
                 *rng.pick(&[600, 1000, 2000]) * (applications.len() as u64 - crowd),
             ),
@@ -343,11 +343,24 @@ fn generate_network(rng: &mut Rng, climate: Climate) -> Conditions {
     }
 }
 
-fn generate_postgres(rng: &mut Rng, climate: Climate, databases: &[String], entrance: &Entrance) -> Options {
+fn generate_postgres(
+    rng: &mut Rng,
+    climate: Climate,
+    databases: &[String],
+    entrance: &Entrance,
+    config: &Config,
+) -> Options {
     let is_orderly = climate == Climate::Orderly;
     let mut up_to = |choices: &[u64]| micros(0..if is_orderly { choices[0] } else { *rng.pick(choices) });
-    let (login_delay, cancel_delay) = (up_to(&[500, 3000, 10_000]), up_to(&[500, 3000, 15_000]));
+    let (mut login_delay, cancel_delay) = (up_to(&[500, 3000, 10_000]), up_to(&[500, 3000, 15_000]));
     let (exit_delay, running_time) = (up_to(&[500, 0, 10_000]), up_to(&[30, 0, 0, 300]));
+    // Under `allow` a connect may take two logins. Its client must wait that long, or its server for the next one.
+    let is_too_short = |timeout: &Option<Duration>| timeout.is_some_and(|it| it < 2 * login_delay.end);
+    if config.server_tls_sslmode == SslMode::Allow
+        && [config.query_wait_timeout, config.server_idle_timeout].iter().all(is_too_short)
+    {
+        login_delay.end /= 3;
+    }
     Options {
         users: entrance.database_users(),
         encryption: entrance.encryption,
