@@ -152,7 +152,16 @@ impl Judge {
             };
             Some((Party::Client(id), waited, (0..failover.hosts).find(is_due)?))
         };
-        if let Some((client, waited, host)) = inside().find_map(starved).filter(|_| !inside().any(may_hold)) {
+        // The server of an abandoned pipeline is severed, and counts until server_close_timeout.
+        let may_be_counted = |client: &Client| {
+            let span = self.scenario.config.server_close_timeout * 10 / 9 + RESUMES_WITHIN;
+            !client.was_told_why
+                && client.awaited.len() > 1
+                && client.unanswered().any(|it| it.has_started)
+                && net.facts(client.wire).shut_at.is_some_and(|shut| now < shut + span)
+        };
+        let is_unhindered = || !inside().any(may_hold) && !self.clients.iter().any(may_be_counted);
+        if let Some((client, waited, host)) = inside().find_map(starved).filter(|_| is_unhindered()) {
             let what = format_args!(
                 "{client} waited {waited:.1?} in a pool that served nobody, while host {} fitted",
                 host + 1
