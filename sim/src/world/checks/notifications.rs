@@ -144,8 +144,12 @@ impl Judge {
             let Notification { at, payload, .. } = &self.notifications[index];
             let is_older = Tag::find(payload).is_some_and(|sender| sender.client == id)
                 || awaited.request.numbers().any(|it| Some(*at) < client.statements[it as usize].finished_at);
+            // A transaction that stays with an old process gets its notifications once it has moved.
+            let began =
+                if client.status == b'I' { awaited.asked_at } else { client.clocks.transaction_since };
             reply.transaction_status() == Some(b'I')
                 && is_older
+                && !self.was_replaced_since(began)
                 && awaited.has_run()
                 && !awaited.request.has_two_syncs
                 && !self.may_lose_hub(id)
