@@ -7,10 +7,10 @@ use super::error::{Error, Result};
 use super::outbox::Outbox;
 use super::state::unrecognised;
 
-/// The roles that are no superuser. Whoever can log in is one.
-pub const ROLES: [&str; 2] = ["reader", GUEST];
+/// The roles that are no superuser. Whoever can log in is one, so no user's configuration may have these names.
+pub const ROLES: [&str; 2] = ["sim_ro", GUEST];
 /// It may not read `pg_locks` or `pg_settings`.
-pub const GUEST: &str = "guest";
+pub const GUEST: &str = "sim_g";
 /// The custom setting that only a function sets.
 pub const HIDDEN_SETTING: &str = "app.hidden";
 

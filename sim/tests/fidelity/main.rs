@@ -44,7 +44,7 @@ fn generated_conversations_get_the_same_replies_and_writes() {
 #[rustfmt::skip]
 const EXPECTED_OF_STATE: &[&str] = &[
     "A", "C SAVEPOINT", "C RELEASE", "C LOAD", "C DO", "C DROP TABLE", "C CLOSE CURSOR", "C DEALLOCATE\\x00",
-    "S is_superuser = off", "S session_authorization = guest", "N WARNING 01000", "E ERROR 3B001", "E ERROR 42501",
+    "S is_superuser = off", "S session_authorization = sim_g", "N WARNING 01000", "E ERROR 3B001", "E ERROR 42501",
     "E ERROR 42P01", "E ERROR 42P03", "E ERROR 42P05", "E ERROR 42P07", "E ERROR 34000", "E ERROR 26000", "wrote",
 ];
 

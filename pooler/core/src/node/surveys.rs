@@ -60,6 +60,13 @@ impl Surveys {
         }
     }
 
+    /// A worker has been sent something that the running round comes too early for.
+    pub(super) fn postpone_confirmations(&mut self) {
+        if let Some((askers, _)) = &mut self.running {
+            self.next.confirmations.splice(..0, askers.confirmations.drain(..));
+        }
+    }
+
     pub(super) fn next_deadline(&self, config: &Config) -> Option<Instant> {
         earliest(self.next_start(), config.stats_period.map(|period| self.period_began + period))
     }

@@ -198,13 +198,21 @@ impl Worker {
     pub(super) fn enforce_on_hub(&mut self, now: Instant, id: ConnId) {
         let hub = self.conns.hub(id);
         let (Some(pool), is_quiet) = (hub.own_pool(), hub.queries.is_empty()) else { return };
-        let terms = &self.pool(pool).terms;
-        if terms.is_paused || !terms.stale.is_empty() {
-            self.close_hub(now, id, &"the database is paused, or its servers are being replaced");
-        } else if self.shared_limit(pool) == Some(1) {
-            self.close_hub(now, id, &"it holds the only slot that the limits leave");
-        } else if is_quiet {
-            self.arm_hub(now, id);
+        let is_stale = !self.pool(pool).terms.stale.is_empty();
+        match self.obstacle_to_hub(pool).or(is_stale.then_some("its servers are being replaced")) {
+            Some(reason) => self.close_hub(now, id, &reason),
+            None if is_quiet => self.arm_hub(now, id),
+            None => {}
+        }
+    }
+
+    /// `pool` is the hub's own.
+    pub(super) fn obstacle_to_hub(&mut self, pool: PoolId) -> Option<&'static str> {
+        match self.pool(pool).terms.is_paused {
+            true => Some("the database is paused"),
+            false => {
+                (self.shared_limit(pool) == Some(1)).then_some("it holds the only slot that the limits leave")
+            }
         }
     }
 

@@ -98,13 +98,10 @@ impl Worker {
     ) {
         let backend = &self.conns.server(server).backend;
         let (pool, is_stale) = (backend.pool, backend.is_stale);
-        let Some(of) = of.filter(|_| !is_stale && !self.pool(pool).terms.is_paused) else {
-            self.retire(
-                now,
-                server,
-                &"the database is paused or gone, or its servers are being replaced",
-                Exit::Quiet,
-            );
+        let obstacle = self.obstacle_to_hub(pool);
+        let Some(of) = of.filter(|_| !is_stale && obstacle.is_none()) else {
+            let reason = obstacle.unwrap_or("the database is gone, or its servers are being replaced");
+            self.retire(now, server, &reason, Exit::Quiet);
             return self.tell_node(ToNode::CloseHub(pool));
         };
         // The node has kept one that listeners of this process have asked for from getting a server.

@@ -43,6 +43,7 @@ impl Node {
             }
             let holding = parcel.server().and_then(|server| self.succession.given.remove(&server.permit));
             self.place(now, *parcel, &mut frame.sockets, holding);
+            self.surveys.postpone_confirmations();
         }
         self.close_sockets(frame.sockets);
     }
@@ -137,7 +138,8 @@ impl Node {
     }
 
     fn is_killed(&self, database: &str) -> bool {
-        let mut killed = self.succession.predecessor.iter().flat_map(|predecessor| &predecessor.killed);
+        let killed = self.succession.predecessor.iter().flat_map(|predecessor| &predecessor.killed);
+        let mut killed = killed.chain(self.succession.killed_since_loss.iter().flatten());
         self.broker.pauses().covers(database)
             && killed.any(|name| name.as_deref().is_none_or(|name| name == database))
     }

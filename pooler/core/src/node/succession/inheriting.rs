@@ -189,6 +189,10 @@ impl Node {
             killed.extend((!killed.contains(&database)).then(|| database.clone()));
             self.tell(WorkerId::OLDER, &Message::Kill(database));
         }
+        if let Some(killed) = &mut self.succession.killed_since_loss {
+            let database = database.map(str::to_owned);
+            killed.extend((!killed.contains(&database)).then_some(database));
+        }
         self.broker.kill(database);
         self.enforce(now);
     }

@@ -37,6 +37,8 @@ pub(super) struct Succession {
     is_dismissed: bool,
     /// The permits of servers that have been handed over, in case they come back unsent.
     given: BTreeMap<u64, Holding>,
+    /// The databases that a `KILL` has named since a successor died. A slow worker may still send their clients off.
+    killed_since_loss: Option<Vec<Option<String>>>,
     /// The oldest comes first.
     forebears: Vec<records::Process>,
     cancels: Cancels,

@@ -135,6 +135,7 @@ impl Node {
         };
         let (questions, elders) = Default::default();
         self.succession.round += 1;
+        self.succession.killed_since_loss = None;
         self.succession.successor = Some(Box::new(Successor {
             link,
             pid,
@@ -333,6 +334,7 @@ impl Node {
     pub(super) fn outlive_successor(&mut self, now: Instant, successor: Successor, unsent: Vec<Frame>) {
         let Successor { pid, fleet, questions, .. } = successor;
         self.broadcast(|| ToWorker::Stay);
+        self.succession.killed_since_loss = Some(Vec::new());
         unsent.into_iter().for_each(|frame| self.take_back(now, frame));
         self.write_off_given(now);
         if self.succession.is_dismissed {

@@ -1,5 +1,7 @@
 //! A process dies half-way.
 
+use pgshoal_core::Command;
+
 use super::line::Line;
 use crate::rig::wire::query;
 use crate::stage::{ROW, TICK, seconds};
@@ -70,4 +72,14 @@ fn a_process_whose_successor_was_replaced_never_takes_charge_again() {
     );
     line.run_for(seconds(2));
     assert!(line.has_finished(0));
+}
+
+#[test]
+fn a_kill_reaches_a_client_that_a_slow_worker_sends_to_a_dead_process() {
+    let mut line = Line::start("");
+    let client = line.client();
+    line.begin_replacing("", 1);
+    line.kill(1);
+    line.command(0, Command::Kill(Some("d".into())));
+    assert!(line.heard(client).starts_with("57P01: terminating connection due to administrator command"));
 }

@@ -113,3 +113,12 @@ fn a_listener_is_closed_rather_than_left_with_a_gap() {
         assert_eq!(line.ask(quiet, "SELECT") == ROW && line.ask(quiet, "COMMIT") == "CZ", is_flooded);
     }
 }
+
+#[test]
+fn a_hub_that_arrives_does_not_take_the_only_slot() {
+    let mut line = Line::start("");
+    let (listener, client) = (line.listener("c"), line.client());
+    line.replace("max_db_connections = 1\n");
+    assert!(line.heard(listener).starts_with("08006"));
+    assert_eq!(line.ask(client, "SELECT"), ROW);
+}

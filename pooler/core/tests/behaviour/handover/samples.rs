@@ -9,6 +9,8 @@ use pgshoal_core::{Claim, ClaimStep, Command, Frame, Handover, NodeRequest, Sock
 
 use super::connections::{execute, prepare};
 use super::line::{LISTENER, Line, OWNER, config};
+use crate::cluster::{B, C};
+use crate::rig::cluster::Member;
 use crate::rig::network::Fault;
 use crate::rig::wire::{Backend, cancel, message, query};
 use crate::rig::{Rig, Server, Socket, SocketId};
@@ -19,7 +21,8 @@ const SAMPLES: [&str; 1] = [include_str!("version-1.txt")];
 /// A node of a fleet whose other node is silent.
 const LINES: &str = "admin_users = u0\nlimit_scope = fleet\npeer_id = 1\npeer_secret = the secret of this fleet\n\
                      default_pool_size = 40\n[peers]\n1 = host=192.0.2.8\n2 = host=192.0.2.9\n\
-                     [databases]\n* = host=192.0.2.1\ns = host=192.0.2.1 pool_mode=session\n";
+                     [databases]\n* = host=192.0.2.1\ns = host=192.0.2.1 pool_mode=session\n\
+                     w = host=192.0.2.2,192.0.2.3 target_session_attrs=primary\n";
 const PEER: &str = "192.0.2.9";
 const LINK: SocketName = SocketName(u64::MAX - 1);
 
@@ -37,7 +40,9 @@ fn record() -> String {
     line.network.faults.insert(PEER, Fault::Silent);
     let [prepared, tenant, pinned, leaver] = [(); 4].map(|()| line.client());
     let (session, console, paused) = (line.client_of("s"), line.client_of("pgbouncer"), line.client_of("p"));
-    let listener = line.listener("c");
+    let primary = |timeline| Member { timeline, position: 10, ..Member::default() };
+    line.network.members.extend([(B, primary(1)), (C, primary(2))]);
+    let (listener, writer) = (line.listener("c"), line.client_of("w"));
     line.say(prepared, &[prepare("s", "SELECT 1"), prepare("", "SELECT 2")].concat());
     line.ask(tenant, "SET app.tenant = 1");
     line.ask(pinned, "CREATE TEMP TABLE t ()");
@@ -51,6 +56,7 @@ fn record() -> String {
 
     line.replace(LINES);
     line.cancel_at(1, leaver);
+    line.ask(console, "ENABLE y");
     line.run_for(TICK);
     line.with(0, |rig| rig.hang_up(leaver));
     line.ask(listener, "COMMIT");
@@ -58,11 +64,12 @@ fn record() -> String {
     line.run_for(seconds(20));
     assert!(line.has_finished(0));
 
-    let clients = [prepared, tenant, pinned, session, console, paused, listener];
-    let names = ["prepared", "tenant", "pinned", "session", "console", "paused", "listener"];
+    let clients = [prepared, tenant, pinned, session, console, paused, listener, writer];
+    let names = ["prepared", "tenant", "pinned", "session", "console", "paused", "listener", "writer"];
     let name = |socket: &SocketName| match socket.0 as SocketId {
         _ if *socket == LISTENER => "port",
         id if line.hubs().contains(&id) => "hub",
+        id if line.sockets[id].server.as_ref().is_some_and(|server| server.host == C) => "deposer",
         id => clients.iter().position(|&client| client == id).map_or("server", |place| names[place]),
     };
     let mut text = format!("request {}\n", hex(&Claim::new(&config(LINES), 101).request()));
@@ -87,6 +94,8 @@ impl<'a> Heir<'a> {
     fn of(sample: &'a str) -> Self {
         let mut heir = Self { rig: Rig::new(config(LINES), 2), sockets: BTreeMap::new(), key: Vec::new() };
         heir.rig.network.faults.insert(PEER, Fault::Silent);
+        heir.rig.network.members.insert(B, Member { timeline: 1, position: 10, ..Member::default() });
+        heir.rig.network.faults.insert(C, Fault::Refusing);
         heir.rig.now = heir.rig.now + seconds(21);
         let mut claim = Some(Claim::new(&config(LINES), 101));
         for line in sample.lines() {
@@ -105,7 +114,7 @@ impl<'a> Heir<'a> {
     }
 
     fn park(&mut self, name: &'a str) -> SocketName {
-        let server = matches!(name, "server" | "hub").then(|| Server {
+        let server = matches!(name, "server" | "hub" | "deposer").then(|| Server {
             database: "d".into(),
             user: "u0".into(),
             host: "192.0.2.1".into(),
@@ -146,7 +155,7 @@ fn assert_understood(sample: &str) {
     while let Some(request) = heir.rig.node.poll_request() {
         assert!(!matches!(request, NodeRequest::Handover(Handover::Close(_))), "a connection was dropped");
     }
-    assert_eq!(heir.rig.node.clients(), 6);
+    assert_eq!(heir.rig.node.clients(), 7);
     for name in ["pinned", "session"] {
         assert_eq!(heir.say(name, &query(name)), ROW);
         let own = &heir.rig.sockets[heir.sockets[name] + 1].server;
@@ -165,6 +174,10 @@ fn assert_understood(sample: &str) {
     let refused = heir.rig.knock("x", "u0");
     heir.rig.settle();
     assert_eq!(in_words(&heir.rig.take(refused)), "57P03: database \"x\" is disabled");
+
+    heir.rig.hang_up(heir.sockets["deposer"]);
+    heir.rig.run_for(seconds(2));
+    assert_eq!(heir.say("writer", &query("INSERT")), "", "the primary that is left has been deposed");
 
     heir.rig.drive_node(|node, now| node.command(now, Command::Reconnect(Some("d".into()))));
     assert_eq!(heir.say("prepared", &[execute("s"), execute("")].concat()), "2DCZ2DCZ");
