@@ -281,7 +281,7 @@ impl Rig {
                 core.handle_blocked(self.now, id);
             }
         }
-        assert_eq!(core.connections(), seats.len(), "a worker and its shell disagree on what is open");
+        assert_eq!(core.sockets(), seats.len(), "a worker and its shell disagree on what is open");
     }
 }
 

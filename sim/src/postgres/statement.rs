@@ -16,10 +16,10 @@ pub const SETUP_SQL: &str = "
         AS $$ BEGIN RAISE NOTICE '%', $1; RETURN $1; END $$;
     CREATE FUNCTION hide(text) RETURNS text LANGUAGE sql
         AS $$ SELECT set_config('app.hidden', $1, false) $$;
-    CREATE ROLE reader;
-    CREATE ROLE guest;
+    CREATE ROLE sim_ro;
+    CREATE ROLE sim_g;
     REVOKE ALL ON pg_locks, pg_settings FROM PUBLIC;
-    GRANT SELECT ON pg_locks, pg_settings TO reader;
+    GRANT SELECT ON pg_locks, pg_settings TO sim_ro;
     CREATE TABLE shapes AS SELECT 4 AS id;
     GRANT ALL ON shapes, writes, writes_view, orphans TO PUBLIC;
 ";

@@ -332,6 +332,11 @@ impl Worker {
         self.conns.len()
     }
 
+    /// Those of its connections that its shell knows of. It looks at each.
+    pub fn sockets(&self) -> usize {
+        self.conns.iter().filter(|(_, conn)| !matches!(conn.role, Role::Hub(_) | Role::Inquirer(_))).count()
+    }
+
     /// Lets go of the room that a crowd has needed. It causes no output.
     pub fn shrink(&mut self) {
         self.conns.shrink();
