@@ -129,5 +129,9 @@ async fn a_client_that_neither_reads_nor_leaves_does_not_keep_the_process_for_ev
     assert!(timeout(Duration::from_secs(100), parking.outlast_relays()).await.is_err());
     assert_eq!(parking.relays(), 2);
     drop((process, flooding));
-    timeout(Duration::from_secs(100), parking.outlast_relays()).await.unwrap();
+    // A child that another test is spawning holds copies of the sockets for a moment, which is ages on this clock.
+    let began = std::time::Instant::now();
+    while timeout(Duration::from_secs(100), parking.outlast_relays()).await.is_err() {
+        assert!(began.elapsed() < pgshoal_tests::DEADLINE, "{} relays are left", parking.relays());
+    }
 }
