@@ -6,7 +6,7 @@ help: ## List these commands
 	@echo
 	@echo 'PG_BIN=folder     PostgreSQL programs to use (default: found, or else installed)'
 	@echo 'PGSHOAL_BIN=path  pgshoal to run or to package (default: built from this folder)'
-	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH)'
+	@echo 'PGBOUNCER=path    PgBouncer to measure beside (default: the one on PATH), and so ODYSSEY and PGPOOL'
 	@echo 'ARGS=options      Options for bench, such as ARGS=--short or ARGS=--help, or the drivers or suites to test'
 	@echo 'SOAK=time         How long to soak, such as 90s or 8h (default: 10m), with TIER=cores or turmoil'
 	@echo 'FUZZ_SECONDS=n    How long to fuzz each target (default: 60; 0 only replays the corpus)'
@@ -83,5 +83,5 @@ mutants: ## Plant bugs in the cores, and require that the simulator catches each
 fuzz: ## Fuzz the parsers and a whole node
 	@scripts/fuzz
 
-bench: ## Measure CPU, memory and a fleet under skewed load beside PgBouncer
+bench: ## Measure pgshoal beside other poolers, and write tables and charts in target/bench
 	@scripts/bench $(ARGS)

@@ -1,8 +1,8 @@
 //! The machine's cores and limits.
 
-use std::fs;
+use std::{fmt, fs};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// Which CPUs run the pooler, and which run PostgreSQL and the clients.
@@ -13,13 +13,12 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub(crate) fn shared() -> Self {
-        Self { pooler: allowed_cpus(), load: allowed_cpus() }
+    pub(crate) fn shared(cpus: &[usize]) -> Self {
+        Self { pooler: cpus.to_vec(), load: cpus.to_vec() }
     }
 
-    pub(crate) fn apart(workers: u32) -> Result<Self, String> {
-        Self::divide(&allowed_cpus(), workers as usize, physical_core)
-            .ok_or_else(|| "pinning needs two CPUs: use --no-pin to measure on one".to_owned())
+    pub(crate) fn apart(cpus: &[usize], workers: u32) -> Self {
+        Self::divide(cpus, workers as usize, physical_core).expect("two CPUs")
     }
 
     /// Gives the pooler the last cores, and leaves their other hardware threads idle. Threads count as
@@ -36,13 +35,15 @@ impl Placement {
         (!pooler.is_empty()).then(|| Self { pooler, load: load.concat() })
     }
 
-    /// Whether the pooler runs on a hardware thread of a core that also carries load.
-    pub(crate) fn shares_a_core(&self) -> bool {
-        self.pooler.iter().any(|&own| self.load.iter().any(|&cpu| physical_core(cpu) == physical_core(own)))
-    }
-
-    /// Processes started from now on inherit these CPUs.
-    pub(crate) fn move_to_load_cores(&self) {
+    /// Moves this thread, and the process `server` with its descendants.
+    pub(crate) fn move_to_load_cores(&self, server: u32) {
+        let mut pids = vec![server];
+        while let Some(pid) = pids.pop() {
+            // It fails only for a backend that has just ended.
+            _ = sched_setaffinity(Pid::from_raw(pid as i32), &set_of(&self.load));
+            let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+            pids.extend(children.split(' ').filter_map(|child| child.parse::<u32>().ok()));
+        }
         move_to(&self.load);
     }
 
@@ -50,20 +51,32 @@ impl Placement {
     pub(crate) fn on_pooler_cores<T>(&self, start: impl FnOnce() -> T) -> T {
         move_to(&self.pooler);
         let started = start();
-        self.move_to_load_cores();
+        move_to(&self.load);
         started
     }
 }
 
-fn allowed_cpus() -> Vec<usize> {
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let is_loaded = |&own: &usize| self.load.iter().any(|&cpu| physical_core(cpu) == physical_core(own));
+        let sharing = if self.pooler.iter().any(is_loaded) { " (they share a physical core)" } else { "" };
+        write!(f, "it has CPUs {:?}, and all else {:?}{sharing}", self.pooler, self.load)
+    }
+}
+
+pub(crate) fn allowed_cpus() -> Vec<usize> {
     let allowed = sched_getaffinity(None).expect("this thread's CPUs");
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }
 
 fn move_to(cpus: &[usize]) {
+    sched_setaffinity(None, &set_of(cpus)).expect("move to CPUs that are allowed");
+}
+
+fn set_of(cpus: &[usize]) -> CpuSet {
     let mut set = CpuSet::new();
     cpus.iter().for_each(|&cpu| set.set(cpu));
-    sched_setaffinity(None, &set).expect("move to CPUs that are allowed");
+    set
 }
 
 /// Names a core by the first of its hardware threads.

@@ -19,7 +19,7 @@ pub use client::{Address, CancelKey, Client, Login};
 pub use daemon::find_daemon;
 pub use message::{Diagnostic, Message, Reply};
 pub use pooler::{Pooler, PoolerBuilder, pgshoal_binary};
-pub use postgres::{Postgres, PostgresBuilder};
+pub use postgres::{Postgres, PostgresBuilder, postgres_program};
 pub use process::{Process, raise_descriptor_limit};
 pub use psql::Psql;
 pub use rustix::process::Signal;

@@ -28,6 +28,11 @@ local replication all trust
 host replication all all trust
 ";
 
+/// The path of one of PostgreSQL's programs, for a machine that runs no server.
+pub fn postgres_program(name: &str) -> PathBuf {
+    installation::program(name)
+}
+
 /// Listens on loopback and on a Unix socket in its folder. Its superuser is `postgres`, and it trusts
 /// everyone unless told otherwise. Stopped and deleted when dropped.
 pub struct Postgres {
