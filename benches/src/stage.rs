@@ -153,6 +153,8 @@ impl Stage {
     pub(crate) fn need_tables(&self, scale: u32) {
         if self.scale.replace(scale) != scale {
             self.database_host.start(&["tables", &self.postgres.to_string(), &scale.to_string()]).line();
+            // Otherwise the first run would pay for filling the caches.
+            drop(self.start_load(self.postgres, &["pgbench", "8", "--", "--select-only"]));
         }
     }
 

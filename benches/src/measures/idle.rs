@@ -80,7 +80,13 @@ fn trusting(stage: &Stage) -> Arc<ClientConfig> {
         .add(CertificateDer::from_pem_file(stage.authority.cert_file()).expect("a certificate"))
         .expect("a root");
     let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    Arc::new(builder.with_safe_default_protocol_versions().expect("TLS versions").with_root_certificates(roots).with_no_client_auth())
+    Arc::new(
+        builder
+            .with_safe_default_protocol_versions()
+            .expect("TLS versions")
+            .with_root_certificates(roots)
+            .with_no_client_auth(),
+    )
 }
 
 trait Stream: Read + Write {}

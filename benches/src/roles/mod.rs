@@ -14,7 +14,6 @@ mod relay;
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
-use std::{io, process, thread};
 
 use clap::Parser;
 pub(crate) use generator::ROW_BYTES;
@@ -67,12 +66,6 @@ pub(crate) enum Role {
 impl Role {
     pub(crate) fn play(self) {
         raise_descriptor_limit();
-        if let Self::Canned { .. } | Self::Relay { .. } | Self::Generator { .. } = self {
-            thread::spawn(|| {
-                wait_for_dismissal();
-                process::exit(0)
-            });
-        }
         match self {
             Self::Postgres { listen } => postgres::serve(listen),
             Self::Canned { listen } => canned::serve(listen),
@@ -85,10 +78,6 @@ impl Role {
             Self::Tables { target, scale } => pgbench::make_tables(target, scale),
         }
     }
-}
-
-fn wait_for_dismissal() {
-    _ = io::copy(&mut io::stdin(), &mut io::sink());
 }
 
 fn announce_start() {

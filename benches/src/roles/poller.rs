@@ -10,6 +10,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 pub(super) const LISTENER: usize = usize::MAX;
+/// Its end ends the process. A thread to wait for that would make every system call dearer.
+const INPUT: usize = usize::MAX - 1;
 
 pub(super) struct Poller {
     epoll: OwnedFd,
@@ -20,7 +22,9 @@ pub(super) struct Poller {
 impl Poller {
     pub(super) fn new() -> Self {
         let epoll = epoll::create(CreateFlags::CLOEXEC).expect("an epoll instance");
-        Self { epoll, events: Vec::with_capacity(1024), buffer: vec![0; 64 * 1024].into() }
+        let poller = Self { epoll, events: Vec::with_capacity(1024), buffer: vec![0; 64 * 1024].into() };
+        poller.add(std::io::stdin(), INPUT);
+        poller
     }
 
     /// Listens on a free port, and prints the address.
@@ -40,8 +44,10 @@ impl Poller {
     /// The token of a socket that is ready.
     pub(super) fn next(&mut self) -> usize {
         loop {
-            if let Some(event) = self.events.pop() {
-                return event.data.u64() as usize;
+            match self.events.pop().map(|event| event.data.u64() as usize) {
+                Some(INPUT) => std::process::exit(0),
+                Some(token) => return token,
+                None => {}
             }
             match epoll::wait(&self.epoll, spare_capacity(&mut self.events), None) {
                 Ok(_) | Err(Errno::INTR) => self.events.reverse(),

@@ -1,10 +1,11 @@
 //! A throwaway PostgreSQL that writes as durably as a real one.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use pgshoal_tests::Postgres;
 
-use super::{BENCH, wait_for_dismissal};
+use super::BENCH;
 
 pub(crate) const MAX_CONNECTIONS: u32 = 700;
 
@@ -27,5 +28,5 @@ pub(super) fn serve(listen: IpAddr) {
     superuser.run(&format!("CREATE DATABASE {BENCH} OWNER {BENCH}"));
     superuser.terminate();
     println!("{}", SocketAddr::new(listen, postgres.port()));
-    wait_for_dismissal();
+    _ = io::copy(&mut io::stdin(), &mut io::sink());
 }

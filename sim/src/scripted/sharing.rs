@@ -59,6 +59,28 @@ fn under_even_load_at_most_one_transaction_in_100_moves_a_server() {
     }
 }
 
+/// Prints the table of the performance page.
+#[test]
+fn the_mail_of_a_transaction_stays_bounded_as_workers_are_added() {
+    for (clients_each, servers_each) in [(4, 4), (12, 4), (12, 1)] {
+        for workers in [2, 4, 16, 64] {
+            let pool_size = servers_each * workers as u32;
+            let (mut pair, clients) = saturated(&vec![clients_each; workers], pool_size, 2000);
+            let mut letters = 0;
+            let (transactions, moves) = measure(&mut pair, &clients, |pair| {
+                let before = pair.shell.letters_posted;
+                pair.run_for(10_000 * MS / pool_size);
+                letters = pair.shell.letters_posted - before;
+            });
+            let [letters, moves] = [letters, moves].map(|count| count as f64 / transactions as f64);
+            let load =
+                format!("{workers} workers with {clients_each} clients and {servers_each} servers each");
+            println!("{load}: {letters:.3} letters and {moves:.4} moves per transaction");
+            assert!(transactions > 2000 && letters < 4.0 && moves < 0.1, "{load}");
+        }
+    }
+}
+
 #[test]
 fn a_pool_of_one_serves_all_workers_in_turn_from_one_backend() {
     let (mut pair, clients) = saturated(&[17, 9, 5, 1], 1, 100);

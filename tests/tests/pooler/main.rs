@@ -41,6 +41,7 @@ mod statement_limits;
 mod statement_meaning;
 mod statements;
 mod support;
+mod system_calls;
 mod tls;
 mod upgrade;
 mod upstream;

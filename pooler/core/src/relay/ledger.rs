@@ -74,6 +74,10 @@ pub(super) struct Entry {
     pub(super) subject: u32,
 }
 
+/// Empty space for entries. A server keeps it for its clients, so that an idle one needs none.
+#[derive(Debug, Default)]
+pub(super) struct Room(VecDeque<Entry>);
+
 impl Entry {
     #[inline]
     fn fate_of_replies(&self) -> Fate {
@@ -484,6 +488,20 @@ impl Ledger {
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.entries.len() > MAX_ENTRIES
+    }
+
+    #[inline]
+    pub(super) fn borrow_room(&mut self, room: &mut Room) {
+        if self.entries.capacity() == 0 {
+            std::mem::swap(&mut self.entries, &mut room.0);
+        }
+    }
+
+    #[inline]
+    pub(super) fn return_room(&mut self, room: &mut Room) {
+        if self.entries.is_empty() {
+            room.0 = std::mem::take(&mut self.entries);
+        }
     }
 
     /// Ends a checkout. Returns whether its server is unfit for anyone else.

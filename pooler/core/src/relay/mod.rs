@@ -147,6 +147,13 @@ impl Relay {
         }
         server.statements.change_hands();
         server.skips_hints = self.session_state == SessionState::Off;
+        self.ledger.borrow_room(&mut server.ledger_room);
+    }
+
+    /// After `finish_checkout`.
+    #[inline]
+    pub(crate) fn return_room(&mut self, server: &mut ServerSession) {
+        self.ledger.return_room(&mut server.ledger_room);
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ledger::{Ledger, Origin, Request, Serial};
+use super::ledger::{Ledger, Origin, Request, Room, Serial};
 use super::{PinGauge, ServerSettings, ServerStatements};
 use crate::marks::Marks;
 use crate::sql::Dialect;
@@ -39,6 +39,7 @@ pub(crate) struct ServerSession {
     pub(crate) pins: Arc<PinGauge>,
     /// For its present client.
     pub(super) skips_hints: bool,
+    pub(super) ledger_room: Room,
     /// Messages of ours that are in the ledger and have not been handed on yet.
     injected: Vec<u8>,
 }
@@ -51,6 +52,7 @@ impl ServerSession {
             tally: Tally::default(),
             pins: Arc::default(),
             skips_hints: false,
+            ledger_room: Room::default(),
             injected: Vec::new(),
         }
     }

@@ -323,6 +323,8 @@ impl Worker {
             }
             Link::Serving { server, .. } => {
                 let (remains, is_session) = (client.relay.finish_checkout(), client.relay.is_for_session());
+                let (client, held) = self.conns.pair(id, server);
+                client.relay.return_room(&mut held.backend.session);
                 self.take_back(now, server, remains, is_session);
             }
         }

@@ -1,5 +1,6 @@
 //! Drives one worker core. It is one future, with no task, buffer or timer for each connection.
 
+mod burst;
 mod ebb;
 mod ready;
 mod slots;
@@ -11,6 +12,7 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use burst::Burst;
 use ebb::Ebb;
 use pgshoal_core::{ConnId, Instant, Output, Peer, SocketName, Worker};
 use ready::ReadyList;
@@ -45,6 +47,9 @@ pub struct EventLoop<P: Platform> {
     slots: Slots<P::Stream>,
     ebb: Ebb,
     scratch: Box<[u8]>,
+    burst: Burst,
+    /// Sockets that have not taken a write whole, until the core is told.
+    blocked: Vec<ConnId>,
     listeners: Source,
     accept_again: Option<Instant>,
     mail: Source,
@@ -69,6 +74,8 @@ impl<P: Platform> EventLoop<P> {
             slots: Slots(Vec::new()),
             ebb: Ebb::default(),
             scratch: vec![0; READ_BYTES].into(),
+            burst: Burst::new(),
+            blocked: Vec::new(),
             listeners,
             accept_again: None,
             mail,
@@ -92,6 +99,7 @@ impl<P: Platform> EventLoop<P> {
             let woken = self.ready.poll_take(cx, &mut batch);
             batch.drain(..).for_each(|token| self.serve(token));
             self.batch = batch;
+            self.end_burst();
             woken
         });
         // Our own limits per turn take the place of tokio's budget, which would cut a turn off anywhere.
@@ -199,23 +207,31 @@ impl<P: Platform> EventLoop<P> {
     #[inline]
     fn carry_out(&mut self, now: Instant) {
         while let Some(output) = self.core.poll_output() {
-            let (id, bytes) = match output {
-                Output::Send(id, bytes) => (id, bytes),
-                Output::Forward(id, range) => (id, &self.scratch[range]),
-                Output::Attach(id, name, unwritten) => {
-                    self.attach(id, name, unwritten);
-                    continue;
-                }
-                other => {
-                    Self::control(&mut self.slots, &mut self.platform, &self.ready, other);
-                    continue;
-                }
+            let write = match &output {
+                Output::Send(id, bytes) => Some((*id, *bytes)),
+                Output::Forward(id, range) => Some((*id, &self.scratch[range.clone()])),
+                _ => None,
             };
-            let Some((socket, source)) = self.slots.socket(id) else { continue };
-            socket.write(&mut source.context(), bytes);
-            if socket.is_blocked() {
-                self.core.handle_blocked(now, id);
+            if write.is_some_and(|(id, bytes)| self.burst.try_add(id, bytes)) {
+                continue;
             }
+            self.burst.drain(|id, bytes| self.slots.write(id, bytes, &mut self.blocked));
+            match (write, output) {
+                (Some((id, bytes)), _) => self.slots.write(id, bytes, &mut self.blocked),
+                (None, Output::Attach(id, name, unwritten)) => self.attach(id, name, unwritten),
+                (None, other) => Self::control(&mut self.slots, &mut self.platform, &self.ready, other),
+            }
+            self.blocked.drain(..).for_each(|id| self.core.handle_blocked(now, id));
+        }
+    }
+
+    #[inline]
+    fn end_burst(&mut self) {
+        self.burst.drain(|id, bytes| self.slots.write(id, bytes, &mut self.blocked));
+        if !self.blocked.is_empty() {
+            let now = self.platform.now();
+            self.blocked.drain(..).for_each(|id| self.core.handle_blocked(now, id));
+            self.carry_out(now);
         }
     }
 

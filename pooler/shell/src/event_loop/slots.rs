@@ -7,7 +7,7 @@ use pgshoal_core::ConnId;
 use super::Token;
 use super::ready::{Bell, ReadyList};
 use super::socket::Socket;
-use crate::platform::{Connect, Handshake};
+use crate::platform::{Connect, Handshake, Transport};
 
 pub(super) enum Io<S> {
     Connecting(Connect<S>),
@@ -75,6 +75,17 @@ impl<S> Slots<S> {
             Io::Open(socket) => Some(socket),
             Io::Connecting(_) | Io::Securing(_) | Io::Lost => None,
         }
+    }
+
+    /// Adds the socket to `blocked` if it has not taken all.
+    #[inline]
+    pub(super) fn write(&mut self, id: ConnId, bytes: &[u8], blocked: &mut Vec<ConnId>)
+    where
+        S: Transport,
+    {
+        let Some((socket, source)) = self.socket(id) else { return };
+        socket.write(&mut source.context(), bytes);
+        blocked.extend(socket.is_blocked().then_some(id));
     }
 
     #[inline]

@@ -69,6 +69,8 @@ pub(crate) struct Shell {
     mail: BTreeMap<Route, VecDeque<(Duration, Letter)>>,
     /// Leaves the mail to `deliver_letter`.
     pub(crate) holds_mail: bool,
+    #[cfg(test)]
+    pub(crate) letters_posted: u64,
     mail_delay: std::ops::Range<Duration>,
     transit: std::ops::Range<Duration>,
     /// Each with the time at which it runs, earliest first.
@@ -96,6 +98,8 @@ impl Shell {
             owners: Vec::new(),
             mail: BTreeMap::new(),
             holds_mail: false,
+            #[cfg(test)]
+            letters_posted: 0,
             mail_delay: Default::default(),
             transit: Default::default(),
             jobs: VecDeque::new(),
@@ -251,6 +255,10 @@ impl Shell {
         let transit = matches!(letter, Letter::Server(..)).then(|| self.rng.duration(&self.transit));
         let time = self.now + self.rng.duration(&self.mail_delay) + transit.unwrap_or_default();
         self.mail.entry(route).or_default().push_back((time, letter));
+        #[cfg(test)]
+        {
+            self.letters_posted += 1;
+        }
     }
 
     fn post_from_node(&mut self) {
