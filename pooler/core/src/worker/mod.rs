@@ -324,6 +324,12 @@ impl Worker {
         self.shutdown.is_none()
     }
 
+    /// While this is false, one socket's bytes never make it send another away. Only mail makes it true.
+    #[inline]
+    pub fn may_part(&self) -> bool {
+        self.vacating.is_some()
+    }
+
     pub fn is_finished(&self) -> bool {
         self.stopping && self.connections() == 0
     }

@@ -7,9 +7,9 @@ use std::ops::Range;
 use pgshoal_core::ConnId;
 
 /// The first write waits for at most this many others to be decided, which takes microseconds each.
-const MAX_WRITES: usize = 32;
+const MAX_WRITES: usize = 64;
 /// A longer write gains less than its copy would cost.
-const MAX_WRITE_BYTES: usize = 2048;
+const MAX_WRITE_BYTES: usize = 1024;
 
 pub(super) struct Burst {
     writes: Vec<(ConnId, Range<usize>)>,

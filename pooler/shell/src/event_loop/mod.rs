@@ -2,6 +2,7 @@
 
 mod burst;
 mod ebb;
+mod reading;
 mod ready;
 mod slots;
 mod socket;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use burst::Burst;
 use ebb::Ebb;
 use pgshoal_core::{ConnId, Instant, Output, Peer, SocketName, Worker};
+use reading::Intake;
 use ready::ReadyList;
 use slots::{Io, Slots, Source};
 pub(crate) use socket::{Read, Socket};
@@ -24,7 +26,6 @@ use crate::platform::{Letter, Parcel, Platform, Transport};
 
 pub(crate) const READ_BYTES: usize = 64 * 1024;
 // The most that one source gets done before the others have had their turn.
-const READS_PER_TURN: usize = 4;
 const ACCEPTS_PER_TURN: usize = 32;
 const LETTERS_PER_TURN: usize = 256;
 /// The pause after a failed accept. Out of descriptors, the next would fail as well.
@@ -46,7 +47,7 @@ pub struct EventLoop<P: Platform> {
     batch: Vec<Token>,
     slots: Slots<P::Stream>,
     ebb: Ebb,
-    scratch: Box<[u8]>,
+    intake: Intake,
     burst: Burst,
     /// Sockets that have not taken a write whole, until the core is told.
     blocked: Vec<ConnId>,
@@ -73,7 +74,7 @@ impl<P: Platform> EventLoop<P> {
             batch: Vec::new(),
             slots: Slots(Vec::new()),
             ebb: Ebb::default(),
-            scratch: vec![0; READ_BYTES].into(),
+            intake: Intake::new(),
             burst: Burst::new(),
             blocked: Vec::new(),
             listeners,
@@ -99,6 +100,7 @@ impl<P: Platform> EventLoop<P> {
             let woken = self.ready.poll_take(cx, &mut batch);
             batch.drain(..).for_each(|token| self.serve(token));
             self.batch = batch;
+            self.catch_up();
             self.end_burst();
             woken
         });
@@ -127,6 +129,10 @@ impl<P: Platform> EventLoop<P> {
 
     #[inline]
     fn serve(&mut self, token: Token) {
+        if matches!(token, Token::Socket(index) if self.try_read_ahead(index as usize)) {
+            return;
+        }
+        self.catch_up();
         match token {
             Token::Socket(index) => self.serve_slot(index as usize),
             Token::Listeners => self.accept(),
@@ -135,7 +141,6 @@ impl<P: Platform> EventLoop<P> {
         }
     }
 
-    #[inline]
     fn serve_slot(&mut self, index: usize) {
         let Some(slot) = self.slots.at(index) else { return };
         slot.source.bell.answer();
@@ -185,31 +190,12 @@ impl<P: Platform> EventLoop<P> {
         self.read(now, id);
     }
 
-    /// After a short read tokio knows that the socket is empty, so the last poll makes no system call.
-    #[inline]
-    fn read(&mut self, now: Instant, id: ConnId) {
-        for _ in 0..READS_PER_TURN {
-            let Some((socket, source)) = self.slots.socket(id) else { return };
-            match socket.poll_read(&mut source.context(), &mut self.scratch) {
-                Poll::Pending => return,
-                Poll::Ready(Read::Bytes(length)) => self.core.handle_bytes(now, id, &self.scratch[..length]),
-                Poll::Ready(Read::Eof) => self.core.handle_eof(now, id),
-                Poll::Ready(Read::Failed) => {
-                    self.slots.remove(id);
-                    self.core.handle_reset(now, id);
-                }
-            }
-            self.carry_out(now);
-        }
-        self.slots.at(id.index()).into_iter().for_each(|slot| slot.source.bell.ring());
-    }
-
     #[inline]
     fn carry_out(&mut self, now: Instant) {
         while let Some(output) = self.core.poll_output() {
             let write = match &output {
                 Output::Send(id, bytes) => Some((*id, *bytes)),
-                Output::Forward(id, range) => Some((*id, &self.scratch[range.clone()])),
+                Output::Forward(id, range) => Some((*id, &self.intake.lent()[range.clone()])),
                 _ => None,
             };
             if write.is_some_and(|(id, bytes)| self.burst.try_add(id, bytes)) {
@@ -219,7 +205,10 @@ impl<P: Platform> EventLoop<P> {
             match (write, output) {
                 (Some((id, bytes)), _) => self.slots.write(id, bytes, &mut self.blocked),
                 (None, Output::Attach(id, name, unwritten)) => self.attach(id, name, unwritten),
-                (None, other) => Self::control(&mut self.slots, &mut self.platform, &self.ready, other),
+                (None, other) => {
+                    assert!(!self.intake.would_be_lost_by(&other), "a socket leaves with all its bytes");
+                    Self::control(&mut self.slots, &mut self.platform, &self.ready, other)
+                }
             }
             self.blocked.drain(..).for_each(|id| self.core.handle_blocked(now, id));
         }

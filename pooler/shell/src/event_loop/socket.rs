@@ -38,6 +38,13 @@ pub(crate) enum Read {
     Failed,
 }
 
+impl Read {
+    #[inline]
+    pub(crate) fn length(&self) -> usize {
+        if let Self::Bytes(length) = self { *length } else { 0 }
+    }
+}
+
 impl<S: Transport> Socket<S> {
     pub(crate) fn new(stream: S, unwritten: Vec<u8>) -> Self {
         Self { stream, unwritten, reading: Reading::On, writing: Writing::On }
@@ -142,6 +149,11 @@ impl<S: Transport> Socket<S> {
     #[inline]
     pub(crate) fn is_blocked(&self) -> bool {
         !self.unwritten.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn needs_flush(&self) -> bool {
+        self.is_blocked() || self.writing == Writing::Finishing
     }
 
     pub(crate) fn has_failed(&self) -> bool {

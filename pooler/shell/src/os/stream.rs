@@ -11,6 +11,7 @@ use std::time::Duration;
 use pgshoal_core::config::Address;
 use pgshoal_core::{ConnectError, NearEnd, TlsFacts, TlsStart};
 use rustix::io::Errno;
+use rustix::net::SendFlags;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
@@ -74,6 +75,13 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     #[inline]
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        // A socket nearly always has room, so tokio is asked only when it has none. Rust ignores SIGPIPE.
+        if let Self::Tcp(socket) = &*self {
+            match rustix::net::send(socket, bytes, SendFlags::empty()) {
+                Err(Errno::AGAIN) => {}
+                sent => return Poll::Ready(Ok(sent?)),
+            }
+        }
         either!(self.get_mut(), stream => Pin::new(stream).poll_write(cx, bytes))
     }
 
