@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use pgshoal_tests::Site;
 
 use super::{Contender, Kind};
-use crate::roles::{BENCH, VERIFIER};
+use crate::roles::BENCH;
 use crate::stage::Stage;
 
 pub(super) const PGSHOAL_FILE: &str = "pgshoal.ini";
@@ -22,13 +22,13 @@ pub(crate) struct Terms {
     pub(crate) clients: u32,
     /// For clients. Servers are reached in clear.
     pub(crate) has_tls: bool,
-    /// Only for pgshoal and PgBouncer.
-    pub(crate) has_scram: bool,
+    /// With it, pgshoal and PgBouncer demand SCRAM.
+    pub(crate) secret: Option<&'static str>,
 }
 
 impl Terms {
     pub(crate) fn new(server: SocketAddr, pool_size: u32, clients: u32) -> Self {
-        Self { server, pool_size, clients, has_tls: false, has_scram: false }
+        Self { server, pool_size, clients, has_tls: false, secret: None }
     }
 }
 
@@ -73,8 +73,9 @@ pub(super) fn write(
 
 impl Plan<'_> {
     fn ini(&self, pool_size: u32, own: &str) -> String {
-        let Terms { server, clients, has_tls, has_scram, .. } = self.terms;
-        let users = self.site.write("users.txt", &format!("\"{BENCH}\" \"{VERIFIER}\"\n"));
+        let Terms { server, clients, has_tls, secret, .. } = self.terms;
+        let users =
+            self.site.write("users.txt", &format!("\"{BENCH}\" \"{}\"\n", secret.unwrap_or_default()));
         let tls = format!(
             "client_tls_sslmode = allow\nclient_tls_cert_file = {}\nclient_tls_key_file = {}",
             self.certificate.display(),
@@ -87,7 +88,7 @@ impl Plan<'_> {
                 self.address.ip(),
                 self.address.port()
             ),
-            format!("auth_type = {}", if has_scram { "scram-sha-256" } else { "trust" }),
+            format!("auth_type = {}", if secret.is_some() { "scram-sha-256" } else { "trust" }),
             format!("auth_file = {}", users.display()),
             format!("default_pool_size = {pool_size}\nmax_client_conn = {}", clients + SPARE_CLIENTS),
             "pool_mode = transaction\nlisten_backlog = 4096\nlog_connections = 0\nlog_disconnections = 0"
