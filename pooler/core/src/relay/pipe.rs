@@ -75,6 +75,21 @@ impl<'a, S: Sink> Pipe<'a, S> {
         self.advance(stream)
     }
 
+    /// Forwards the whole messages that come next, as long as they have this tag and are no longer than this.
+    #[inline]
+    pub(super) fn forward_all(&mut self, tag: u8, max_message_bytes: u32) -> &'a [u8] {
+        let mut rest = self.rest();
+        while let Ok(Some(header)) = Header::parse(rest)
+            && let length = HEADER_BYTES + header.body_len as usize
+            && header.tag == tag
+            && length <= rest.len().min(max_message_bytes as usize)
+        {
+            rest = &rest[length..];
+        }
+        self.position = self.input.len() - rest.len();
+        rest
+    }
+
     /// Forwards the message at the current position with `new` in place of a range of its body.
     #[inline]
     pub(super) fn take_spliced(

@@ -87,6 +87,10 @@ impl Relay {
             let is_ready = header.tag == b'Z';
             self.ends_in_error = header.tag == b'E' && fate == Fate::Forward;
             input = to_client.take(&mut self.replies, header, fate);
+            // A row changes nothing, so those behind it share its fate.
+            if matches!(header.tag, b'D' | b'd') && fate == Fate::Forward {
+                input = to_client.forward_all(header.tag, self.max_message_bytes);
+            }
             if is_ready && !self.ledger.in_transaction() && planted!(ReleaseAtFirstReady) {
                 self.ledger = Default::default();
             }

@@ -49,6 +49,9 @@ impl Relay {
                 }
                 Kind::CopyData | Kind::Flush => {
                     input = to_server.take(&mut self.requests, message.header, Fate::Forward);
+                    if message.kind == Kind::CopyData {
+                        input = to_server.forward_all(message.header.tag, self.max_message_bytes);
+                    }
                     continue;
                 }
                 Kind::Request(request) => request,

@@ -1,7 +1,7 @@
 //! When a server is released, outside COPY.
 
 use super::{Talk, message, play, replies, requests, tags};
-use crate::config::PoolMode;
+use crate::config::{Config, PoolMode};
 use crate::relay::ledger::MAX_ENTRIES;
 use crate::relay::{Remains, ReplyStop, RequestStop};
 use crate::wire::WireError;
@@ -177,4 +177,20 @@ fn owed_replies_are_bounded() {
     let talk = talk.play(">S");
     assert!(talk.relay.is_full());
     assert!(!talk.play("<Z").relay.is_full());
+}
+
+#[test]
+fn a_row_above_max_packet_size_is_found_among_others() {
+    let config = Config { max_packet_size: 50, ..Config::default() };
+    let rows =
+        |tag, middle: usize| [45, 45, middle, 45].map(|length| message(tag, &vec![0; length])).concat();
+    for tag in [b'D', b'd'] {
+        let mut talk = Talk::under(PoolMode::Transaction, &config).play(">Q");
+        assert_eq!(talk.server_sends(&rows(tag, 45)), (Ok(ReplyStop::NeedsInput), rows(tag, 45)));
+        let refusal = (Err(WireError::AboveMaxPacketSize(tag)), rows(tag, 46)[..100].to_vec());
+        assert_eq!(talk.server_sends(&rows(tag, 46)), refusal);
+    }
+    let mut talk = Talk::under(PoolMode::Transaction, &config).play(">Q <G");
+    assert_eq!(talk.client_sends(&rows(b'd', 45), false), (Ok(RequestStop::NeedsInput), rows(b'd', 45)));
+    assert_eq!(talk.client_sends(&rows(b'd', 46), false).0, Err(WireError::AboveMaxPacketSize(b'd')));
 }
