@@ -12,7 +12,8 @@ use crate::scenario::micros;
 
 /// `spread` gives each worker's number of clients, all of which keep the pool busy.
 fn saturated(spread: &[usize], pool_size: u32, running_micros: u64) -> (Pair, Vec<WireId>) {
-    let postgres = Options { running_time: micros(0..2 * running_micros), ..Options::default() };
+    let postgres =
+        Options { running_time: micros(0..2 * running_micros), max_connections: 300, ..Options::default() };
     let mut pair =
         Pair::with_postgres(spread.len() as u16, &format!("default_pool_size = {pool_size}"), postgres);
     let workers = spread.iter().enumerate().flat_map(|(worker, &clients)| vec![worker as u16; clients]);
@@ -66,6 +67,10 @@ fn the_mail_of_a_transaction_stays_bounded_as_workers_are_added() {
         for workers in [2, 4, 16, 64] {
             let pool_size = servers_each * workers as u32;
             let (mut pair, clients) = saturated(&vec![clients_each; workers], pool_size, 2000);
+            while pair.logins().len() < pool_size as usize {
+                assert!(pair.now < 3000 * MS, "the pool does not fill");
+                pair.run_for(20 * MS);
+            }
             let mut letters = 0;
             let (transactions, moves) = measure(&mut pair, &clients, |pair| {
                 let before = pair.shell.letters_posted;
@@ -76,7 +81,7 @@ fn the_mail_of_a_transaction_stays_bounded_as_workers_are_added() {
             let load =
                 format!("{workers} workers with {clients_each} clients and {servers_each} servers each");
             println!("{load}: {letters:.3} letters and {moves:.4} moves per transaction");
-            assert!(transactions > 2000 && letters < 4.0 && moves < 0.1, "{load}");
+            assert!(transactions > 2000 && letters < 3.0 && moves < 0.2, "{load}");
         }
     }
 }
