@@ -18,9 +18,18 @@ const MAX_AHEAD_BYTES: usize = 16 * 1024;
 /// The most that one socket gets done before the others have had their turn.
 const READS_PER_TURN: usize = 4;
 
+/// The kernel copies large reads markedly faster to the start of a cache line.
+#[repr(align(64))]
+struct Buffer([u8; MAX_AHEAD_BYTES + 2 * READ_BYTES]);
+
+/// The room that a read takes up.
+fn span(read: &Read) -> usize {
+    read.length().next_multiple_of(align_of::<Buffer>())
+}
+
 pub(super) struct Intake {
     /// It has room for a whole read behind those that are ahead.
-    buffer: Box<[u8]>,
+    buffer: Box<Buffer>,
     ahead: VecDeque<(ConnId, Read)>,
     ahead_bytes: usize,
     /// Where the bytes that the core was last given begin.
@@ -29,18 +38,18 @@ pub(super) struct Intake {
 
 impl Intake {
     pub(super) fn new() -> Self {
-        let buffer = vec![0; MAX_AHEAD_BYTES + 2 * READ_BYTES].into();
+        let buffer = Box::new(Buffer([0; _]));
         Self { buffer, ahead: VecDeque::with_capacity(MAX_AHEAD), ahead_bytes: 0, lent_at: 0 }
     }
 
     #[inline]
     fn room(&mut self) -> &mut [u8] {
-        &mut self.buffer[self.ahead_bytes..][..READ_BYTES]
+        &mut self.buffer.0[self.ahead_bytes..][..READ_BYTES]
     }
 
     #[inline]
     pub(super) fn lent(&self) -> &[u8] {
-        &self.buffer[self.lent_at..]
+        &self.buffer.0[self.lent_at..]
     }
 
     /// Whether this would take a socket away from bytes that were read from it.
@@ -66,7 +75,7 @@ impl<P: Platform> EventLoop<P> {
         slot.source.bell.answer();
         let intake = &mut self.intake;
         if let Poll::Ready(read) = socket.poll_read(&mut slot.source.context(), intake.room()) {
-            intake.ahead_bytes += read.length();
+            intake.ahead_bytes += span(&read);
             intake.ahead.push_back((*id, read));
         }
         if intake.ahead.len() == MAX_AHEAD || intake.ahead_bytes > MAX_AHEAD_BYTES {
@@ -82,7 +91,7 @@ impl<P: Platform> EventLoop<P> {
         }
         let (now, mut start) = (self.platform.now(), 0);
         while let Some((id, read)) = self.intake.ahead.pop_front() {
-            let length = read.length();
+            let length = span(&read);
             // An earlier one may have made the core close it.
             if self.slots.socket(id).is_some() {
                 self.hand_in(now, id, start, read);
