@@ -81,6 +81,14 @@ impl Link {
             Self::Free | Self::Serving { .. } | Self::Probing { .. } => None,
         }
     }
+
+    /// The server that it holds, and since when.
+    pub(super) fn checkout(self) -> Option<(ConnId, Instant)> {
+        match self {
+            Self::Serving { server, since } | Self::Probing { server, since } => Some((server, since)),
+            Self::Free | Self::Queued { .. } | Self::Preparing { .. } => None,
+        }
+    }
 }
 
 impl Worker {

@@ -6,7 +6,7 @@ use super::admission::Visitor;
 use super::client::Link;
 use super::conns::Conn;
 use super::pools::Pool;
-use super::server::{Chore, Server, Use};
+use super::server::{Server, Use};
 use super::{Output, Peer, Role, Worker};
 use crate::census::{Listing, SocketRow, SocketState};
 use crate::config::{Address, CONSOLE_DATABASE, Route};
@@ -21,7 +21,7 @@ const PAGE_SLOTS: usize = 8192;
 impl Listing {
     fn covers(self, role: &Role) -> bool {
         match role {
-            Role::Client(client) if self == Self::Checkouts => matches!(client.link, Link::Serving { .. }),
+            Role::Client(client) if self == Self::Checkouts => client.link.checkout().is_some(),
             Role::Client(_) | Role::Console(_) | Role::Requester => {
                 matches!(self, Self::Clients | Self::Sockets)
             }
@@ -150,7 +150,7 @@ impl Worker {
                     SocketState::ClientWaiting
                 };
                 row.pins = client.relay.pins();
-                if let Link::Serving { server, since } | Link::Probing { server, since } = client.link {
+                if let Some((server, since)) = client.link.checkout() {
                     let conn = self.linked(server);
                     let Role::Server(server) = &conn.role else {
                         unreachable!("a client is served by a server")
@@ -182,9 +182,7 @@ impl Worker {
                 row.last_request = backend.last_used.unwrap_or(backend.opened);
                 row.application_name = backend.session.settings.applied().application_name();
                 row.prepared_statements = backend.session.statements.len() as u32;
-                if let Use::Serving { client } | Use::Errand(_, Chore::Replay { client: Some(client), .. }) =
-                    server.usage
-                {
+                if let Some(client) = server.usage.client() {
                     let conn = self.linked(client);
                     row.link = Some(conn.birth.serial);
                     if let Role::Client(client) = &conn.role {

@@ -141,6 +141,20 @@ pub(super) enum Chore {
     },
 }
 
+impl Use {
+    /// The client whose link leads here.
+    pub(super) fn client(&self) -> Option<ConnId> {
+        match *self {
+            Self::Serving { client } => Some(client),
+            Self::Errand(
+                _,
+                Chore::Replay { client, .. } | Chore::Check { client } | Chore::Probe { client, .. },
+            ) => client,
+            _ => None,
+        }
+    }
+}
+
 impl Worker {
     pub(super) fn adopt(
         &mut self,

@@ -1,6 +1,5 @@
 //! A worker's answer to the node's survey. Counting now, in one pass, leaves the query path nothing to keep up.
 
-use super::client::Link;
 use super::conns::Conn;
 use super::{Role, Worker};
 use crate::census::{PoolCounts, SocketState, Stats, Survey, SurveyedPool, WorkerRow};
@@ -31,7 +30,7 @@ impl Worker {
                         state.pins.iter().for_each(|pin| counts.pins[pin as usize] += 1);
                         counts.listeners += u32::from(state.channels.is_connected);
                     }
-                    if let Link::Serving { since, .. } | Link::Probing { since, .. } = client.link {
+                    if let Some((_, since)) = client.link.checkout() {
                         *held_since = earliest(*held_since, Some(since));
                         let began = client.pace.transaction_began().unwrap_or(now);
                         counts.oldest_checkout = counts.oldest_checkout.max(now - began);

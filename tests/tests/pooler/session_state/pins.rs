@@ -148,6 +148,26 @@ fn pins_leave_a_quarter_of_the_pool_and_a_request_past_that_does_not_run() {
 }
 
 #[test]
+fn the_console_shows_a_pin_until_the_probe_that_ends_it_is_answered() {
+    let (mut rig, mut admin) = start(1, |pooler| pooler);
+    let mut client = rig.connect();
+    client.run("select pg_advisory_lock(5)");
+    wait_for_pins(&mut admin, &["advisory_lock"]);
+    // The probe of a first SET reads this view.
+    rig.observer.run("begin; lock pg_settings");
+    client.run("set work_mem = '9MB'; select pg_advisory_unlock(5)");
+
+    let [checkouts, servers] = ["CHECKOUTS", "SERVERS"].map(|view| show(&mut admin, view));
+    let ([checkout], [server]) = (&checkouts[..], &servers[..]) else { panic!("{checkouts:?} {servers:?}") };
+    assert_eq!([&checkout["state"], &checkout["pinned_by"]], ["idle", "advisory_lock"]);
+    assert_eq!([&server["state"], &server["pinned_by"]], ["tested", "advisory_lock"]);
+    assert_eq!(checkout["server_id"], server["id"]);
+    assert_ne!(server["link"], "");
+    rig.observer.run("commit");
+    wait_for_pins(&mut admin, &[]);
+}
+
+#[test]
 fn pause_and_reconnect_wait_for_a_pin_and_say_so() {
     let (mut rig, mut admin) = start(1, |pooler| pooler);
     let mut watcher = rig.connect_as("admin", "pgbouncer");
