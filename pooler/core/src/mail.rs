@@ -14,7 +14,7 @@ use crate::job::Asker;
 use crate::login::{Answer, Authenticator, Inquiry, Lane, Learned};
 use crate::node::{Question, Ticket};
 use crate::pool::{Membership, Order, Report};
-use crate::relay::{Channel, Notification, Subscription};
+use crate::relay::{Channel, Grant, Notification, PinGauge, Subscription};
 use crate::time::Instant;
 use crate::wire::ErrorResponse;
 use crate::worker::{Backend, Birth};
@@ -77,6 +77,10 @@ pub(crate) enum ToNode {
     Vacated(u32),
     /// To `ToWorker::Inquire`, in place of an answer: this worker will get no server.
     InquiryReturned(Box<(Question, Inquiry)>, PoolId),
+    /// A client is about to be pinned, and this gauge is frozen.
+    AskPlace(ConnId, Arc<PinGauge>),
+    /// To `ToWorker::Place`, whose client no longer waited. It has the node look at its gauges.
+    PlaceUnused,
     /// To `ToWorker::Inherit`, for a client that has a key.
     Arrived(KeyId, ConnId),
 }
@@ -147,6 +151,8 @@ pub(crate) enum ToWorker {
     ReportWhenEmpty,
     /// To `ToNode::Admit`, while another process is in charge.
     Redirect(ConnId, Box<Applicant>),
+    /// To `ToNode::AskPlace`.
+    Place(ConnId, Grant),
     /// The hub of this pool has left the node. The worker that had it tells all the rest.
     HubSent(PoolId),
     HubGone(PoolId, u32),

@@ -137,6 +137,8 @@ marks! {
     HubHandedOver,
     CancelPassedToProcess,
     InquiryPassedToProcess,
+    /// A transaction that had stayed in an older process was about to pin its client.
+    PlaceAskedOfProcess,
     /// A process was replaced while the one before it was still there.
     HandOverChained,
     /// It died, and the older process took charge again.

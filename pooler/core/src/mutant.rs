@@ -137,6 +137,7 @@ mod switch {
         PartInsideTransaction breaks 7,
         CancelOnlyHere breaks 1,
         ForgetLimitsOfOlder breaks 2,
+        ForgetPinsOfOlder breaks 2,
         ForgetPauseOfOlder breaks 2,
         ConfirmWithoutOlder breaks 2,
         NeverEndHandOver breaks 2,

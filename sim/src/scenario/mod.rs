@@ -69,6 +69,8 @@ pub(crate) struct Themes {
     pub(crate) settings: bool,
     pub(crate) pins: bool,
     pub(crate) channels: bool,
+    /// Every application pins itself often, so that a small `max_pinned_connections` is always about to be reached.
+    pub(crate) rivalry: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -237,6 +239,7 @@ impl Scenario {
             duration: settings.duration,
             climate,
             themes: Themes {
+                rivalry: false,
                 settings: rng.chance(0.15),
                 pins: rng.chance(0.12),
                 // A LISTEN keeps its server idle while it waits for the shared connection.

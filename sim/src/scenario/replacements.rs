@@ -26,6 +26,8 @@ impl Scenario {
                 replaces: true,
             });
         }
+        let has_limit = self.config.max_pinned_connections.is_some_and(|max| max > 0);
+        self.themes.rivalry = has_limit && self.tasks.iter().any(|task| task.replaces) && rng.chance(0.4);
         self.tasks.sort_by_key(|task| task.at);
         self
     }

@@ -123,6 +123,18 @@ pub(crate) enum Message {
     Confirm,
     /// One for each, in their order.
     Confirmed,
+    /// A client of the old process is about to be pinned. These three name a pool by its index in the estate.
+    AskPlace(u32),
+    /// From the new process, in the order of that pool's questions. A refusal is the limit.
+    Place {
+        pool: u32,
+        refusal: Option<u32>,
+    },
+    /// So many places have been given up, other than by the moving of their clients.
+    Unpinned {
+        pool: u32,
+        places: u32,
+    },
 }
 
 impl Frame {

@@ -17,6 +17,7 @@ use crate::cancel::KeyId;
 use crate::ids::{ConnId, Permit, PoolId, WorkerId};
 use crate::mail::{NodeMail, ToNode};
 use crate::pool::Membership;
+use crate::relay::Slot;
 
 const MAX_FRAME_BYTES: usize = 1 << 30;
 
@@ -111,7 +112,7 @@ pub(crate) enum Cargo {
     /// From a process that wants to take over.
     Link(Request),
     /// With what the node counts it under.
-    Parcel { parcel: Box<records::Parcel>, standing: Standing },
+    Parcel { parcel: Box<records::Parcel>, standing: Standing, slot: Option<Slot> },
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -136,6 +137,8 @@ pub(crate) struct Arrival {
     pub(crate) standing: Standing,
     /// Of the pool of its server, or else of its client.
     pub(crate) membership: Option<Membership>,
+    /// Of a client that is pinned to its server.
+    pub(crate) slot: Option<Slot>,
     /// A `KILL` has passed it by on its way.
     pub(crate) is_killed: bool,
 }

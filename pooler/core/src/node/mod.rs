@@ -188,6 +188,8 @@ impl Node {
             ToNode::PageSent => self.send_page(from),
             ToNode::Vacated(round) => self.note_vacated(from, round),
             ToNode::InquiryReturned(asked, pool) => self.take_back_inquiry(now, asked, pool),
+            ToNode::AskPlace(conn, gauge) => self.find_place(seat(conn), &gauge),
+            ToNode::PlaceUnused => {}
             ToNode::Arrived(key, conn) => self.note_arrival(now, key, seat(conn)),
         }
         self.mind_hosts(now);

@@ -30,7 +30,7 @@ pub(crate) use replies::ReplyStop;
 pub(crate) use requests::RequestStop;
 pub(crate) use settings::{Greeting, ServerSettings, Settings};
 use state::State;
-pub(crate) use state::{Channel, Feature, Notification, PinGauge, Pins, Probe, Subscription};
+pub(crate) use state::{Channel, Feature, Grant, Notification, PinGauge, Pins, Probe, Slot, Subscription};
 use statements::Statements;
 pub(crate) use statements::{Allowance, Interner, ServerStatements};
 pub(crate) use upstream::{ServerSession, Tally};

@@ -1,13 +1,11 @@
 //! Taking a client's and a server's side of the relay to another process.
 
-use std::sync::Arc;
-
 use super::read_only::ReadOnly;
 use super::settings::ServerSettings;
 use super::state::State;
 use super::statements::{Interner, ServerStatements, Statements};
 use super::watch::Watch;
-use super::{PinGauge, Relay, ServerSession, Settings};
+use super::{Relay, ServerSession, Settings, Slot};
 use crate::config::Config;
 use crate::handover::records;
 
@@ -46,12 +44,12 @@ impl Relay {
         }
     }
 
-    /// `pins` is that of its server, if it comes with one.
+    /// It has a `slot` if it comes pinned to a server.
     pub(crate) fn restore(
         record: records::ClientSession,
         config: &Config,
         interner: &mut Interner,
-        pins: Option<&Arc<PinGauge>>,
+        slot: Option<Slot>,
     ) -> Self {
         let settings = Settings::restore(&record.settings);
         let mut relay = Self::new(record.mode.into(), record.session_state.into(), settings, config);
@@ -67,7 +65,7 @@ impl Relay {
             (relay.settings.dialect(), record.statements.filter(|_| relay.statements_follow));
         relay.statements = statements.map(|record| Statements::restore(record, dialect, interner));
         relay.watch = Watch::restore(record.watched);
-        relay.state = record.state.map(|record| State::restore(record, pins));
+        relay.state = record.state.map(|record| State::restore(record, slot));
         relay.read_only = match record.read_only {
             records::ReadOnly::Unasked => ReadOnly::Unasked,
             records::ReadOnly::InDoubt => ReadOnly::InDoubt,

@@ -17,7 +17,7 @@ use crate::login::Learned;
 use crate::mail::{Applicant, ToNode};
 use crate::mutant::planted;
 use crate::pool::Event;
-use crate::relay::{Relay, ServerSession, Settings};
+use crate::relay::{Relay, ServerSession, Settings, Slot};
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
 
@@ -28,6 +28,7 @@ impl Worker {
             sockets,
             standing: Standing { key, pool, server: holding },
             membership,
+            slot,
             is_killed,
         } = arrival;
         membership.into_iter().for_each(|membership| self.enter_pool(membership));
@@ -38,7 +39,7 @@ impl Worker {
             (Parcel::Client(client, server), Some(key), Some(pool), _) => {
                 let server =
                     server.zip(holding).map(|(server, holding)| self.inherit_server(last, *server, holding));
-                let id = self.inherit_client(now, first, *client, (key, pool), server);
+                let id = self.inherit_client(now, first, *client, (key, pool), server, slot);
                 self.settle_client(now, id, is_killed);
                 id
             }
@@ -146,12 +147,12 @@ impl Worker {
         record: records::Client,
         (key, pool): (KeyId, PoolId),
         server: Option<ConnId>,
+        slot: Option<Slot>,
     ) -> ConnId {
-        let pins = server.map(|_| self.pool(pool).terms.pins.clone());
         let client = Client {
             pool,
             key,
-            relay: Relay::restore(record.session, &self.config, &mut self.interner, pins.as_ref()),
+            relay: Relay::restore(record.session, &self.config, &mut self.interner, slot),
             link: Link::Free,
             ungreeted: None,
             is_retrying: false,

@@ -36,6 +36,7 @@ impl Worker {
             ToWorker::Unsubscribe(pool, worker, channels) => {
                 self.unsubscribe_hub(now, pool, worker, channels)
             }
+            ToWorker::Place(client, grant) => self.hear_of_place(now, client, grant),
             ToWorker::Subscribed { client, is_granted, had_channels } => {
                 self.hear_subscription(now, client, is_granted, had_channels)
             }

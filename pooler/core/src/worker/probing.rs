@@ -166,9 +166,11 @@ impl Worker {
     /// Passes on what the requests of a client with state have asked for.
     pub(super) fn serve_state(&mut self, id: ConnId, server: ConnId) {
         let (client, server) = self.conns.pair(id, server);
+        let gauge = client.relay.take_wish_for_place().then(|| server.backend.session.pins.clone());
         if let Some(subscription) = client.relay.take_subscription(&server.backend.session) {
             self.subscribe(id, subscription);
         }
+        gauge.into_iter().for_each(|gauge| self.tell_node(ToNode::AskPlace(id, gauge)));
         while let (pool, client) = self.pool_and_client(id)
             && let Some(feature) = client.relay.take_observed()
         {

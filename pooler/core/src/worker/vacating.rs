@@ -18,6 +18,7 @@ use crate::ids::{ConnId, PoolId};
 use crate::login::Peer;
 use crate::mail::{Applicant, ToNode};
 use crate::mutant::planted;
+use crate::relay::Grant;
 use crate::time::Instant;
 use crate::wire::{ErrorResponse, sqlstate};
 
@@ -111,6 +112,17 @@ impl Worker {
     pub(super) fn stay(&mut self) {
         for pool in self.vacating.take().into_iter().flat_map(|vacating| vacating.hubs_sent) {
             self.mourn_hub(pool);
+        }
+    }
+
+    pub(super) fn hear_of_place(&mut self, now: Instant, id: ConnId, grant: Grant) {
+        let Some(Role::Client(client)) = self.conns.role(id) else {
+            drop(grant);
+            return self.tell_node(ToNode::PlaceUnused);
+        };
+        match client.relay.answer_place(grant) {
+            true => self.wake_client(now, id),
+            false => self.tell_node(ToNode::PlaceUnused),
         }
     }
 
@@ -215,10 +227,11 @@ impl Worker {
         };
         self.strike_all(id);
         let pool = self.pool_and_client(id).0.terms.route.name_record();
-        let (connection, Role::Client(client)) = self.take_connection(id) else { unreachable!() };
+        let (connection, Role::Client(mut client)) = self.take_connection(id) else { unreachable!() };
+        let slot = client.relay.take_slot();
         let (taken, holding) = server.map(|server| self.take_server(server)).unzip();
         let standing = Standing { key: Some(client.key), pool: Some(client.pool), server: holding };
-        // The node fills in the key and what the pool has learned.
+        // The node fills in the key, the place and what the pool has learned.
         let (visitor, learned) = (client.visitor.into_record(), records::Learned::default());
         let parcel = match client.ungreeted {
             Some(ungreeted) => Parcel::Applicant(Box::new(records::Applicant {
@@ -237,6 +250,7 @@ impl Worker {
                     pool,
                     learned,
                     key: Default::default(),
+                    place: None,
                     session: client.relay.into_record(),
                     idle_since: client.pace.since.nanos(),
                     linked_since: linked_since.map(Instant::nanos),
@@ -244,7 +258,8 @@ impl Worker {
                 Parcel::Client(Box::new(client), taken)
             }
         };
-        self.send_parcel([id].into_iter().chain(server).collect(), parcel, standing);
+        let cargo = Cargo::Parcel { parcel: Box::new(parcel), standing, slot };
+        self.hand_over([id].into_iter().chain(server).collect(), cargo);
     }
 
     /// A login has ended since the new process took charge, and so it is for that one to admit.
@@ -301,7 +316,7 @@ impl Worker {
     }
 
     pub(super) fn send_parcel(&mut self, conns: Vec<ConnId>, parcel: Parcel, standing: Standing) {
-        self.hand_over(conns, Cargo::Parcel { parcel: Box::new(parcel), standing });
+        self.hand_over(conns, Cargo::Parcel { parcel: Box::new(parcel), standing, slot: None });
     }
 
     pub(super) fn hand_over(&mut self, conns: Vec<ConnId>, cargo: Cargo) {

@@ -85,6 +85,7 @@ impl Backend {
                 message(b'1', b"")
             }
             (b'B', _) => message(b'2', b""),
+            (b'D', b"Spgshoal_refused\0") => message(b'E', b"SERROR\0C26000\0Mno such statement\0\0"),
             (b'D', _) => message(b'T', b"\0\0"),
             (b'E', _) if self.parsed.last().is_some_and(|sql| sql == "UNLISTEN *") => {
                 message(b'C', b"UNLISTEN\0")

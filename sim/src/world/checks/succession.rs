@@ -17,6 +17,8 @@ pub(in crate::world) enum Moment {
     LongQuery,
     /// A client is not reading its reply.
     FullWindow,
+    /// A client that is pinned is in a transaction, so that its pin stays behind.
+    BusyPin,
 }
 
 /// Of the hand-overs so far.
@@ -38,13 +40,17 @@ impl Client {
 
 impl Judge {
     pub(in crate::world) fn is_moment(&self, net: &Network, since: Duration, moment: Moment) -> bool {
-        let mut present = self.clients.iter().filter(|client| !client.has_left);
-        present.any(|client| match moment {
+        let mut present = (0..).zip(&self.clients).filter(|(_, client)| !client.has_left);
+        present.any(|(id, client)| match moment {
             Moment::LongQuery => client.awaited.front().is_some_and(|it| {
                 it.asked_at >= since
                     && matches!(it.request.parts[..], [Part::Run(Statement::Sleep(LONG_SLEEP), _)])
             }),
             Moment::FullWindow => net.facts(client.wire).blocked_until(Duration::MAX).is_some(),
+            Moment::BusyPin => {
+                client.status != b'I'
+                    && self.backends.values().any(|it| it.last_client == Some(id) && !it.holdings.is_empty())
+            }
         })
     }
 

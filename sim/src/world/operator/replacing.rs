@@ -38,6 +38,10 @@ pub(super) fn plan(rng: &mut Rng, scenario: &Scenario, mut steps: Vec<Step>) -> 
             Step::Lurk(*rng.pick(&[Moment::LongQuery, Moment::LongQuery, Moment::FullWindow]), LURKS),
         );
     }
+    if scenario.themes.rivalry {
+        let first = steps.iter().position(|step| matches!(step, Step::Replace)).expect("the chain has one");
+        steps.insert(first, Step::Lurk(Moment::BusyPin, LURKS));
+    }
     steps
 }
 

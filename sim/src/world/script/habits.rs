@@ -70,6 +70,9 @@ impl Habits {
             state,
             ..Self::tame()
         };
+        if themes.rivalry {
+            (habits.state.holds, habits.blocks) = (0.25, 0.5);
+        }
         if !is_orderly {
             (habits.copies, habits.pipelines, habits.stalls) =
                 (habit(0.25, 0.2), habit(0.4, 0.9), habit(0.25, 0.1));

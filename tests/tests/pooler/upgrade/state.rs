@@ -1,9 +1,10 @@
 //! What a client has goes with it.
 
 use pgshoal_tests::request::{parse, query, run_statement, sync};
-use pgshoal_tests::{Client, Login};
+use pgshoal_tests::{Client, Login, wait_until};
 
 use super::Line;
+use crate::support::script::Script;
 use crate::support::{AT_GATE, BACKEND_PID, INSERT, enqueue, superuser};
 
 #[track_caller]
@@ -95,4 +96,25 @@ fn a_long_transaction_stays_behind_under_the_limits_and_can_be_cancelled_through
     (0..2).for_each(|old| line.assert_ends_well(old));
     assert_eq!(slow.value("select count(*) from items"), "1");
     line.wait_for_rows("LINGERING", <[_]>::is_empty);
+}
+
+#[test]
+fn the_limit_on_pins_counts_those_of_both_processes() {
+    const PIN: &str = "select pg_advisory_lock_shared(5)";
+    let mut line = Line::start(|ini| ini.set("default_pool_size", 5).set("max_pinned_connections", 2));
+    let [mut early, mut late, mut last] = [(); 3].map(|()| line.connect_in_transaction());
+    early.run(PIN);
+    line.upgrade(&[]);
+    late.run(PIN);
+    let mut newcomer = line.connect();
+    newcomer.expect_query(PIN, "E(53400) Z");
+
+    early.run("select pg_advisory_unlock_all(); commit");
+    wait_until("the place is free", || newcomer.query(PIN).error().is_none());
+    last.expect_query(PIN, "E(53400) Z(E)");
+    late.run("commit");
+    last.run("rollback");
+    line.assert_ends_well(0);
+    last.expect_query(PIN, "E(53400) Z");
+    assert_eq!(last.value("select count(*) from pg_locks where locktype = 'advisory' and objid = 5"), "2");
 }

@@ -35,6 +35,11 @@ impl Parcel {
             Self::Applicant(_) | Self::Client(_, None) | Self::Console(_) => None,
         }
     }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        let Self::Client(client, Some(_)) = self else { return false };
+        client.session.state.as_ref().is_some_and(|state| !state.pins.is_empty())
+    }
 }
 
 impl fmt::Debug for Parcel {
@@ -100,6 +105,8 @@ pub(crate) struct Client {
     pub(crate) idle_since: Time,
     /// When it began to wait for a server, or got the one that it has.
     pub(crate) linked_since: Option<Time>,
+    /// The pool of the estate, by its index, among whose places the client's has been counted.
+    pub(crate) place: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -48,6 +48,8 @@ pub(crate) struct Pool {
     pub(crate) learned: Learned,
     pub(crate) greeting: Option<Greeting>,
     pub(crate) permits: Vec<Permit>,
+    /// Places taken under `max_pinned_connections`. Of pools that share that limit, the first has them all.
+    pub(crate) places: u32,
 }
 
 /// What a server was opened with.

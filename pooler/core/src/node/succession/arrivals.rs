@@ -7,6 +7,7 @@ use crate::ids::{PoolId, WorkerId};
 use crate::mail::ToWorker;
 use crate::marks::Mark;
 use crate::node::Node;
+use crate::relay::Slot;
 use crate::time::Instant;
 
 impl Node {
@@ -24,7 +25,8 @@ impl Node {
             _ => None,
         };
         let counted = counted.filter(|(database, user)| predecessor.uncount(database, user));
-        let is_placed = self.place(now, parcel, sockets, holding);
+        let slot = predecessor.take_slot(&parcel);
+        let is_placed = self.place(now, parcel, sockets, holding, slot);
         match counted {
             Some((database, user)) if is_placed => self.headcount.count(&database, &user, -1),
             Some((database, user)) => self.count_out(&database, &user),
@@ -42,7 +44,7 @@ impl Node {
                 hub.pool = None;
             }
             let holding = parcel.server().and_then(|server| self.succession.given.remove(&server.permit));
-            self.place(now, *parcel, &mut frame.sockets, holding);
+            self.place(now, *parcel, &mut frame.sockets, holding, None);
             self.surveys.postpone_confirmations();
         }
         self.close_sockets(frame.sockets);
@@ -60,6 +62,7 @@ impl Node {
         mut parcel: Parcel,
         sockets: &mut Vec<SocketName>,
         holding: Option<Holding>,
+        slot: Option<Slot>,
     ) -> bool {
         if self.stopped || parcel.connections().len() != sockets.len() || !self.is_coherent(&parcel, holding)
         {
@@ -97,7 +100,10 @@ impl Node {
         }
         let membership =
             standing.pool.filter(|_| holding.is_none()).map(|pool| self.broker.membership(worker, pool));
-        let arrival = Arrival { parcel, sockets: std::mem::take(sockets), standing, membership, is_killed };
+        let gauge = holding.filter(|_| parcel.is_pinned()).map(|holding| self.broker.pins(holding.pool));
+        let slot = gauge.map(|gauge| slot.filter(|slot| slot.is_of(gauge)).unwrap_or_else(|| gauge.take()));
+        let arrival =
+            Arrival { parcel, sockets: std::mem::take(sockets), standing, membership, slot, is_killed };
         self.send(worker, ToWorker::Inherit(Box::new(arrival)));
         true
     }

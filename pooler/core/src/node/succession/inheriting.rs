@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use super::places::Counted;
 use crate::census::{LingeringRow, Survey};
 use crate::config::Purpose;
 use crate::handover::records::Elder;
@@ -27,7 +28,8 @@ pub(super) struct Predecessor {
     pid: u32,
     /// By its numbers.
     pub(super) permits: BTreeMap<u64, Holding>,
-    /// Those of them that are for hubs.
+    pub(super) places: Vec<Counted>,
+    /// Those of `permits` that are for hubs.
     hubs: Vec<u64>,
     /// Hubs of ours that wait to see whether one of those is theirs.
     waiting_hubs: Vec<(Seat, PoolId, Box<[u8]>)>,
@@ -93,6 +95,7 @@ impl Node {
             link,
             pid,
             permits,
+            places: Vec::new(),
             hubs,
             waiting_hubs,
             kept_pools,
@@ -116,9 +119,15 @@ impl Node {
         }
         let is_tls_stale = estate.server_security != format!("{:?}", server_security(&self.config));
         let mut repeated = Vec::new();
+        // Each place has a server.
+        let mut unpinned: usize = estate.pools.iter().map(|pool| pool.permits.len()).sum();
         for pool in estate.pools {
-            let worker = self.next_worker();
-            for (number, holding) in self.broker.inherit(now, worker, pool, is_tls_stale) {
+            let (worker, places) = (self.next_worker(), unpinned.min(pool.places as usize));
+            unpinned -= places;
+            let holdings = self.broker.inherit(now, worker, pool, is_tls_stale);
+            let gauge = holdings.first().map(|(_, holding)| self.broker.pins(holding.pool).clone());
+            predecessor.places.push(Counted::new(gauge.unwrap_or_default(), places));
+            for (number, holding) in holdings {
                 let is_hub = self.broker.route(holding.pool).variant.purpose == Purpose::Hub;
                 predecessor.hubs.extend(is_hub.then_some(number));
                 repeated.extend(predecessor.permits.insert(number, holding));
@@ -158,6 +167,14 @@ impl Node {
             Message::Watch(database, watch) => {
                 self.broker.inherit_watch(database, *watch);
                 self.mind_hosts(now);
+            }
+            Message::AskPlace(pool) => return self.hear_wish_for_place(pool),
+            Message::Unpinned { pool, places } => {
+                return predecessor
+                    .places
+                    .get_mut(pool as usize)
+                    .map(|counted| counted.give_up(places))
+                    .is_some();
             }
             Message::Page(worker) => self.tell(WorkerId::OLDER, &Message::PageTaken(worker)),
             Message::Inquire { id, database, asker, user, subject } => {

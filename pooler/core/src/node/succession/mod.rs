@@ -1,12 +1,13 @@
 //! A node's links to the process that it has replaced, and to the one that replaces it.
 //!
 //! Exactly one process is in charge: it alone accepts, admits, takes permits and speaks for the node in a fleet.
-//! An older one only ever has less, so what it held when it gave up its charge bounds what it holds.
+//! An older one only ever has fewer permits, so what it held when it gave up its charge bounds what it holds.
 
 mod arrivals;
 mod cancels;
 mod inheriting;
 mod inquiries;
+mod places;
 mod yielding;
 
 use std::collections::BTreeMap;
@@ -136,6 +137,7 @@ impl Node {
             ToWorker::Answer(conn, answer) => {
                 self.tell(side, &Message::Answer { id: conn.index, answer: answer.record() })
             }
+            ToWorker::Place(conn, grant) => self.answer_predecessor(conn.index, grant),
             _ => unreachable!("nothing else is asked from there"),
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::inquiries::Questions;
+use super::places::Reported;
 use crate::handover::records::{self, Parcel};
 use crate::handover::{Cargo, Detached, Frame, Handover, Message, Offer, Request, SocketName, Standing};
 use crate::ids::{ConnId, Permit, Seat, WorkerId};
@@ -33,6 +34,7 @@ pub(super) struct Successor {
     /// As it was handed over.
     fleet: Option<records::Fleet>,
     pub(super) questions: Questions,
+    pub(super) places: Vec<Reported>,
     elders: Vec<records::Elder>,
     may_accept: bool,
     /// The workers that have not said that they are empty, once they have been asked.
@@ -118,10 +120,13 @@ impl Node {
         let [clients_by_database, clients_by_user] =
             counts.map(|counts| counts.clone().into_iter().collect());
         let version = env!("CARGO_PKG_VERSION").into();
+        let (pools, gauges) = self.broker.freeze();
+        let places =
+            pools.iter().zip(gauges).map(|(pool, gauge)| Reported::new(gauge, pool.places)).collect();
         let estate = records::Estate {
             process: records::Process { pid: self.succession.pid, version, replaced: now.nanos() },
             forebears: self.succession.forebears.clone(),
-            pools: self.broker.freeze(),
+            pools,
             server_security: format!("{:?}", server_security(&self.config)),
             clients_by_database,
             clients_by_user,
@@ -141,6 +146,7 @@ impl Node {
             pid,
             fleet,
             questions,
+            places,
             elders,
             may_accept: true,
             occupied: None,
@@ -174,6 +180,7 @@ impl Node {
                 self.send(WorkerId(worker), ToWorker::VacatePage)
             }
             Message::Answer { id, answer } => return self.hear_answer_of_successor(now, id, answer),
+            Message::Place { pool, refusal } => return self.hear_of_place(pool, refusal),
             Message::Kill(database) => self.kill(now, database.as_deref()),
             Message::CutOff => self.cut_off(),
             Message::Dropped(permits) => {
@@ -208,8 +215,8 @@ impl Node {
         cargo: Cargo,
         sockets: Vec<Option<Detached>>,
     ) {
-        let (mut parcel, standing) = match cargo {
-            Cargo::Parcel { parcel, standing } => (parcel, standing),
+        let (mut parcel, standing, slot) = match cargo {
+            Cargo::Parcel { parcel, standing, slot } => (parcel, standing, slot),
             Cargo::Link(request) => {
                 return sockets
                     .into_iter()
@@ -233,10 +240,14 @@ impl Node {
         });
         let counted = self.strike_off(now, worker, &mut parcel, standing);
         let hub = standing.pool.filter(|_| matches!(*parcel, Parcel::Hub(..)));
+        let place = self.mark_place(&mut parcel, slot.as_ref());
         let frame =
             if names.len() == count { Frame::of(&Message::Parcel(parcel), names) } else { Err(names) };
         match (frame, self.succession.link(WorkerId::NEWER)) {
-            (Ok(frame), Some(link)) => self.ask_process(Handover::Send(link, frame)),
+            (Ok(frame), Some(link)) => {
+                self.ask_process(Handover::Send(link, frame));
+                place.into_iter().for_each(|pool| self.strike_place(pool));
+            }
             (Ok(frame), None) => self.take_back(now, frame),
             (Err(sockets), _) => {
                 tracing::warn!("a connection has failed or is too large to be handed over, and is closed");
@@ -299,6 +310,7 @@ impl Node {
         for permit in self.broker.take_freed() {
             self.tell(WorkerId::NEWER, &Message::Closed(permit.0));
         }
+        self.report_places();
         let elders = self.elders();
         let successor = self.succession.successor.as_mut().expect("it is yielding");
         // Nothing new can come to a worker after these two.
@@ -332,7 +344,7 @@ impl Node {
     }
 
     pub(super) fn outlive_successor(&mut self, now: Instant, successor: Successor, unsent: Vec<Frame>) {
-        let Successor { pid, fleet, questions, .. } = successor;
+        let Successor { pid, fleet, questions, places, .. } = successor;
         self.broadcast(|| ToWorker::Stay);
         self.succession.killed_since_loss = Some(Vec::new());
         unsent.into_iter().for_each(|frame| self.take_back(now, frame));
@@ -353,6 +365,7 @@ impl Node {
             self.ask_process(Handover::ResumeAccepting);
         }
         self.ask_again(now, questions);
+        self.take_back_places(places);
         self.recall_cancels(now, WorkerId::NEWER);
     }
 }

@@ -13,12 +13,13 @@ use crate::login::Learned;
 use crate::mutant::planted;
 use crate::pool::Order;
 use crate::pool::roster::Stage;
-use crate::relay::Greeting;
+use crate::relay::{Greeting, PinGauge};
 use crate::time::Instant;
 
 impl Broker {
-    /// From here on no permit is taken, and those that are given back are noted. Returns all that there are.
-    pub(crate) fn freeze(&mut self) -> Vec<records::Pool> {
+    /// From here on no permit is taken, and those that are given back are noted. Returns all that there are,
+    /// with the gauge of each pool, which is frozen too.
+    pub(crate) fn freeze(&mut self) -> (Vec<records::Pool>, Vec<Arc<PinGauge>>) {
         self.freed = Some(Vec::new());
         self.review_all_watches();
         let pools = self.pools.iter().map(|(_, pool)| pool).filter(|pool| !pool.leases.is_empty());
@@ -30,14 +31,16 @@ impl Broker {
                 answered: lease.answered.clone().map(Into::into),
                 is_stale: pool.stale.contains(permit),
             });
-            records::Pool {
+            let record = records::Pool {
                 name: pool.route.name_record(),
                 target: pool.route.target_record(),
                 is_retired: pool.is_retired,
                 learned: pool.learned.record(),
                 greeting: pool.greeting.as_deref().map(Greeting::record),
                 permits: permits.collect(),
-            }
+                places: pool.pins.freeze(),
+            };
+            (record, pool.pins.clone())
         });
         records.collect()
     }
@@ -140,6 +143,10 @@ impl Broker {
     /// `None` if the pool has gone.
     pub(crate) fn route_if_known(&self, id: PoolId) -> Option<&Route> {
         self.pools.get(id.index()).filter(|pool| pool.id == id).map(|pool| &*pool.route)
+    }
+
+    pub(crate) fn pins(&self, id: PoolId) -> &Arc<PinGauge> {
+        &self.pools[id.index()].pins
     }
 
     pub(crate) fn learned(&self, id: PoolId) -> &Learned {

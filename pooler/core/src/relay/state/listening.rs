@@ -30,7 +30,7 @@ impl Relay {
         {
             state.clearance = Clearance::Wanted(Vec::new());
         }
-        state.clearance.is_pending()
+        state.is_asking()
     }
 
     /// PostgreSQL sends what was notified up to the end of a transaction ahead of that ReadyForQuery, and drivers

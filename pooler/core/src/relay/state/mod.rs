@@ -18,8 +18,7 @@ use std::collections::BTreeSet;
 pub(crate) use channels::{Channel, Channels, Notification};
 pub(crate) use listening::Subscription;
 pub(crate) use observing::Feature;
-use pins::Slot;
-pub(crate) use pins::{PinGauge, Pins};
+pub(crate) use pins::{Grant, PinGauge, Pins, Slot};
 pub(crate) use probe::Probe;
 use reports::Reports;
 
@@ -42,7 +41,7 @@ pub(crate) struct State {
     /// What it may have gained or lost since the last probe.
     suspected: Pins,
     pub(crate) pins: Pins,
-    slot: Option<Slot>,
+    place: Place,
     /// Its server has run a `LISTEN` that the shared connection stands in for.
     is_server_listening: bool,
     /// Something has happened since it was last between transactions.
@@ -78,11 +77,37 @@ impl Clearance {
     }
 }
 
+/// Under `max_pinned_connections`. It has to be asked for only in a process that has been replaced.
+#[derive(Debug, Default)]
+enum Place {
+    #[default]
+    None,
+    Wanted,
+    Awaited,
+    Answered(Grant),
+}
+
+impl Place {
+    fn is_pending(&self) -> bool {
+        matches!(self, Self::Wanted | Self::Awaited)
+    }
+
+    fn is_held(&self) -> bool {
+        matches!(self, Self::Answered(Ok(_)))
+    }
+}
+
 impl State {
+    /// Its next request waits for an answer that is not the server's.
+    #[inline]
+    fn is_asking(&self) -> bool {
+        self.clearance.is_pending() || self.place.is_pending()
+    }
+
     /// The client keeps its server, with nothing to find out.
     #[inline]
     pub(super) fn holds_server(&self) -> bool {
-        self.clearance.is_pending() || (!self.pins.is_empty() && !self.is_due)
+        self.is_asking() || (!self.pins.is_empty() && !self.is_due)
     }
 
     /// The server may have something of the client's that no replay would undo.
@@ -268,9 +293,9 @@ impl Relay {
         state.reports = Reports::default();
         if state.pins.is_empty() {
             state.names.clear();
-            (state.slot, state.suspected) = (None, Pins::default());
-        } else if state.slot.is_none() {
-            state.slot = Some(server.pins.take());
+            (state.place, state.suspected) = (Place::None, Pins::default());
+        } else if !state.place.is_held() {
+            state.place = Place::Answered(Ok(server.pins.take()));
         }
     }
 

@@ -34,6 +34,9 @@ impl Pins {
     }
 }
 
+/// Set in a gauge's count, so that no place is taken between the count's reading and the freeze.
+const FROZEN: u32 = 1 << 31;
+
 /// It changes only when a pin begins or ends, and so never for an ordinary query.
 #[derive(Debug, Default)]
 pub(crate) struct PinGauge {
@@ -44,25 +47,50 @@ pub(crate) struct PinGauge {
 
 /// One place under `max_pinned_connections`, until this is dropped.
 #[derive(Debug)]
-pub(super) struct Slot(Arc<PinGauge>);
+pub(crate) struct Slot(Arc<PinGauge>);
+
+/// Or else the limit that has been reached.
+pub(crate) type Grant = Result<Slot, u32>;
 
 impl PinGauge {
     pub(crate) fn set_max(&self, max: u32) {
         self.max.store(max, Relaxed);
     }
 
-    /// The error is the limit.
-    pub(super) fn try_take(self: &Arc<Self>) -> Result<Slot, u32> {
-        let max = self.max.load(Relaxed);
-        let has_room = |held| max == 0 || held < max || planted!(IgnorePinLimit);
-        self.held.fetch_update(Relaxed, Relaxed, |held| has_room(held).then(|| held + 1)).map_err(|_| max)?;
-        Ok(Slot(self.clone()))
+    pub(crate) fn held(&self) -> u32 {
+        self.held.load(Relaxed) & !FROZEN
     }
 
-    /// For state that is on the server already, where a pin is the only safe course.
-    pub(super) fn take(self: &Arc<Self>) -> Slot {
+    /// Leaves the decisions to another process. Returns the places that are taken, or 0 if it was frozen already.
+    pub(crate) fn freeze(&self) -> u32 {
+        Some(self.held.fetch_or(FROZEN, Relaxed)).filter(|held| held & FROZEN == 0).unwrap_or(0)
+    }
+
+    pub(crate) fn thaw(&self) {
+        self.held.fetch_and(!FROZEN, Relaxed);
+    }
+
+    /// `None` while it is frozen.
+    pub(crate) fn try_take(self: &Arc<Self>) -> Option<Grant> {
+        let max = self.max.load(Relaxed);
+        let has_room = |held| held & FROZEN == 0 && (max == 0 || held < max || planted!(IgnorePinLimit));
+        match self.held.fetch_update(Relaxed, Relaxed, |held| has_room(held).then(|| held + 1)) {
+            Ok(_) => Some(Ok(Slot(self.clone()))),
+            Err(held) => (held & FROZEN == 0).then_some(Err(max)),
+        }
+    }
+
+    /// For state that is on the server already, where a pin is the only safe course, or for a place that another
+    /// process has granted.
+    pub(crate) fn take(self: &Arc<Self>) -> Slot {
         self.held.fetch_add(1, Relaxed);
         Slot(self.clone())
+    }
+}
+
+impl Slot {
+    pub(crate) fn is_of(&self, gauge: &Arc<PinGauge>) -> bool {
+        Arc::ptr_eq(&self.0, gauge)
     }
 }
 

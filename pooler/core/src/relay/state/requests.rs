@@ -3,7 +3,7 @@
 use super::changes::Change;
 use super::channels::MAX_CHANNELS;
 use super::probe::{Carriage, carriage};
-use super::{Clearance, State};
+use super::{Clearance, Place, State};
 use crate::config::SessionState;
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
@@ -104,7 +104,21 @@ impl Relay {
                 return Some(Treatment::Wait);
             }
         }
-        let error = error.or_else(|| state.reserve(pin?, self.session_state, server).err())?;
+        let reserved = match error {
+            Some(error) => Err(error),
+            None => state.reserve(pin?, self.session_state, server),
+        };
+        let error = match reserved {
+            Ok(true) => return None,
+            Ok(false) => {
+                // An answer must find the request as it was when it asked.
+                if !self.ledger.is_owed() {
+                    state.place = Place::Wanted;
+                }
+                return Some(Treatment::Wait);
+            }
+            Err(error) => error,
+        };
         // What is still running may fail, and then the server skips this request by itself.
         if self.ledger.is_owed() {
             return Some(Treatment::Wait);
@@ -183,8 +197,13 @@ impl Relay {
 }
 
 impl State {
-    /// Makes sure that the client may be pinned.
-    fn reserve(&mut self, pin: Pin, mode: SessionState, server: &ServerSession) -> Result<(), ErrorResponse> {
+    /// Makes sure that the client may be pinned. Returns false if that is for another process to say.
+    fn reserve(
+        &mut self,
+        pin: Pin,
+        mode: SessionState,
+        server: &ServerSession,
+    ) -> Result<bool, ErrorResponse> {
         let feature = pin.in_words();
         if mode == SessionState::Strict {
             let message = format_args!(
@@ -192,16 +211,21 @@ impl State {
             );
             return Err(ErrorResponse::new(sqlstate::FEATURE_NOT_SUPPORTED, message));
         }
-        if self.slot.is_none() {
-            self.slot = Some(server.pins.try_take().map_err(|max| {
-                let message = format_args!(
-                    "{feature} would pin this client to its server, but {max} are pinned already (max_pinned_connections)"
-                );
-                ErrorResponse::new(sqlstate::CONFIGURATION_LIMIT_EXCEEDED, message)
-            })?);
-            self.is_due = true;
-        }
-        Ok(())
+        let grant = match std::mem::take(&mut self.place) {
+            Place::Answered(grant) => grant,
+            _ => {
+                self.is_due = true;
+                let Some(grant) = server.pins.try_take() else { return Ok(false) };
+                grant
+            }
+        };
+        self.place = Place::Answered(Ok(grant.map_err(|max| {
+            let message = format_args!(
+                "{feature} would pin this client to its server, but {max} are pinned already (max_pinned_connections)"
+            );
+            ErrorResponse::new(sqlstate::CONFIGURATION_LIMIT_EXCEEDED, message)
+        })?));
+        Ok(true)
     }
 }
 

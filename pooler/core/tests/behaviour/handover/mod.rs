@@ -6,5 +6,6 @@ mod hosts;
 mod interleavings;
 mod line;
 mod listeners;
+mod pins;
 mod refusals;
 mod samples;

@@ -57,6 +57,7 @@ fn record() -> String {
     line.replace(LINES);
     line.cancel_at(1, leaver);
     line.ask(console, "ENABLE y");
+    line.ask(leaver, "CREATE TEMP TABLE t ()");
     line.run_for(TICK);
     line.with(0, |rig| rig.hang_up(leaver));
     line.ask(listener, "COMMIT");
