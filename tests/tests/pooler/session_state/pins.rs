@@ -119,6 +119,19 @@ fn a_pin_lasts_until_the_last_of_its_state_has_gone_and_a_false_alarm_makes_none
 }
 
 #[test]
+fn a_pin_ends_although_a_failed_commit_swallows_the_tag_of_what_ended_it() {
+    let (rig, mut admin) = start(1, |pooler| pooler);
+    let mut client = rig.connect();
+    client.run("create table once (id int unique deferrable initially deferred)");
+    for (begin, reason, end) in [PINS[6], PINS[8]] {
+        client.run(begin);
+        wait_for_pins(&mut admin, &[reason]);
+        client.expect_query(&format!("insert into once values (1), (1); {end}"), "C E(23505) Z");
+        wait_for_pins(&mut admin, &[]);
+    }
+}
+
+#[test]
 fn pins_leave_a_quarter_of_the_pool_and_a_request_past_that_does_not_run() {
     let (mut rig, mut admin) =
         start(4, |pooler| pooler.database("narrow", "dbname=postgres max_pinned_connections=1"));

@@ -262,6 +262,8 @@ impl Relay {
     pub(super) fn note_error(&mut self, failed: Serial) -> Option<Vec<u8>> {
         let state = self.state.as_mut()?;
         state.channels.changes.fail();
+        // No rollback undoes a CLOSE or a DEALLOCATE, and a commit that fails swallows the tag of a Query's last command.
+        [Pin::Cursor, Pin::Prepare].into_iter().for_each(|pin| state.recheck(pin));
         state.refusal.take_if(|(serial, _)| *serial == failed).map(|(_, error)| error)
     }
 
