@@ -120,3 +120,12 @@ fn with_no_time_to_live_every_login_is_proved_and_new_servers_get_the_latest_pas
         stage.assert_refuses("alice", "postgres", "second", WRONG);
     }
 }
+
+#[test]
+fn a_wrong_password_is_called_wrong_although_a_later_host_is_down() {
+    let stage = Stage::start(|pooler| {
+        pooler.database("listed", "dbname=postgres host=127.0.0.1,127.0.0.2 load_balance_hosts=disable")
+    });
+    stage.assert_refuses("alice", "listed", "wrong", WRONG);
+    assert_eq!(stage.psql("alice", "listed", PASSWORD).run("select 1").as_deref(), Ok("1"));
+}

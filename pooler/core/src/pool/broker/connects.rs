@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Broker, Lease, Pool};
-use crate::config::{Address, ProtocolVersion};
+use crate::config::{Address, ProtocolVersion, Purpose};
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::pool::roster::Stage;
 use crate::pool::{Failure, Opening, Order};
 use crate::relay::Greeting;
 use crate::time::Instant;
+use crate::wire::sqlstate;
 
 /// After it opens a server, a pool loses none to another for this long. It bounds the rate of reconnects.
 const TENURE: Duration = Duration::from_millis(100);
@@ -136,7 +137,11 @@ impl Broker {
             None => {}
         }
         let (host, retry) = (pool.leases[&permit].host, self.config.server_login_retry);
-        let has_tried_all = !failure.calls_for_fallback() && pool.hosts.failed(now, host, retry);
+        // As in libpq. Or the client would hear only of the last host, which may be down.
+        let is_disproved = pool.route.variant.purpose == Purpose::Proof
+            && failure.error.has_code(sqlstate::INVALID_PASSWORD);
+        let has_tried_all =
+            !failure.calls_for_fallback() && (pool.hosts.failed(now, host, retry) || is_disproved);
         if has_tried_all {
             pool.roster.connect_failed(now, retry, self.entropy.fraction());
             pool.next_spare = now + retry.max(SPARE_PACE);
