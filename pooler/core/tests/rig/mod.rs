@@ -48,6 +48,8 @@ pub(crate) struct Socket {
     pub(crate) is_closed: bool,
     /// It must be relayed when it is handed over.
     pub(crate) has_tls: bool,
+    /// It is found broken when it is handed over.
+    pub(crate) is_brittle: bool,
     pub(crate) server: Option<Server>,
 }
 
@@ -60,6 +62,7 @@ impl Socket {
             is_finished: false,
             is_closed: false,
             has_tls: false,
+            is_brittle: false,
             server,
         }
     }
@@ -373,7 +376,13 @@ impl Rig {
                     self.servers.remove(&socket);
                     self.sockets[socket].owner = None;
                     let is_relayed = std::mem::take(&mut self.sockets[socket].has_tls);
-                    Some(Detached { socket: SocketName(socket as u64), unwritten: Vec::new(), is_relayed })
+                    let is_whole = !self.sockets[socket].is_brittle;
+                    self.sockets[socket].is_closed |= !is_whole;
+                    is_whole.then(|| Detached {
+                        socket: SocketName(socket as u64),
+                        unwritten: Vec::new(),
+                        is_relayed,
+                    })
                 });
                 let mail = departure.into_mail(detached.collect());
                 self.post((Some(worker), None), Letter::ToNode(mail));

@@ -224,7 +224,8 @@ impl Node {
                     .for_each(|link| self.hear_request(now, link.socket, &request));
             }
         };
-        let (count, mut names) = (sockets.len(), Vec::new());
+        let (mut count, mut names) = (sockets.len(), Vec::new());
+        let has_lost_client = matches!(sockets[..], [None, Some(_)]);
         for (connection, detached) in parcel.connections().into_iter().zip(sockets) {
             let Some(Detached { socket, unwritten, is_relayed }) = detached else { continue };
             connection.relayed_by = connection.relayed_by.or(is_relayed.then_some(self.succession.pid));
@@ -238,7 +239,16 @@ impl Node {
             Parcel::Server(_) => Mark::ServerHandedOver,
             Parcel::Hub(..) => Mark::HubHandedOver,
         });
-        let counted = self.strike_off(now, worker, &mut parcel, standing);
+        let mut counted = self.strike_off(now, worker, &mut parcel, standing);
+        // Its server goes on alone to be closed there, so that it counts until its backend has gone.
+        *parcel = match *parcel {
+            Parcel::Client(_, Some(mut server)) if has_lost_client => {
+                counted.take().into_iter().for_each(|(database, user)| self.note_leaving(&database, &user));
+                (server.is_unfit, count) = (true, 1);
+                Parcel::Server(server)
+            }
+            whole => whole,
+        };
         let hub = standing.pool.filter(|_| matches!(*parcel, Parcel::Hub(..)));
         let place = self.mark_place(&mut parcel, slot.as_ref());
         let frame =

@@ -83,3 +83,20 @@ fn a_kill_reaches_a_client_that_a_slow_worker_sends_to_a_dead_process() {
     line.command(0, Command::Kill(Some("d".into())));
     assert!(line.heard(client).starts_with("57P01: terminating connection due to administrator command"));
 }
+
+#[test]
+fn the_server_of_a_session_that_breaks_as_it_moves_counts_until_its_backend_has_gone() {
+    let lines = "default_pool_size = 1\npool_mode = session\n";
+    let mut line = Line::start(lines);
+    let (lost, waiter) = (line.holder(), line.client());
+    line.ask(lost, "COMMIT");
+    let server = line.servers()[0];
+    line.sockets[lost].is_brittle = true;
+    line.set_stuck(true);
+    line.replace(lines);
+    assert_eq!((line.ask(waiter, "SELECT").as_str(), line.servers()), ("", vec![server]));
+    line.set_stuck(false);
+    line.run_for(TICK);
+    assert_eq!((line.heard(waiter).as_str(), line.sockets[server].is_closed), (ROW, true));
+    assert_eq!(line.processes[1].rig.node.clients(), 1);
+}
