@@ -13,10 +13,8 @@ impl Budget {
     /// For a server that is open already, room or no room.
     pub(crate) fn take_regardless(&mut self, pool: PoolId, scopes: BTreeSet<Scope>) -> Claim {
         let limits: Vec<_> = scopes.into_iter().map(|scope| self.find_or_create(scope)).collect();
-        for &index in &limits {
-            self.limits[index].open += 1;
-            *self.limits[index].holders.entry(pool).or_default() += 1;
-        }
-        Claim { pool, limits, is_leaving: false }
+        let claim = Claim { pool, limits, is_leaving: false };
+        claim.limits.iter().for_each(|&index| self.count(index, &claim));
+        claim
     }
 }

@@ -219,11 +219,9 @@ impl Budget {
         let stakes = account.shared.iter().chain([&account.hosts[host]]);
         let limits: Vec<_> = stakes.map(|stake| self.room_for(account, stake)).collect::<Option<_>>()?;
         self.drop_earmarks(account);
-        for &index in &limits {
-            self.limits[index].open += 1;
-            *self.limits[index].holders.entry(account.pool).or_default() += 1;
-        }
-        Some(Claim { pool: account.pool, limits, is_leaving: false })
+        let claim = Claim { pool: account.pool, limits, is_leaving: false };
+        claim.limits.iter().for_each(|&index| self.count(index, &claim));
+        Some(claim)
     }
 
     /// Lets a permit that is about to be closed take over the place in the reserve that another of its pool has.
@@ -253,6 +251,30 @@ impl Budget {
             std::mem::swap(given, taken);
         }
         is_same_pool
+    }
+
+    /// Where a pool has no reserve any more, a permit from it counts against the pool's size, room or no room.
+    pub(crate) fn fold_reserve(&mut self, account: &Account, claim: &mut Claim) {
+        let is_size = |index: &usize| matches!(self.limits[*index].scope, Scope::Pool(..));
+        let size = account
+            .shared
+            .iter()
+            .map(|stake| stake.limit)
+            .find(is_size)
+            .filter(|_| account.reserve.is_none());
+        let place =
+            claim.limits.iter().position(|&index| matches!(self.limits[index].scope, Scope::Reserve(..)));
+        let Some((size, place)) = size.zip(place) else { return };
+        let reserve = std::mem::replace(&mut claim.limits[place], size);
+        self.count(size, claim);
+        self.give_back(Claim { limits: vec![reserve], ..*claim });
+    }
+
+    fn count(&mut self, index: usize, claim: &Claim) {
+        let limit = &mut self.limits[index];
+        limit.open += 1;
+        limit.leaving += u32::from(claim.is_leaving);
+        *limit.holders.entry(claim.pool).or_default() += 1;
     }
 
     pub(crate) fn begin_leaving(&mut self, claim: &mut Claim) {
@@ -341,6 +363,12 @@ impl Budget {
             stake.earmarked = false;
         }
         self.set_waiting(account, since);
+    }
+
+    /// The limits of a permit that have a maximum.
+    pub(crate) fn caps_of<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = Cap> + 'a {
+        let limits = claim.limits.iter().map(|&index| &self.limits[index]);
+        limits.filter_map(|limit| Some((limit.scope.clone(), limit.max?)))
     }
 
     /// Every scope that a pool is in, with the permits that count against it.

@@ -13,10 +13,7 @@ impl Budget {
     /// Undoes that, whether or not there is room.
     pub(crate) fn charge(&mut self, account: &Account, claim: &mut Claim) {
         for stake in account.shared.iter().rev() {
-            let limit = &mut self.limits[stake.limit];
-            limit.open += 1;
-            limit.leaving += u32::from(claim.is_leaving);
-            *limit.holders.entry(claim.pool).or_default() += 1;
+            self.count(stake.limit, claim);
             claim.limits.insert(0, stake.limit);
         }
     }

@@ -212,3 +212,30 @@ fn listeners_do_not_keep_the_only_slot_that_a_reload_leaves() {
         assert_eq!(rig.select(other), ROW);
     }
 }
+
+#[test]
+fn the_listeners_of_several_pools_leave_a_slot_of_a_lowered_limit() {
+    for limit in ["max_user_connections", "max_server_connections"] {
+        let mut rig = Rig::start("");
+        let listeners = ["d", "e", "f"].map(|database| rig.client(database, "u0"));
+        listeners.iter().for_each(|&listener| assert_eq!(rig.ask(listener, "LISTEN c"), "CZ"));
+        let other = rig.client("d", "u0");
+        rig.reload(&format!("{limit} = 2"));
+        let closed =
+            listeners.map(|listener| rig.heard(listener).contains("notifications may have been lost"));
+        assert_eq!(closed, [false, true, true], "{limit}");
+        assert_eq!(rig.select(other), ROW);
+    }
+}
+
+#[test]
+fn a_reserve_that_is_abolished_is_closed_although_variants_share_the_pool() {
+    let mut rig = Rig::start("default_pool_size = 1\nreserve_pool_size = 1\nreserve_pool_timeout = 0.01");
+    let holder = rig.holder("d", "u0");
+    let variant = rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0");
+    assert!(rig.await_news(variant).ends_with('Z'));
+    rig.commit(&[holder]);
+    assert_eq!(rig.hosts().len(), 2);
+    rig.reload("default_pool_size = 1");
+    assert_eq!(rig.hosts().len(), 1);
+}

@@ -133,6 +133,7 @@ impl Node {
                 repeated.extend(predecessor.permits.insert(number, holding));
             }
         }
+        self.broker.thin_out_hubs();
         self.succession.predecessor = Some(predecessor);
         self.fleet = self.new_fleet(now);
         self.fleet.iter_mut().zip(estate.fleet).for_each(|(fleet, record)| fleet.inherit(now, record));

@@ -91,7 +91,8 @@ impl Broker {
                 pool.roster.waived.insert(permit);
             }
             let limits = limits.into_iter().filter(|_| !planted!(ForgetLimitsOfOlder));
-            let claim = self.budget.take_regardless(id, limits.map(Into::into).collect());
+            let mut claim = self.budget.take_regardless(id, limits.map(Into::into).collect());
+            self.budget.fold_reserve(&pool.account, &mut claim);
             pool.leases.insert(permit, Lease { claim, host, answered: answered.map(Into::into) });
             pool.roster.place(now, permit, Some((worker, Stage::Elsewhere)));
             holdings.push((number, Holding { pool: id, permit }));

@@ -3,13 +3,14 @@
 //! Each change only sends the new terms. The node then has its workers enforce them, and only after that calls
 //! [`Broker::review_revised`], so that no connect is made half under the old configuration.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::membership::Name;
 use super::{Broker, Lease, Pool};
-use crate::config::{Address, Config, Route};
+use crate::budget::Scope;
+use crate::config::{Address, Config, Purpose, Route};
 use crate::ids::PoolId;
 use crate::login::Learned;
 use crate::mutant::planted;
@@ -79,8 +80,30 @@ impl Broker {
             }
             self.announce(id);
         }
+        self.thin_out_hubs();
         if !self.is_winding_down {
             self.house_residents(workers);
+        }
+    }
+
+    /// Listeners' connections are never released, so together they must leave a slot of a limit that has been lowered.
+    pub(crate) fn thin_out_hubs(&mut self) {
+        let mut kept = BTreeMap::<Scope, u32>::new();
+        for id in self.pools_of(None) {
+            let pool = &mut self.pools[id.index()];
+            if pool.route.variant.purpose != Purpose::Hub || !pool.stale.is_empty() {
+                continue;
+            }
+            let has_other_hosts =
+                |scope: &Scope| matches!(scope, Scope::Server(_)) && pool.route.addresses.len() > 1;
+            let caps = pool.leases.values().flat_map(|lease| self.budget.caps_of(&lease.claim));
+            let caps: Vec<_> = caps.filter(|(scope, _)| !has_other_hosts(scope)).collect();
+            if caps.iter().all(|(scope, max)| kept.get(scope).unwrap_or(&0) + 1 < *max) {
+                caps.into_iter().for_each(|(scope, _)| *kept.entry(scope).or_default() += 1);
+            } else {
+                pool.condemn(|_| true);
+                self.announce(id);
+            }
         }
     }
 
@@ -92,6 +115,7 @@ impl Broker {
         let waiting_since = pool.account.waiting_since();
         self.budget.close_account(std::mem::replace(&mut pool.account, account));
         self.budget.set_waiting(&mut pool.account, waiting_since);
+        pool.leases.values_mut().for_each(|lease| self.budget.fold_reserve(&pool.account, &mut lease.claim));
         pool.earmarked_until = None;
         if !route.has_target_of(&old) && !planted!(KeepServersOfOldTarget) {
             pool.condemn(|_| true);
