@@ -66,6 +66,8 @@ pub(crate) struct Shell {
     pub(super) first_worker: usize,
     /// By wire.
     owners: Vec<Owner>,
+    /// Wires that a worker has reset, while it still counts their backends.
+    severed: Vec<((u16, ConnId), WireId)>,
     mail: BTreeMap<Route, VecDeque<(Duration, Letter)>>,
     /// Leaves the mail to `deliver_letter`.
     pub(crate) holds_mail: bool,
@@ -96,6 +98,7 @@ impl Shell {
             first_worker: 0,
             threads: cores.into_iter().map(thread).collect(),
             owners: Vec::new(),
+            severed: Vec::new(),
             mail: BTreeMap::new(),
             holds_mail: false,
             #[cfg(test)]
@@ -436,14 +439,15 @@ impl Shell {
                     self.register(worker, id, wire, Socket { dialled: Some(address), ..Socket::default() });
                 }
                 (Output::Close(id), _) => {
+                    self.severed.retain(|&(conn, _)| conn != (worker, id));
                     self.detach(worker, id)
                         .into_iter()
                         .for_each(|(wire, _)| net.close(now, wire, Side::Pooler));
                 }
                 (Output::Reset(id), _) => {
-                    self.detach(worker, id)
-                        .into_iter()
-                        .for_each(|(wire, _)| net.abort(now, wire, Side::Pooler));
+                    let Some((wire, _)) = self.detach(worker, id) else { continue };
+                    net.abort(now, wire, Side::Pooler);
+                    self.severed.push(((worker, id), wire));
                 }
                 (Output::ToNode(mail), _) => self.post((Some(worker), None), Letter::ToNode(mail)),
                 (Output::ToWorker(to, mail), _) => {

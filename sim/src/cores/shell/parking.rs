@@ -87,7 +87,7 @@ impl Shell {
             Letter::Server(_, socket) => socket.as_ref().map(|(wire, _)| *wire),
             _ => None,
         });
-        held.map(|(wire, _)| WireId(wire)).chain(moving)
+        held.map(|(wire, _)| WireId(wire)).chain(moving).chain(self.severed.iter().map(|&(_, wire)| wire))
     }
 
     pub(in crate::cores) fn is_finished(&self) -> bool {

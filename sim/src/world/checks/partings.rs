@@ -39,13 +39,14 @@ impl Judge {
 
     pub(super) fn judge_overstay(&mut self, now: Duration, tag: Tag) {
         let (client, config) = (&self.clients[tag.client as usize], &self.scenario.config);
+        let lasts = |span: Duration| span * 1000 / self.scenario.drift.0;
         let is_past = |end: Duration| client.custody.free_at > end + 2 * self.scenario.slack();
         let has_outlived = client.greeted_at.is_some_and(|greeted| {
             self.eras_of(tag.client)
-                .all(|era| era.config.client_lifetime.is_some_and(|it| is_past(greeted + it)))
+                .all(|era| era.config.client_lifetime.is_some_and(|it| is_past(greeted + lasts(it))))
         });
         let has_missed_turn = (self.signal.zip(config.shutdown_timeout))
-            .is_some_and(|((at, _), timeout)| is_past(at + config.shutdown_delay + timeout * 3 / 4));
+            .is_some_and(|((at, _), timeout)| is_past(at + lasts(config.shutdown_delay + timeout * 3 / 4)));
         let what = match () {
             _ if client.is_babbling || client.replication.is_some() => return,
             _ if client.has_parted => "after its client was closed between transactions",

@@ -65,12 +65,16 @@ impl World {
 
     /// With a changed file it counts as a reload, and a `RELOAD` afterwards stands in for the answer.
     pub(super) fn replace_process(&mut self, operator: &mut Operator, net: &mut Network, now: Duration) {
+        // A death costs it its console, and in a shutdown it gets no other with which to end its pause.
+        let must_stay = self.scenario.signal.is_some()
+            && operator.steps.iter().any(|step| matches!(step, Step::Give(Order::Resume(_))));
         let rng = &mut operator.rng;
-        let death = (self.scenario.climate == Climate::Faulty && rng.chance(0.3)).then(|| Death {
-            of_old_process: rng.chance(0.25),
-            frames: rng.range(1..24),
-            after: rng.duration(&micros(0..30_000)),
-        });
+        let death =
+            (self.scenario.climate == Climate::Faulty && rng.chance(0.3) && !must_stay).then(|| Death {
+                of_old_process: rng.chance(0.25),
+                frames: rng.range(1..24),
+                after: rng.duration(&micros(0..30_000)),
+            });
         let order = (death.is_none() && rng.chance(0.25)).then(|| self.revise_file(operator));
         if let Some(order) = &order {
             self.write_file(order);
