@@ -137,6 +137,8 @@ pub(super) struct Ledger {
     is_unflushed: bool,
     /// The server has answered extended-protocol messages since its last ReadyForQuery.
     batch_open: bool,
+    /// A Sync of ours has gone out in the middle of a batch of the client's, which has had no ReadyForQuery since.
+    pub(super) has_split_batch: bool,
     in_transaction: bool,
     executed_since_sync: bool,
     we_executed_since_sync: bool,
@@ -279,6 +281,7 @@ impl Ledger {
             _ => return Err(WireError::Unexpected(b'Z')),
         }
         self.batch_open = false;
+        self.has_split_batch &= fate != Fate::Forward;
         Ok(fate)
     }
 

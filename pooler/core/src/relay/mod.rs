@@ -175,6 +175,11 @@ impl Relay {
         self.ledger.in_transaction() || !self.ledger.is_settled()
     }
 
+    /// The server is at rest in the middle of what the client takes for one request.
+    pub(crate) fn has_split_batch(&self) -> bool {
+        self.ledger.has_split_batch
+    }
+
     /// Between requests, and outside any transaction.
     #[inline]
     pub(crate) fn is_at_rest(&self) -> bool {

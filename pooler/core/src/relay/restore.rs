@@ -118,6 +118,7 @@ impl Restore {
         self.send(is_committed, startup, upstream);
         if is_committed {
             upstream.sync(Origin::Aside);
+            upstream.ledger.has_split_batch = true;
         }
     }
 

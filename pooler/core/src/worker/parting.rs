@@ -108,9 +108,11 @@ impl Worker {
 
     /// A client that waits for a server has begun its transaction, and is served first.
     pub(super) fn part_if_between(&mut self, now: Instant, id: ConnId) {
+        let has_unread = !self.conns.live(id).unread.is_empty();
         let client = self.conns.client(id);
         let Some(Parting { reason, spares_pin }) = client.parting else { return };
         let is_between = match client.link {
+            _ if has_unread && client.relay.has_split_batch() => false,
             Link::Free => true,
             Link::Serving { .. } => client.relay.is_at_rest() || planted!(PartInsideTransaction),
             Link::Queued { .. } | Link::Preparing { .. } | Link::Probing { .. } => false,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgshoal_core::{Command, Shutdown, Worker};
 
+use crate::rig::wire::message;
 use crate::rig::{Rig, SocketId};
 use crate::stage::{ROW, TICK, seconds};
 
@@ -137,4 +138,21 @@ fn waiting_only_for_servers_skips_the_delay_or_ends_it() {
         assert_eq!(rig.heard(idle), DRAINED);
         assert_eq!(rig.closings(&[holder], seconds(100), DRAINED), [0]);
     }
+}
+
+#[test]
+fn a_batch_outlasts_the_lifetime_although_startup_values_are_restored_in_its_middle() {
+    let mut rig = Rig::start("client_lifetime = 10");
+    let client = rig.connect(0, "d", "u0", "TimeZone\0Asia/Tokyo\0");
+    assert!(rig.await_news(client).ends_with('Z'));
+    assert_eq!(rig.select(client), ROW);
+    let run = |sql| {
+        [message(b'P', format!("\0{sql}\0\0\0").as_bytes()), message(b'B', &[0; 8]), message(b'E', &[0; 5])]
+            .concat()
+    };
+    rig.set_stuck(true);
+    rig.write(client, &[run("DISCARD ALL"), run("SELECT"), message(b'S', b"")].concat());
+    rig.run_for(seconds(11));
+    rig.set_stuck(false);
+    assert_eq!(rig.heard(client), format!("12C12DCZ{OUTLIVED}"));
 }

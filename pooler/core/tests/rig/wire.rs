@@ -90,6 +90,9 @@ impl Backend {
             (b'E', _) if self.parsed.last().is_some_and(|sql| sql == "UNLISTEN *") => {
                 message(b'C', b"UNLISTEN\0")
             }
+            (b'E', _) if self.parsed.last().is_some_and(|sql| sql == "DISCARD ALL") => {
+                message(b'C', b"DISCARD ALL\0")
+            }
             (b'E', _) if self.parsed.last().is_some_and(|sql| sql == "SECRET") => {
                 [message(b'D', b"\0\x02\0\0\0\x05known\0\0\0\x06secret"), message(b'C', b"SELECT 1\0")]
                     .concat()
