@@ -62,6 +62,26 @@ fn a_queued_batch_is_refused_up_to_its_sync_and_the_next_one_runs() {
 }
 
 #[test]
+fn what_is_pipelined_behind_a_cancelled_request_and_a_batch_that_needs_no_server_still_runs() {
+    let mut pair = Pair::new(1, "prepare_wait_timeout = 0.01");
+    let (holder, queued) = (pair.log_in(0), pair.log_in(0));
+    pair.ask(holder, &[Begin]);
+    for name in ["first", "second"] {
+        let sql = pair.sql(queued, &Echo);
+        pair.send(queued, |out| wire::parse(out, name, &sql));
+        pair.send(queued, wire::sync);
+        pair.query(queued, &[Echo]);
+    }
+    pair.run_for(12 * MS);
+    let key = pair.key(queued);
+    pair.cancel(0, &key);
+    pair.run_for(MS);
+    assert_eq!(pair.heard(queued), "1ZE(57014)Z1Z");
+    pair.ask(holder, &[Rollback]);
+    assert_eq!(pair.heard(queued), "TDCZ");
+}
+
+#[test]
 fn cancelling_a_queued_begin_does_not_commit_what_was_pipelined_behind_it() {
     let mut pair = Pair::new(1, "");
     let (holder, queued) = (pair.log_in(0), pair.log_in(0));

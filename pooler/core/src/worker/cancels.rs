@@ -110,6 +110,8 @@ impl Worker {
         }
         self.update_flow(now, id);
         if let Some(Role::Client(_)) = self.conns.role(id) {
+            // One read ends at a batch that is answered without a server.
+            self.wake_client(now, id);
             self.dismiss_if_draining(now, id);
         }
     }
