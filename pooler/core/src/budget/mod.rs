@@ -305,6 +305,11 @@ impl Budget {
             .any(|limit| limit.is_overdrawn() && limit.holders.contains_key(&account.pool))
     }
 
+    /// Whether the closing of this permit's server would help a limit that is overdrawn.
+    pub(crate) fn is_in_excess(&self, claim: &Claim) -> bool {
+        claim.limits.iter().any(|&index| self.limits[index].is_overdrawn())
+    }
+
     /// The limits between a pool and a permit, among those for which `is_in_the_way` holds.
     fn obstacles<'a>(
         &'a self,

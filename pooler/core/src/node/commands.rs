@@ -231,7 +231,8 @@ impl Node {
     /// Each by its name, as PgBouncer does, so that each can be resumed by it.
     fn pause_all_in_use(&mut self) {
         let in_use = self.broker.databases().chain(self.book.pools().map(|(database, _)| database));
-        let running = in_use.filter(|&name| !self.is_paused(Some(name)));
+        let running =
+            in_use.chain(self.succession.databases_of_older()).filter(|&name| !self.is_paused(Some(name)));
         let names: BTreeSet<_> = running.map(str::to_owned).collect();
         self.broker.set_each_paused(&names, true);
         self.commands.killed.extend(names);

@@ -239,3 +239,20 @@ fn a_reserve_that_is_abolished_is_closed_although_variants_share_the_pool() {
     rig.reload("default_pool_size = 1");
     assert_eq!(rig.hosts().len(), 1);
 }
+
+#[test]
+fn a_host_above_its_lowered_limit_costs_the_other_hosts_of_a_list_nothing() {
+    let entries = |limit| {
+        format!(
+            "[databases]\nd = host=192.0.2.1,192.0.2.2\nother = host=192.0.2.2 max_server_connections={limit}\n"
+        )
+    };
+    let mut rig = Rig::start(&entries(5));
+    let holders = rig.holders(4);
+    assert_eq!(rig.hosts(), ["192.0.2.1", "192.0.2.2", "192.0.2.1", "192.0.2.2"]);
+    rig.reload(&entries(1));
+    rig.commit(&[holders[0]]);
+    assert_eq!((rig.select(holders[0]).as_str(), rig.network.dialled.len()), (ROW, 4));
+    rig.commit(&[holders[1]]);
+    assert_eq!(rig.hosts(), ["192.0.2.1", "192.0.2.1", "192.0.2.2"]);
+}

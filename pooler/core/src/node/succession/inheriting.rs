@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use super::Succession;
 use super::places::Counted;
 use crate::census::{LingeringRow, Survey};
 use crate::config::Purpose;
@@ -62,6 +63,13 @@ impl Predecessor {
         }
         self.clients -= u32::from(is_counted);
         is_counted
+    }
+}
+
+impl Succession {
+    /// Those that have clients there. One that has no server has no pool here yet.
+    pub(in crate::node) fn databases_of_older(&self) -> impl Iterator<Item = &str> {
+        self.predecessor.iter().flat_map(|predecessor| predecessor.tallies[0].keys().map(String::as_str))
     }
 }
 
@@ -133,7 +141,7 @@ impl Node {
                 repeated.extend(predecessor.permits.insert(number, holding));
             }
         }
-        self.broker.thin_out_hubs();
+        self.broker.fit_to_limits();
         self.succession.predecessor = Some(predecessor);
         self.fleet = self.new_fleet(now);
         self.fleet.iter_mut().zip(estate.fleet).for_each(|(fleet, record)| fleet.inherit(now, record));

@@ -250,6 +250,7 @@ impl Broker {
             }
             break;
         }
+        self.condemn_excess(id);
         self.budget.set_waiting(&mut self.pools[id.index()].account, blocked_since);
         if blocked_since.is_some() {
             let victims: Vec<_> = self.budget.possible_victims(&self.pools[id.index()].account).collect();

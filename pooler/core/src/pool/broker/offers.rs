@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Broker;
+use super::{Broker, Lease};
 use crate::config::Purpose;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::mutant::planted;
@@ -90,7 +90,12 @@ impl Broker {
         let is_monitor = |other: PoolId| self.pools[other.index()].is_monitor();
         let must_shed = match pool.is_monitor() {
             true => self.budget.is_overdrawn_by(&pool.account, is_monitor),
-            false => pool.roster.is_oversized() || (is_limited && self.budget.is_overdrawn(&pool.account)),
+            false => {
+                pool.roster.is_oversized()
+                    || (is_limited
+                        && self.budget.is_overdrawn(&pool.account)
+                        && !self.is_partly_in_excess(id))
+            }
         };
         let must_shed = must_shed && !planted!(KeepServersAboveLimit);
         let outsider = if must_shed { Some((Instant::ORIGIN, Taker::Nobody)) } else { evictor };
@@ -98,6 +103,27 @@ impl Broker {
         move |worker, share| {
             let sibling = claims.against(worker, share);
             sibling.map(|(horizon, other)| (horizon, Taker::Worker(other))).into_iter().chain(outsider).min()
+        }
+    }
+
+    /// One host of a list is above its limit, and the pool has a server on another. A horizon cannot tell them apart,
+    /// and would have that one closed and opened again without end.
+    fn is_partly_in_excess(&self, id: PoolId) -> bool {
+        let pool = &self.pools[id.index()];
+        let mut claims = pool.leases.values().map(|lease| &lease.claim).filter(|claim| !claim.is_leaving());
+        pool.route.addresses.len() > 1
+            && !pool.is_monitor()
+            && self.budget.is_overdrawn(&pool.account)
+            && claims.any(|claim| !self.budget.is_in_excess(claim))
+    }
+
+    /// In that case, its servers on that host are closed at their release.
+    pub(super) fn condemn_excess(&mut self, id: PoolId) {
+        let is_in_excess =
+            |lease: &Lease| !lease.claim.is_leaving() && self.budget.is_in_excess(&lease.claim);
+        if self.is_partly_in_excess(id) && self.pools[id.index()].condemn(is_in_excess) > 0 {
+            self.announce(id);
+            self.must_enforce = true;
         }
     }
 

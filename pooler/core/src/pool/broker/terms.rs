@@ -80,24 +80,28 @@ impl Broker {
             }
             self.announce(id);
         }
-        self.thin_out_hubs();
+        self.fit_to_limits();
         if !self.is_winding_down {
             self.house_residents(workers);
         }
     }
 
+    /// Condemns what a lowered limit leaves no room for, where no horizon would close it.
+    pub(crate) fn fit_to_limits(&mut self) {
+        self.pools_of(None).into_iter().for_each(|id| self.condemn_excess(id));
+        self.thin_out_hubs();
+    }
+
     /// Listeners' connections are never released, so together they must leave a slot of a limit that has been lowered.
-    pub(crate) fn thin_out_hubs(&mut self) {
+    fn thin_out_hubs(&mut self) {
         let mut kept = BTreeMap::<Scope, u32>::new();
         for id in self.pools_of(None) {
             let pool = &mut self.pools[id.index()];
             if pool.route.variant.purpose != Purpose::Hub || !pool.stale.is_empty() {
                 continue;
             }
-            let has_other_hosts =
-                |scope: &Scope| matches!(scope, Scope::Server(_)) && pool.route.addresses.len() > 1;
-            let caps = pool.leases.values().flat_map(|lease| self.budget.caps_of(&lease.claim));
-            let caps: Vec<_> = caps.filter(|(scope, _)| !has_other_hosts(scope)).collect();
+            let caps: Vec<_> =
+                pool.leases.values().flat_map(|lease| self.budget.caps_of(&lease.claim)).collect();
             if caps.iter().all(|(scope, max)| kept.get(scope).unwrap_or(&0) + 1 < *max) {
                 caps.into_iter().for_each(|(scope, _)| *kept.entry(scope).or_default() += 1);
             } else {

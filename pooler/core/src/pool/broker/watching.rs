@@ -127,7 +127,7 @@ impl Broker {
     }
 
     pub(crate) fn has_unreviewed_watch(&self) -> bool {
-        !self.unreviewed.is_empty() || !self.doubted_names.is_empty()
+        !self.unreviewed.is_empty() || !self.doubted_names.is_empty() || self.must_enforce
     }
 
     /// Returns whether the workers have terms to enforce. Pools may be left to [`Self::review_revised`] either way.

@@ -100,3 +100,15 @@ fn the_server_of_a_session_that_breaks_as_it_moves_counts_until_its_backend_has_
     assert_eq!((line.heard(waiter).as_str(), line.sockets[server].is_closed), (ROW, true));
     assert_eq!(line.processes[1].rig.node.clients(), 1);
 }
+
+#[test]
+fn a_kill_without_a_name_reaches_a_database_that_has_only_clients_on_their_way() {
+    let lines = "server_idle_timeout = 1\n";
+    let mut line = Line::start(lines);
+    let client = line.client();
+    line.run_for(seconds(2));
+    line.begin_replacing(lines, 1);
+    line.command(1, Command::Kill(None));
+    line.settle();
+    assert_eq!(line.heard(client), "57P01: terminating connection due to administrator command");
+}
