@@ -6,7 +6,7 @@ use std::time::Duration;
 use pgshoal_core::config::PoolMode;
 
 use super::limits::Limit;
-use super::{Judge, Promise};
+use super::{Backend, Judge, Promise};
 use crate::network::{Network, Side};
 use crate::postgres::SessionId;
 use crate::scenario::Climate;
@@ -80,6 +80,15 @@ impl Judge {
         self.backends.get_mut(&session).into_iter().for_each(|backend| backend.idle_since = since);
     }
 
+    /// For a client that is about to leave. A backend that it pins has been of no use to others so far.
+    pub(super) fn end_pin(&mut self, now: Duration, id: u32) {
+        let pinned = self.backends.iter().filter(|(_, it)| it.last_client == Some(id) && self.is_pinned(it));
+        for session in pinned.filter_map(|(&session, it)| it.idle_since.map(|_| session)).collect::<Vec<_>>()
+        {
+            self.set_idle(session, Some(now));
+        }
+    }
+
     /// Looks at the state that has lasted until `now`.
     pub(in crate::world) fn watch_waits(&mut self, net: &Network, now: Duration) {
         if self.waits.waiters.is_empty() || self.is_signalled {
@@ -130,6 +139,11 @@ impl Judge {
 
     fn has_free_permit(&self, net: &Network, pool: usize) -> bool {
         let Some(route) = &self.era().routes[pool] else { return false };
+        // A pool keeps its size through a change of its entry's `user`, and the old user's servers count against it.
+        let of_former_user = |it: &&Backend| {
+            self.pools[it.pool].database == self.pools[pool].database && self.era().routes[it.pool].is_none()
+        };
+        let former = self.backends.values().filter(of_former_user).count();
         let has_room_at = |server| {
             let counted =
                 |limit| self.backends.values().filter(|it| self.shares(limit, (pool, server), it)).count();
@@ -137,7 +151,7 @@ impl Judge {
                 limit.size(self.era(), pool, server).is_none_or(|max| counted(limit) < max as usize)
             };
             Limit::SHARED.into_iter().all(has_room)
-                && (route.pool_size == 0 || counted(Limit::Pool) < route.pool_size as usize)
+                && (route.pool_size == 0 || counted(Limit::Pool) + former < route.pool_size as usize)
         };
         // Under two shared limits, a free slot may be kept for a pool that is waiting for its other one.
         let shares_two = |pool: usize| {

@@ -134,6 +134,7 @@ impl Judge {
         let is_cut_short = self.clients[id as usize].owed_since().is_some()
             && Timeout::ALL.into_iter().any(|timeout| self.has_timed_out(now, id, timeout));
         let may_be_closed = self.may_be_closed(id) || self.may_be_killed(id) || is_cut_short;
+        self.end_pin(now, id);
         let client = self.client(id);
         // A client that says goodbye and stays to listen hears all its replies first.
         let is_explained = client.was_told_why || (client.has_left && client.awaited.is_empty());

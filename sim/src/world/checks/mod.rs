@@ -147,6 +147,7 @@ struct Statement {
     begin: Option<u32>,
     asked_at: Option<Duration>,
     has_started: bool,
+    is_rollback: bool,
     /// A later request had reached the pooler before any cancel that could hit this one.
     was_followed: bool,
     ran_under: Option<Settings>,
@@ -354,6 +355,11 @@ impl Judge {
             client.state.allow(statement);
             client.claims.allow(statement);
         }
+        for part in &request.parts {
+            if let &Part::Run(crate::postgres::Statement::Rollback, number) = part {
+                client.statements[number as usize].is_rollback = true;
+            }
+        }
         client.has_copy_begun = false;
         let was_alone = client.awaited.is_empty() && client.spare_readies == 0;
         client.awaited.push_back(requests::Awaited::new(request, now, was_alone));
@@ -367,12 +373,14 @@ impl Judge {
 
     pub(super) fn client_says_goodbye(&mut self, now: Duration, id: u32) {
         self.note_sent(now, id, || "Terminate".into());
+        self.end_pin(now, id);
         self.client(id).has_left_work = self.is_awaiting(id);
         self.client(id).has_left = true;
     }
 
     pub(super) fn client_vanishes(&mut self, net: &Network, now: Duration, id: u32) {
         self.note_sent(now, id, || "closes its socket".into());
+        self.end_pin(now, id);
         let client = self.client(id);
         let has_held_back = client.awaited.iter().any(|awaited| awaited.request.is_flood);
         let is_plain_to_see = !client.has_left && !has_held_back && net.is_drained(client.wire, Side::Far);

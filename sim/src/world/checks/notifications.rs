@@ -58,7 +58,8 @@ impl Judge {
         let (log, client) = (&self.notifications, &mut self.clients[tag.client as usize]);
         let Subscriptions { spans, due, .. } = &mut client.subscriptions;
         let is_meant = |other: &Rc<str>| channel.as_ref().is_none_or(|channel| channel == other);
-        let was_listening = spans.iter().any(|span| span.ended_by.is_none());
+        let was_listening =
+            spans.iter().any(|span| span.ended_by.is_none_or(|end| Some(end) == client.last_started));
         let mut open = spans.iter_mut().filter(|span| span.ended_by.is_none() && is_meant(&span.channel));
         if !is_on {
             open.for_each(|span| span.ended_by = client.last_started);

@@ -121,7 +121,11 @@ impl Judge {
                 && begin.outcome != Some(Outcome::Completed)
                 && (begin.has_started || !begin.was_followed)
         });
-        if is_repeat || !(may_commit || lost_its_begin) {
+        // One that cancels its own ROLLBACK is still in its block, which a ROLLBACK TO can revive.
+        let rollback = client.statements[tag.request as usize..].iter().find(|it| it.is_rollback);
+        let lost_its_rollback =
+            client.cancels.any && rollback.is_some_and(|it| it.outcome == Some(Outcome::Failed("57014")));
+        if is_repeat || !(may_commit || lost_its_begin || lost_its_rollback) {
             let involved = [Party::Client(tag.client), Party::Backend(session.0)];
             let why =
                 if is_repeat { "for the second time" } else { "although its client had not asked for that" };
