@@ -24,6 +24,8 @@ pub(super) struct Monitor {
     last_open: Option<Instant>,
     /// Of its last login.
     pub(super) refused: Option<Instant>,
+    /// That was the first in a row, and a TLS handshake that failed, which is also how a crash can look.
+    pub(super) is_refusal_doubted: bool,
     /// Its present connection has been examined.
     pub(super) has_answer: bool,
 }
@@ -31,7 +33,8 @@ pub(super) struct Monitor {
 impl Monitor {
     fn next_open(&self) -> Instant {
         let paced = self.last_open.map(|last| last + self.pace);
-        paced.max(self.refused.map(|refused| refused + REFUSAL_PAUSE)).unwrap_or(Instant::ORIGIN)
+        let refused = self.refused.filter(|_| !self.is_refusal_doubted);
+        paced.max(refused.map(|refused| refused + REFUSAL_PAUSE)).unwrap_or(Instant::ORIGIN)
     }
 
     pub(super) fn note_open(&mut self, now: Instant) {
@@ -72,7 +75,9 @@ impl Broker {
     ) -> Option<PoolId> {
         let database = self.pools[members.first()?.index()].route.database.clone();
         let old_pool = old.map(|old| &*self.pools[old.index()]);
-        let refused = old_pool.and_then(|pool| pool.monitor.as_ref()?.refused);
+        let old_monitor = old_pool.and_then(|pool| pool.monitor.as_ref());
+        let (refused, is_refusal_doubted) =
+            old_monitor.map_or((None, false), |old| (old.refused, old.is_refusal_doubted));
         let user = self.login_for(members, old_pool)?;
         let id = match old_pool.filter(|pool| pool.route.user == user && !pool.is_retired) {
             Some(pool) => pool.id,
@@ -88,6 +93,7 @@ impl Broker {
                     last_look: None,
                     last_open: None,
                     refused,
+                    is_refusal_doubted,
                     has_answer: false,
                 });
                 // Nothing is to be gained from 3.2, and a failure would have two possible causes.

@@ -14,6 +14,7 @@ use crate::ids::PoolId;
 use crate::pool::Order;
 use crate::time::Instant;
 use crate::watch::{Finding, Standing, Watch};
+use crate::wire::sqlstate;
 
 /// Between two looks at a host, and two look-ups of its name, while a pool has no host.
 const SEARCH_PACE: Duration = Duration::from_millis(100);
@@ -99,6 +100,8 @@ impl Broker {
     pub(super) fn hear_finding(&mut self, now: Instant, id: PoolId, finding: Finding) {
         let pool = &mut *self.pools[id.index()];
         let Some(monitor) = pool.monitor.as_mut().filter(|_| !pool.roster.is_paused) else { return };
+        monitor.is_refusal_doubted = monitor.refused.is_none()
+            && matches!(&finding, Finding::Refused(error, Some(_)) if error.has_code(sqlstate::CONNECTION_FAILURE));
         monitor.refused = matches!(finding, Finding::Refused(..)).then_some(now);
         monitor.has_answer = matches!(finding, Finding::Answered(_));
         let (database, host) = (pool.route.database.clone(), monitor.host);
