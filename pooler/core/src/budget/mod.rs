@@ -195,8 +195,16 @@ impl Budget {
     fn room_for(&self, account: &Account, stake: &Stake) -> Option<usize> {
         let limit = &self.limits[stake.limit];
         let is_past_size = !self.fits(stake) || limit.max.is_some_and(|max| limit.open >= max);
+        // A size that has been lowered may be overdrawn, and the reserve makes up for that first.
+        let has_room_in_all = |reserve: &Limit| {
+            limit.max.zip(reserve.max).is_none_or(|(size, extra)| limit.open + reserve.open < size + extra)
+        };
         let may_use = |reserve: &&Stake| {
-            matches!(limit.scope, Scope::Pool(..)) && is_past_size && account.is_overdue && self.fits(reserve)
+            matches!(limit.scope, Scope::Pool(..))
+                && is_past_size
+                && account.is_overdue
+                && self.fits(reserve)
+                && has_room_in_all(&self.limits[reserve.limit])
         };
         account
             .reserve

@@ -94,6 +94,8 @@ pub(crate) struct Terms {
     pub(crate) stale: Arc<BTreeSet<Permit>>,
     /// Those of them whose host has stopped fitting, and that are not simply waited for.
     pub(crate) dropped: Arc<BTreeMap<Permit, Fate>>,
+    /// Those of them that are only above a limit. `server_fast_close` closes no client for that.
+    pub(crate) excess: Arc<BTreeSet<Permit>>,
     pub(crate) pins: Arc<PinGauge>,
     /// It opens no server, and keeps none that is released.
     pub(crate) is_paused: bool,

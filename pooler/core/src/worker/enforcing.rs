@@ -99,13 +99,19 @@ impl Worker {
         }
     }
 
+    /// Stale, and not merely for a limit.
+    pub(super) fn is_outdated(&mut self, server: ConnId) -> bool {
+        let backend = &self.conns.server(server).backend;
+        backend.is_stale && !pool_in(&mut self.pools, backend.pool).terms.excess.contains(&backend.permit)
+    }
+
     pub(super) fn enforce_on_client(&mut self, now: Instant, id: ConnId) {
         self.reprieve(id);
         let birth = self.conns.live(id).birth;
         self.end_stay_on_dropped_host(id);
         let has_stale_server = match self.conns.client(id).link {
             Link::Serving { server, .. } | Link::Preparing { server, .. } | Link::Probing { server, .. } => {
-                self.conns.server(server).backend.is_stale
+                self.is_outdated(server)
             }
             Link::Free | Link::Queued { .. } => false,
         };

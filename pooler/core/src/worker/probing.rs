@@ -144,9 +144,9 @@ impl Worker {
         if self.end_stay_on_dropped_host(id) {
             return;
         }
-        let serial = self.conns.live(id).birth.serial;
-        let (client, server) = self.conns.pair(id, server_id);
-        let (terms, is_stale) = (&pool_in(&mut self.pools, client.pool).terms, server.backend.is_stale);
+        let (serial, is_stale) = (self.conns.live(id).birth.serial, self.is_outdated(server_id));
+        let client = self.conns.client(id);
+        let terms = &pool_in(&mut self.pools, client.pool).terms;
         if is_stale && self.config.server_fast_close {
             client.farewell.get_or_insert(Farewell::FastClose);
         } else if is_stale || terms.is_paused {

@@ -292,6 +292,7 @@ impl Worker {
     }
 
     pub(super) fn take_server(&mut self, id: ConnId) -> (Box<records::Server>, Holding) {
+        let is_stale = self.is_outdated(id);
         let (connection, Role::Server(server)) = self.take_connection(id) else { unreachable!() };
         assert!(server.courier.is_none());
         let backend = server.backend;
@@ -308,7 +309,7 @@ impl Worker {
             longevity: (backend.longevity * f64::from(u16::MAX)) as u16,
             last_used: backend.last_used.map(Instant::nanos),
             has_served: backend.last_client.is_some(),
-            is_stale: backend.is_stale,
+            is_stale,
             is_unfit: server.is_unfit,
             session: backend.session.into_record(),
         };

@@ -1,5 +1,7 @@
 //! What a new configuration does to the servers and clients that are there.
 
+use pgshoal_core::{Command, Shutdown};
+
 use crate::rig::Rig;
 use crate::rig::network::Fault;
 use crate::rig::wire::query;
@@ -189,7 +191,6 @@ fn a_transaction_on_the_old_host_keeps_nobody_from_hearing_that_the_new_one_is_d
 
 #[test]
 fn a_second_shutdown_never_slows_the_first() {
-    use pgshoal_core::{Command, Shutdown};
     let mut rig = Rig::start("");
     let holder = rig.holder("d", "u0");
     for mode in [Shutdown::WaitForServers, Shutdown::WaitForClients] {
@@ -255,4 +256,33 @@ fn a_host_above_its_lowered_limit_costs_the_other_hosts_of_a_list_nothing() {
     assert_eq!((rig.select(holders[0]).as_str(), rig.network.dialled.len()), (ROW, 4));
     rig.commit(&[holders[1]]);
     assert_eq!(rig.hosts(), ["192.0.2.1", "192.0.2.1", "192.0.2.2"]);
+}
+
+#[test]
+fn a_host_above_its_lowered_limit_ends_no_session_under_server_fast_close() {
+    let entries = |limit| {
+        format!(
+            "pool_mode = session\nserver_fast_close = 1\n[databases]\nd = host=192.0.2.1,192.0.2.2\n\
+                 other = host=192.0.2.2 max_server_connections={limit}\n"
+        )
+    };
+    let mut rig = Rig::start(&entries(5));
+    let sessions = rig.holders(4);
+    rig.commit(&sessions);
+    rig.reload(&entries(1));
+    sessions.iter().for_each(|&session| assert_eq!(rig.select(session), ROW));
+    rig.drive_node(|node, now| node.command(now, Command::Reconnect(None)));
+    rig.settle();
+    sessions.iter().for_each(|&session| assert!(rig.heard(session).contains("server_fast_close")));
+}
+
+#[test]
+fn a_new_reserve_is_used_up_by_what_is_open_above_a_lowered_size() {
+    let mut rig = Rig::start("default_pool_size = 2");
+    let holders = rig.holders(2);
+    rig.reload("default_pool_size = 1\nreserve_pool_size = 1\nreserve_pool_timeout = 0.01");
+    let variant = rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0");
+    assert_eq!((rig.await_news(variant).as_str(), rig.hosts().len()), ("", 2));
+    rig.commit(&holders);
+    assert!(rig.await_news(variant).ends_with('Z'));
 }

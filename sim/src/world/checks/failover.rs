@@ -273,6 +273,8 @@ impl Judge {
             || spells[0].hosts.iter().any(|it| it.behind_since.is_some() || it.health != Health::Up);
         self.pools[backend.pool].purpose != Purpose::Monitor
             && (!self.has_been_calm(now, since)
+                // A primary that has just gone silent is still a rival.
+                || (spells[0].hosts[host].is_standby && spells.iter().any(|spell| !spell.hosts[host].is_standby))
                 || (may_have_changed
                     && targets.any(|target| !self.has_been_sound(failover, since, host, target))))
     }

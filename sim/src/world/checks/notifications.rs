@@ -1,6 +1,6 @@
 //! Promise 5, for notifications: once, in order, only to listeners, only between transactions, and none missed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -170,12 +170,19 @@ impl Judge {
     /// Without faults, only an order, a change in DNS or a limit that leaves no other slot closes the connection
     /// that listeners share.
     pub(super) fn may_lose_hub(&self, id: u32) -> bool {
-        let leaves_one_slot = |era: &Era| {
+        let leaves_no_slot = |era: &Era| {
             let Some(pool) = self.pool_in(era, id) else { return false };
             let mut servers = era.routes[pool].iter().flat_map(|route| &route.addresses);
-            servers.any(|server| Limit::SHARED.iter().any(|limit| limit.size(era, pool, server) == Some(1)))
+            let listeners =
+                (0..self.next_client()).filter(|&it| self.clients[it as usize].subscriptions.has_asked);
+            let hubs = listeners.filter_map(|it| self.pool_in(era, it)).collect::<BTreeSet<_>>().len() as u32;
+            servers.any(|server| {
+                Limit::SHARED
+                    .iter()
+                    .any(|limit| limit.size(era, pool, server).is_some_and(|size| size <= hubs))
+            })
         };
-        let was_squeezed = || self.eras.len() > 1 && self.eras_of(id).any(leaves_one_slot);
+        let was_squeezed = || self.eras.len() > 1 && self.eras_of(id).any(leaves_no_slot);
         self.clients[id as usize].subscriptions.has_asked
             && (self.may_be_under(id, Kind::Pause) || self.may_be_recycled(id) || was_squeezed())
     }

@@ -29,7 +29,7 @@ impl Broker {
                 limits: self.budget.scopes_of(&lease.claim).cloned().map(Into::into).collect(),
                 host: lease.host as u32,
                 answered: lease.answered.clone().map(Into::into),
-                is_stale: pool.stale.contains(permit),
+                is_stale: pool.stale.contains(permit) && !pool.excess.contains(permit),
             });
             let record = records::Pool {
                 name: pool.route.name_record(),

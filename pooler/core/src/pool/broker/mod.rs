@@ -75,6 +75,7 @@ struct Pool {
     stale: Arc<BTreeSet<Permit>>,
     dropped: Arc<BTreeMap<Permit, Fate>>,
     monitor: Option<monitors::Monitor>,
+    excess: Arc<BTreeSet<Permit>>,
     pins: Arc<PinGauge>,
     is_retired: bool,
     /// It keeps its minimum with no client.
@@ -177,6 +178,7 @@ impl Broker {
         let claim = pool.leases.remove(&permit).expect("a permit is given back once").claim;
         if pool.stale.contains(&permit) {
             Arc::make_mut(&mut pool.stale).remove(&permit);
+            Arc::make_mut(&mut pool.excess).remove(&permit);
         }
         self.forget_dropped(id, permit);
         self.keep_seat(now, id, &claim);

@@ -1,8 +1,9 @@
 //! Who has a better claim to a worker's servers than its own waiters, and what becomes of those it offers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Broker, Lease};
+use super::Broker;
 use crate::config::Purpose;
 use crate::ids::{Permit, PoolId, WorkerId};
 use crate::mutant::planted;
@@ -119,9 +120,22 @@ impl Broker {
 
     /// In that case, its servers on that host are closed at their release.
     pub(super) fn condemn_excess(&mut self, id: PoolId) {
-        let is_in_excess =
-            |lease: &Lease| !lease.claim.is_leaving() && self.budget.is_in_excess(&lease.claim);
-        if self.is_partly_in_excess(id) && self.pools[id.index()].condemn(is_in_excess) > 0 {
+        if !self.is_partly_in_excess(id) {
+            return;
+        }
+        let pool = &mut *self.pools[id.index()];
+        let lasting = pool
+            .leases
+            .iter()
+            .filter(|(permit, lease)| !lease.claim.is_leaving() && !pool.stale.contains(permit));
+        let excess: Vec<_> = lasting
+            .filter(|(_, lease)| self.budget.is_in_excess(&lease.claim))
+            .map(|(&permit, _)| permit)
+            .collect();
+        if !excess.is_empty() {
+            [&mut pool.stale, &mut pool.excess]
+                .into_iter()
+                .for_each(|set| Arc::make_mut(set).extend(&excess));
             self.announce(id);
             self.must_enforce = true;
         }

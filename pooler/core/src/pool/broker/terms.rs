@@ -36,12 +36,13 @@ impl Pool {
         database.is_none_or(|database| database == self.route.database)
     }
 
-    /// Returns how many servers were not stale before.
+    /// Returns how many servers were not stale before, or only for a limit.
     pub(super) fn condemn(&mut self, is_stale: impl Fn(&Lease) -> bool) -> usize {
-        let before = self.stale.len();
+        let before = self.stale.len() - self.excess.len();
         let permits = self.leases.iter().filter(|(_, lease)| is_stale(lease)).map(|(&permit, _)| permit);
         Arc::make_mut(&mut self.stale).extend(permits);
-        self.stale.len() - before
+        Arc::make_mut(&mut self.excess).retain(|permit| !is_stale(&self.leases[permit]));
+        self.stale.len() - self.excess.len() - before
     }
 }
 
@@ -100,8 +101,10 @@ impl Broker {
             if pool.route.variant.purpose != Purpose::Hub || !pool.stale.is_empty() {
                 continue;
             }
-            let caps: Vec<_> =
-                pool.leases.values().flat_map(|lease| self.budget.caps_of(&lease.claim)).collect();
+            let has_other_hosts =
+                |scope: &Scope| matches!(scope, Scope::Server(_)) && pool.route.addresses.len() > 1;
+            let caps = pool.leases.values().flat_map(|lease| self.budget.caps_of(&lease.claim));
+            let caps: Vec<_> = caps.filter(|(scope, _)| !has_other_hosts(scope)).collect();
             if caps.iter().all(|(scope, max)| kept.get(scope).unwrap_or(&0) + 1 < *max) {
                 caps.into_iter().for_each(|(scope, _)| *kept.entry(scope).or_default() += 1);
             } else {
