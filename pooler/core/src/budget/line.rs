@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Account, Budget, Limit, Stake};
+use super::{Account, Budget, Limit, Scope, Stake};
 use crate::ids::PoolId;
 use crate::time::Instant;
 
@@ -45,6 +45,14 @@ impl Budget {
     pub(super) fn ease(&mut self, index: usize) {
         if self.limits[index].is_full() {
             self.eased.insert((Instant::ORIGIN, index));
+        }
+        // What is open above a pool's size takes up room in its reserve.
+        let Limit { scope, max, open, .. } = &*self.limits[index];
+        if let Scope::Pool(database, user) = scope
+            && max.is_some_and(|max| *open > max)
+        {
+            let reserve = self.by_scope.get(&Scope::Reserve(database.clone(), user.clone()));
+            self.eased.extend(reserve.map(|&reserve| (Instant::ORIGIN, reserve)));
         }
     }
 

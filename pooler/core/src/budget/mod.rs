@@ -313,9 +313,16 @@ impl Budget {
             .any(|limit| limit.is_overdrawn() && limit.holders.contains_key(&account.pool))
     }
 
-    /// Whether the closing of this permit's server would help a limit that is overdrawn.
-    pub(crate) fn is_in_excess(&self, claim: &Claim) -> bool {
-        claim.limits.iter().any(|&index| self.limits[index].is_overdrawn())
+    /// The same, where no limit but that of a host is concerned.
+    pub(crate) fn is_overdrawn_only_at_hosts(&self, account: &Account) -> bool {
+        let mut others = account.shared.iter().chain(&account.reserve);
+        self.is_overdrawn(account) && !others.any(|stake| self.limits[stake.limit].is_overdrawn())
+    }
+
+    /// By how many servers the host of this permit is above its limit.
+    pub(crate) fn excess_at_host(&self, claim: &Claim) -> u32 {
+        let host = claim.limits.last().map(|&index| &self.limits[index]);
+        host.and_then(|host| (host.open - host.leaving).checked_sub(host.ceiling()?)).unwrap_or(0)
     }
 
     /// The limits between a pool and a permit, among those for which `is_in_the_way` holds.

@@ -286,3 +286,15 @@ fn a_new_reserve_is_used_up_by_what_is_open_above_a_lowered_size() {
     rig.commit(&holders);
     assert!(rig.await_news(variant).ends_with('Z'));
 }
+
+#[test]
+fn a_waiter_gets_the_reserve_as_soon_as_an_overdrawn_size_leaves_room_in_it() {
+    let mut rig = Rig::start("default_pool_size = 4");
+    let holders = rig.holders(4);
+    rig.reload("default_pool_size = 2\nreserve_pool_size = 2\nreserve_pool_timeout = 0.01");
+    let variant = rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0");
+    assert_eq!(rig.await_news(variant), "");
+    rig.hang_up(rig.server_ids()[0]);
+    assert!(rig.await_news(variant).ends_with('Z'));
+    rig.commit(&holders[1..]);
+}

@@ -177,9 +177,14 @@ impl Judge {
                 (0..self.next_client()).filter(|&it| self.clients[it as usize].subscriptions.has_asked);
             let hubs = listeners.filter_map(|it| self.pool_in(era, it)).collect::<BTreeSet<_>>().len() as u32;
             servers.any(|server| {
-                Limit::SHARED
-                    .iter()
-                    .any(|limit| limit.size(era, pool, server).is_some_and(|size| size <= hubs))
+                Limit::SHARED.iter().any(|limit| {
+                    let was_larger = |size| {
+                        self.eras.iter().any(|it| limit.size(it, pool, server).is_none_or(|old| old > size))
+                    };
+                    limit
+                        .size(era, pool, server)
+                        .is_some_and(|size| size == 1 || (size <= hubs && was_larger(size)))
+                })
             })
         };
         let was_squeezed = || self.eras.len() > 1 && self.eras_of(id).any(leaves_no_slot);

@@ -122,9 +122,10 @@ impl Judge {
                 && (begin.has_started || !begin.was_followed)
         });
         // One that cancels its own ROLLBACK is still in its block, which a ROLLBACK TO can revive.
-        let rollback = client.statements[tag.request as usize..].iter().find(|it| it.is_rollback);
-        let lost_its_rollback =
-            client.cancels.any && rollback.is_some_and(|it| it.outcome == Some(Outcome::Failed("57014")));
+        let mut later = client.statements[tag.request as usize..].iter().skip_while(|it| !it.is_rollback);
+        let lost_its_rollback = client.cancels.any
+            && later.next().is_some_and(|it| it.outcome == Some(Outcome::Failed("57014")))
+            && later.any(|it| it.outcome == Some(Outcome::Completed));
         if is_repeat || !(may_commit || lost_its_begin || lost_its_rollback) {
             let involved = [Party::Client(tag.client), Party::Backend(session.0)];
             let why =

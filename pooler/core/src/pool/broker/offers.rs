@@ -1,5 +1,6 @@
 //! Who has a better claim to a worker's servers than its own waiters, and what becomes of those it offers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -114,24 +115,28 @@ impl Broker {
         let mut claims = pool.leases.values().map(|lease| &lease.claim).filter(|claim| !claim.is_leaving());
         pool.route.addresses.len() > 1
             && !pool.is_monitor()
-            && self.budget.is_overdrawn(&pool.account)
-            && claims.any(|claim| !self.budget.is_in_excess(claim))
+            && self.budget.is_overdrawn_only_at_hosts(&pool.account)
+            && claims.any(|claim| self.budget.excess_at_host(claim) == 0)
     }
 
-    /// In that case, its servers on that host are closed at their release.
+    /// In that case, its servers on that host are closed at their release, so that none is handed out above the limit.
+    /// A fleet's shares move all the time, so there it is only as many as are too many.
     pub(super) fn condemn_excess(&mut self, id: PoolId) {
         if !self.is_partly_in_excess(id) {
             return;
         }
         let pool = &mut *self.pools[id.index()];
-        let lasting = pool
-            .leases
-            .iter()
-            .filter(|(permit, lease)| !lease.claim.is_leaving() && !pool.stale.contains(permit));
-        let excess: Vec<_> = lasting
-            .filter(|(_, lease)| self.budget.is_in_excess(&lease.claim))
-            .map(|(&permit, _)| permit)
-            .collect();
+        let mut open: Vec<_> = pool.leases.iter().filter(|(_, lease)| !lease.claim.is_leaving()).collect();
+        open.sort_by_key(|(permit, _)| !pool.stale.contains(permit));
+        let (mut going, mut excess) = (BTreeMap::<usize, u32>::new(), Vec::new());
+        for (&permit, lease) in open {
+            let (going, too_many) =
+                (going.entry(lease.host).or_default(), self.budget.excess_at_host(&lease.claim));
+            if too_many > if self.config.is_fleet() { *going } else { 0 } {
+                *going += 1;
+                excess.extend((!pool.stale.contains(&permit)).then_some(permit));
+            }
+        }
         if !excess.is_empty() {
             [&mut pool.stale, &mut pool.excess]
                 .into_iter()

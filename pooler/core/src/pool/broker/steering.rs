@@ -19,11 +19,14 @@ impl Pool {
     fn seal(&mut self, permit: Permit, fate: Fate) -> bool {
         let is_new = match fate {
             // A hub would be closed for it, and so would its listeners.
-            Fate::Recycle => !self.route.is_private() && !self.stale.contains(&permit),
+            Fate::Recycle => {
+                !self.route.is_private() && (!self.stale.contains(&permit) || self.excess.contains(&permit))
+            }
             _ => self.dropped.get(&permit) < Some(&fate),
         };
         if is_new {
             Arc::make_mut(&mut self.stale).insert(permit);
+            Arc::make_mut(&mut self.excess).remove(&permit);
             Arc::make_mut(&mut self.dropped).extend((fate > Fate::Recycle).then_some((permit, fate)));
         }
         is_new

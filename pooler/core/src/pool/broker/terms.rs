@@ -61,6 +61,8 @@ impl Broker {
         let mut revised = std::mem::take(&mut self.revised);
         revised.sort();
         revised.dedup();
+        // One may have lost its last permit since.
+        revised.retain(|&id| self.route_if_known(id).is_some());
         // The line for shared limits goes first, or a slot would go to whichever pool is reviewed first.
         self.budget.ease_all();
         self.review_blocked(now);
@@ -89,7 +91,10 @@ impl Broker {
 
     /// Condemns what a lowered limit leaves no room for, where no horizon would close it.
     pub(crate) fn fit_to_limits(&mut self) {
-        self.pools_of(None).into_iter().for_each(|id| self.condemn_excess(id));
+        // In a fleet the shares are not known yet.
+        if !self.config.is_fleet() {
+            self.pools_of(None).into_iter().for_each(|id| self.condemn_excess(id));
+        }
         self.thin_out_hubs();
     }
 
@@ -103,7 +108,8 @@ impl Broker {
             }
             let has_other_hosts =
                 |scope: &Scope| matches!(scope, Scope::Server(_)) && pool.route.addresses.len() > 1;
-            let caps = pool.leases.values().flat_map(|lease| self.budget.caps_of(&lease.claim));
+            let claims = pool.leases.values().map(|lease| &lease.claim).filter(|claim| !claim.is_leaving());
+            let caps = claims.flat_map(|claim| self.budget.caps_of(claim));
             let caps: Vec<_> = caps.filter(|(scope, _)| !has_other_hosts(scope)).collect();
             if caps.iter().all(|(scope, max)| kept.get(scope).unwrap_or(&0) + 1 < *max) {
                 caps.into_iter().for_each(|(scope, _)| *kept.entry(scope).or_default() += 1);
@@ -247,6 +253,8 @@ impl Broker {
 
     pub(crate) fn has_servers(&self, id: PoolId, only_stale: bool) -> bool {
         let pool = self.pools.get(id.index()).filter(|pool| pool.id == id);
-        pool.is_some_and(|pool| if only_stale { !pool.stale.is_empty() } else { pool.roster.permits() > 0 })
+        pool.is_some_and(|pool| {
+            if only_stale { pool.stale.len() > pool.excess.len() } else { pool.roster.permits() > 0 }
+        })
     }
 }

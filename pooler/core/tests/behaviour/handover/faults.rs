@@ -112,3 +112,16 @@ fn a_kill_without_a_name_reaches_a_database_that_has_only_clients_on_their_way()
     line.settle();
     assert_eq!(line.heard(client), "57P01: terminating connection due to administrator command");
 }
+
+#[test]
+fn the_old_process_may_die_with_servers_above_the_new_limit_of_their_hosts() {
+    let lines =
+        |limit| format!("max_server_connections = {limit}\n[databases]\nd = host=192.0.2.1,192.0.2.2\n");
+    let mut line = Line::start(&lines(3));
+    let _holders = [(); 6].map(|()| line.holder());
+    line.replace(&lines(2));
+    line.kill(0);
+    line.command(1, Command::Reconnect(None));
+    let client = line.client();
+    assert_eq!(line.ask(client, "SELECT"), ROW);
+}
