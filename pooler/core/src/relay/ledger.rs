@@ -68,7 +68,7 @@ impl Serial {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Entry {
     pub(super) serial: Serial,
-    request: Request,
+    pub(super) request: Request,
     pub(super) origin: Origin,
     /// The id of the statement whose name was replaced, or 0.
     pub(super) subject: u32,

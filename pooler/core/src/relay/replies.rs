@@ -1,6 +1,6 @@
 //! The server's side of the relay.
 
-use super::ledger::{Entry, Fate, Origin};
+use super::ledger::{Entry, Fate, Origin, Request};
 use super::upstream::{ServerSession, Upstream};
 use super::{MAX_COLLECTED_BYTES, Pipe, Relay, Sink};
 use crate::config::PoolMode;
@@ -111,10 +111,11 @@ impl Relay {
             // One that is longer quotes a value of the client's, and says nothing that we could use.
             b'E' => {
                 header.body_len <= MAX_COLLECTED_BYTES
-                    && self
+                    && (self
                         .ledger
                         .first()
                         .is_some_and(|first| first.origin != Origin::Client || first.subject != 0)
+                        || self.may_be_loading())
             }
             _ => false,
         }
@@ -272,6 +273,9 @@ impl Relay {
             return Ok(Verdict::Pass(Fate::Forward));
         };
         let mut verdict = Verdict::Pass(if origin == Origin::Aside { Fate::Drop } else { Fate::Forward });
+        if failed.request == Request::Query && self.may_be_loading() {
+            self.note_failed_load(body);
+        }
         verdict = self.note_error(serial).map_or(verdict, Verdict::Replace);
         if let Some(statements) = &mut self.statements {
             verdict = statements.explain(failed, body, server).map_or(verdict, Verdict::Replace);

@@ -119,7 +119,7 @@ fn a_pin_lasts_until_the_last_of_its_state_has_gone_and_a_false_alarm_makes_none
 }
 
 #[test]
-fn a_pin_ends_although_a_failed_commit_swallows_the_tag_of_what_ended_it() {
+fn a_pin_ends_or_begins_although_a_failed_commit_swallows_the_tag_of_the_last_command() {
     let (rig, mut admin) = start(1, |pooler| pooler);
     let mut client = rig.connect();
     client.run("create table once (id int unique deferrable initially deferred)");
@@ -129,6 +129,11 @@ fn a_pin_ends_although_a_failed_commit_swallows_the_tag_of_what_ended_it() {
         client.expect_query(&format!("insert into once values (1), (1); {end}"), "C E(23505) Z");
         wait_for_pins(&mut admin, &[]);
     }
+    client.expect_query("load 'no_such_library'", "E(58P01) Z");
+    wait_for_pins(&mut admin, &[]);
+    client.expect_query("insert into once values (1), (1); load 'auto_explain'", "C E(23505) Z");
+    wait_for_pins(&mut admin, &["load"]);
+    assert_eq!(client.value("show auto_explain.log_min_duration"), "-1");
 }
 
 #[test]

@@ -28,6 +28,7 @@ use super::{Relay, ServerSession};
 use crate::config::SessionState;
 use crate::mutant::planted;
 use crate::sql::Pin;
+use crate::wire::ErrorResponse;
 
 /// A client has none until its first hint.
 #[derive(Debug, Default)]
@@ -255,6 +256,18 @@ impl Relay {
         if !self.ledger.in_transaction() {
             state.channels.idle(self.ledger.first_serial());
             state.is_due |= state.channels.has_surplus();
+        }
+    }
+
+    pub(super) fn may_be_loading(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.suspected.has(Pin::Load))
+    }
+
+    /// For the error of a Query. If it is the commit's, a `LOAD` may have run without its tag, and no probe can tell.
+    pub(super) fn note_failed_load(&mut self, error: &[u8]) {
+        // A deferred constraint, or a serialization failure.
+        if matches!(ErrorResponse::parse(error).field(b'C'), [b'2', b'3', ..] | [b'4', b'0', ..]) {
+            self.state.iter_mut().for_each(|state| state.pins.set(Pin::Load, true));
         }
     }
 
