@@ -75,6 +75,11 @@ impl Drift {
             (node.since_origin().as_nanos() as u64).saturating_mul(1000).div_ceil(self.0.into()),
         )
     }
+
+    /// How long a span of the node's clock lasts in the world.
+    pub(crate) fn world_span(self, span: Duration) -> Duration {
+        span * 1000 / self.0
+    }
 }
 
 /// What the pooler holds. Only the check for leaks looks at this.

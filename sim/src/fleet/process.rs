@@ -99,7 +99,7 @@ impl Process {
 
     /// How long the world takes over what this process measures as `time`.
     pub(super) fn span(&self, time: Duration) -> Duration {
-        time * 1000 / self.drift.0
+        self.drift.world_span(time)
     }
 
     /// `deadline` is that of its program, by its own time.

@@ -295,7 +295,7 @@ impl Node {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let start = (!self.has_started || self.broker.has_unreviewed_watch()).then_some(Instant::ORIGIN);
+        let start = (!self.has_started || self.broker.needs_minding()).then_some(Instant::ORIGIN);
         [
             self.fleet.as_ref().and_then(|fleet| fleet.next_deadline()),
             self.broker.next_deadline(),

@@ -6,7 +6,7 @@ use crate::time::Instant;
 
 impl Node {
     pub(super) fn mind_hosts(&mut self, now: Instant) {
-        while self.broker.has_unreviewed_watch() {
+        while self.broker.needs_minding() {
             if self.broker.review_watches(now) {
                 self.enforce(now);
             } else if self.broker.has_revised() {

@@ -139,7 +139,7 @@ impl Worker {
         } else if has_stale_server && self.config.server_fast_close && is_in_session {
             client.farewell = Some(Farewell::FastClose);
         }
-        if let Link::Serving { server, .. } | Link::Probing { server, .. } = client.link
+        if let Some((server, _)) = client.link.checkout()
             && !client.relay.pins().is_empty()
         {
             self.enforce_on_pin(id, server);

@@ -4,7 +4,6 @@
 
 use std::fmt::Display;
 
-use super::client::Link;
 use super::closing::Exit;
 use super::connecting::Connecting;
 use super::enforcing::Farewell;
@@ -74,7 +73,7 @@ impl Worker {
 
     /// A session or a pin cannot move, so it ends with its transaction. Returns whether it will.
     pub(super) fn end_stay_on_dropped_host(&mut self, id: ConnId) -> bool {
-        let (Link::Serving { server, .. } | Link::Probing { server, .. }) = self.conns.client(id).link else {
+        let Some((server, _)) = self.conns.client(id).link.checkout() else {
             return false;
         };
         let is_dropped = self.fate_of(server).is_some();

@@ -2,13 +2,18 @@
 
 use pgshoal_core::{Command, Shutdown};
 
-use crate::rig::Rig;
 use crate::rig::network::Fault;
 use crate::rig::wire::query;
+use crate::rig::{Rig, SocketId};
 use crate::stage::{ROW, seconds};
 
 fn entry(options: &str) -> String {
     format!("[databases]\nd = host=192.0.2.1 user=u1 {options}\nbystander = host=192.0.2.9\n")
+}
+
+/// A client that needs a server of its own kind, under the same `pool_size`.
+fn knock_as_variant(rig: &mut Rig) -> SocketId {
+    rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0")
 }
 
 #[test]
@@ -233,7 +238,7 @@ fn the_listeners_of_several_pools_leave_a_slot_of_a_lowered_limit() {
 fn a_reserve_that_is_abolished_is_closed_although_variants_share_the_pool() {
     let mut rig = Rig::start("default_pool_size = 1\nreserve_pool_size = 1\nreserve_pool_timeout = 0.01");
     let holder = rig.holder("d", "u0");
-    let variant = rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0");
+    let variant = knock_as_variant(&mut rig);
     assert!(rig.await_news(variant).ends_with('Z'));
     rig.commit(&[holder]);
     assert_eq!(rig.hosts().len(), 2);
@@ -281,7 +286,7 @@ fn a_new_reserve_is_used_up_by_what_is_open_above_a_lowered_size() {
     let mut rig = Rig::start("default_pool_size = 2");
     let holders = rig.holders(2);
     rig.reload("default_pool_size = 1\nreserve_pool_size = 1\nreserve_pool_timeout = 0.01");
-    let variant = rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0");
+    let variant = knock_as_variant(&mut rig);
     assert_eq!((rig.await_news(variant).as_str(), rig.hosts().len()), ("", 2));
     rig.commit(&holders);
     assert!(rig.await_news(variant).ends_with('Z'));
@@ -292,7 +297,7 @@ fn a_waiter_gets_the_reserve_as_soon_as_an_overdrawn_size_leaves_room_in_it() {
     let mut rig = Rig::start("default_pool_size = 4");
     let holders = rig.holders(4);
     rig.reload("default_pool_size = 2\nreserve_pool_size = 2\nreserve_pool_timeout = 0.01");
-    let variant = rig.connect(0, "d", "u0", "ignore_system_indexes\0on\0");
+    let variant = knock_as_variant(&mut rig);
     assert_eq!(rig.await_news(variant), "");
     rig.hang_up(rig.server_ids()[0]);
     assert!(rig.await_news(variant).ends_with('Z'));

@@ -189,7 +189,7 @@ impl Judge {
         // A permit that a closing server holds is needed before the connect can start.
         let connect = config.server_connect_timeout.unwrap_or_default().max(config.server_close_timeout);
         let bound =
-            (connect + config.server_login_retry) * 1000 / self.scenario.drift.0 + self.scenario.slack();
+            self.scenario.drift.world_span(connect + config.server_login_retry) + self.scenario.slack();
         // A monitor may have been refused, or be waiting for its host, and a standby be on probation.
         let watching =
             self.scenario.failover.as_ref().map(|it| Duration::from_secs(2) + it.timeout + it.interval * 8);

@@ -122,7 +122,7 @@ impl Judge {
                     .clone()
                     .any(|former| holds(&former.role) && client.connected_at <= lasts_until(former.until))
         };
-        let ttl = self.scenario.config.auth_passthrough_ttl * 1000 / self.scenario.drift.0;
+        let ttl = self.scenario.drift.world_span(self.scenario.config.auth_passthrough_ttl);
         let is_in_file = method.needs_account() && matches!(present.keeping, Keeping::AuthFile(_));
         let secret_lasts_until = |change| match method {
             Method::Passthrough if !ttl.is_zero() => self.has_spread(change) + ttl,

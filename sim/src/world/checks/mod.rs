@@ -547,6 +547,6 @@ impl Judge {
 
     /// The least that passes in the world while the pooler's clock counts `span`.
     fn at_least(&self, span: Duration) -> Duration {
-        (span * 1000 / self.scenario.drift.0).saturating_sub(self.scenario.slack() / 10)
+        self.scenario.drift.world_span(span).saturating_sub(self.scenario.slack() / 10)
     }
 }

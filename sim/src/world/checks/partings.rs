@@ -39,7 +39,7 @@ impl Judge {
 
     pub(super) fn judge_overstay(&mut self, now: Duration, tag: Tag) {
         let (client, config) = (&self.clients[tag.client as usize], &self.scenario.config);
-        let lasts = |span: Duration| span * 1000 / self.scenario.drift.0;
+        let lasts = |span| self.scenario.drift.world_span(span);
         let is_past = |end: Duration| client.custody.free_at > end + 2 * self.scenario.slack();
         let has_outlived = client.greeted_at.is_some_and(|greeted| {
             self.eras_of(tag.client)

@@ -128,10 +128,10 @@ impl Node {
         let is_tls_stale = estate.server_security != format!("{:?}", server_security(&self.config));
         let mut repeated = Vec::new();
         // Each place has a server.
-        let mut unpinned: usize = estate.pools.iter().map(|pool| pool.permits.len()).sum();
+        let mut servers_left: usize = estate.pools.iter().map(|pool| pool.permits.len()).sum();
         for pool in estate.pools {
-            let (worker, places) = (self.next_worker(), unpinned.min(pool.places as usize));
-            unpinned -= places;
+            let (worker, places) = (self.next_worker(), servers_left.min(pool.places as usize));
+            servers_left -= places;
             let holdings = self.broker.inherit(now, worker, pool, is_tls_stale);
             let gauge = holdings.first().map(|(_, holding)| self.broker.pins(holding.pool).clone());
             predecessor.places.push(Counted::new(gauge.unwrap_or_default(), places));

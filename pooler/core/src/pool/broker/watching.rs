@@ -129,7 +129,8 @@ impl Broker {
         }
     }
 
-    pub(crate) fn has_unreviewed_watch(&self) -> bool {
+    /// A watch is to be reviewed, a name looked up, or new terms enforced.
+    pub(crate) fn needs_minding(&self) -> bool {
         !self.unreviewed.is_empty() || !self.doubted_names.is_empty() || self.must_enforce
     }
 
