@@ -12,6 +12,7 @@ fn settings() {
     assert_everywhere(&[
         clients_with_other_settings_do_not_share_a_meaning,
         literals_keep_their_meaning_when_the_settings_change,
+        a_parse_between_discard_all_and_a_set_has_the_startup_values,
         keeping_a_meaning_leaves_no_trace_in_the_transaction,
         a_local_setting_does_not_reach_another_clients_statement,
         an_invalid_plan_is_not_read_again_for_another_client,
@@ -52,6 +53,20 @@ fn literals_keep_their_meaning_when_the_settings_change(place: &Place) {
             assert_eq!(["old", "new"].map(|statement| client.outcome(statement, &[])), answers, "{name}");
         }
         assert_eq!(client.value(&format!("show {name}")), value);
+    }
+}
+
+fn a_parse_between_discard_all_and_a_set_has_the_startup_values(place: &Place) {
+    for (mut client, answer) in
+        [(place.connect(), "86400"), (place.connect_with("TimeZone", "Asia/Tokyo"), "54000")]
+    {
+        client.run("set timezone = 'America/Lima'");
+        let batch =
+            [extended("discard all"), parse("s", EPOCH), extended("set timezone = 'Europe/Rome'"), sync()];
+        client.send(&batch.concat());
+        assert_eq!(client.read_reply().error(), None);
+        client.prepare("evictor", "select 1");
+        assert_eq!(client.outcome("s", &[]), answer);
     }
 }
 

@@ -199,7 +199,7 @@ impl Relay {
         }
         self.note_tag(serial, command, server);
         if let Some(statements) = &mut self.statements {
-            statements.completed(command);
+            statements.completed(command, &self.startup);
         }
         if let Some(watch) = &mut self.watch {
             for effect in watch.completed(serial, command) {

@@ -115,6 +115,8 @@ struct Batch {
     has_run_commands: bool,
     has_run_set: bool,
     has_changed_settings: bool,
+    /// The client's startup values, if a DISCARD ALL has brought them back.
+    discarded_to: Option<Settings>,
     unsure: Vec<Unsure>,
 }
 

@@ -8,6 +8,7 @@ use super::uses::REFUSED_NAME;
 use super::{Change, Parse, Prepared, Purpose, Statements, Unsure, outdated};
 use crate::marks::{Mark, Marks};
 use crate::mutant::planted;
+use crate::relay::Settings;
 use crate::relay::ledger::{Entry, Serial};
 use crate::relay::upstream::{ServerSession, Upstream, drops_all_statements};
 use crate::wire::{ErrorResponse, WireError, sqlstate};
@@ -60,6 +61,10 @@ impl Statements {
         if let Purpose::Define { .. } = parse.purpose {
             let (definition, context) = (parse.definition.clone(), server.settings.context().clone());
             let statement = if definition.has_literals && self.batch.has_run_commands {
+                let context = match &self.batch.discarded_to {
+                    Some(startup) => context.with_literal_settings_of(startup),
+                    None => context,
+                };
                 let statement = Statement::provisional(parse.id, definition, context, None);
                 let (name, is_behind_set) = (parse.name.clone(), self.batch.has_run_set);
                 self.prune_unsure(server);
@@ -95,8 +100,10 @@ impl Statements {
         };
         let told = known.as_ref().and_then(|known| known.shape.as_ref());
         let is_same_shape = !is_fetch || told.is_none_or(|told| told.admits(&shape, &definition.bytes));
-        let context = context.unwrap_or_else(|| server.settings.context().clone());
-        let statement = match self.by_name.get(&name).is_some_and(|old| old.statement.is_provisional) {
+        let provisional = self.by_name.get(&name).map(|old| &old.statement).filter(|old| old.is_provisional);
+        let context = context
+            .unwrap_or_else(|| provisional.map_or(server.settings.context(), |old| &old.context).clone());
+        let statement = match provisional.is_some() {
             true => Statement::provisional(id, definition, context, Some(shape)),
             false => Statement::used_under(server.settings.reading(), definition, context, Some(shape)),
         };
@@ -188,10 +195,13 @@ impl Statements {
 
     /// Takes in the tag of a command of the client's.
     #[inline]
-    pub(in crate::relay) fn completed(&mut self, command: &[u8]) {
+    pub(in crate::relay) fn completed(&mut self, command: &[u8], startup: &Settings) {
         self.batch.has_run_commands |= !matches!(command, b"BEGIN" | b"START TRANSACTION");
         self.batch.has_run_set |= matches!(command, b"SET" | b"RESET");
         if drops_all_statements(command) {
+            if command == b"DISCARD ALL" {
+                self.batch.discarded_to = Some(startup.clone());
+            }
             let dropped = std::mem::take(&mut self.by_name).into_values();
             self.named_bytes -= dropped.map(|prepared| prepared.statement.definition.weight()).sum::<usize>();
         }
@@ -211,7 +221,7 @@ impl Statements {
     #[inline]
     pub(in crate::relay) fn ready(&mut self, serial: Serial, server: &mut ServerSession) {
         self.unnamed.ready(serial);
-        self.batch.has_run_commands = false;
+        (self.batch.has_run_commands, self.batch.discarded_to) = (false, None);
         let has_run_set = std::mem::take(&mut self.batch.has_run_set);
         let is_unsure = std::mem::take(&mut self.batch.has_changed_settings) || has_run_set;
         while let Some(Unsure { name, key, is_behind_set }) = self.batch.unsure.pop() {
