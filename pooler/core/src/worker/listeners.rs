@@ -92,7 +92,12 @@ impl Worker {
         for notification in notifications {
             let clients = self.listeners_of(pool).and_then(|listeners| listeners.get(&notification.channel));
             for id in clients.into_iter().flatten().copied().collect::<Vec<_>>() {
-                let state = self.conns.client(id).relay.state.as_mut().expect("a listener has state");
+                let client = self.conns.client(id);
+                // It may have listened again since, but what it heard now would hide the gap.
+                if client.farewell == Some(Farewell::Deaf) {
+                    continue;
+                }
+                let state = client.relay.state.as_mut().expect("a listener has state");
                 if state.channels.hold(notification) {
                     reached.insert(id);
                 } else {

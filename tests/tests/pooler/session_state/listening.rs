@@ -164,6 +164,22 @@ fn listeners_are_closed_between_transactions_when_their_connection_is_lost() {
 }
 
 #[test]
+fn a_listener_hears_nothing_past_a_gap_even_if_it_listens_again() {
+    let (mut rig, _admin) = start(2, |pooler| pooler);
+    let (mut idle, mut busy) = (rig.connect(), rig.connect());
+    idle.run("listen a");
+    busy.run("listen a");
+    busy.run("begin");
+    rig.observer.run(&format!("select pg_terminate_backend(pid) from pg_stat_activity where {SHARED}"));
+    expect_fatal(&mut idle, "08006");
+    rig.observer.run("notify a, 'lost'");
+    busy.run("savepoint s; listen a; rollback to s");
+    rig.observer.run("notify a, 'later'");
+    busy.expect_query("commit", "C Z");
+    expect_fatal(&mut busy, "08006");
+}
+
+#[test]
 fn a_listener_that_falls_behind_is_closed_and_the_others_go_on() {
     let (mut rig, _admin) = start(2, |pooler| pooler);
     let (mut slow, mut quick) = (rig.connect(), rig.connect());
