@@ -299,6 +299,21 @@ fn a_silent_host_loses_its_clients_even_if_they_leave_its_monitor_no_slot() {
 }
 
 #[test]
+fn a_transaction_that_outlasts_its_pool_is_still_cut_off_from_a_deposed_primary() {
+    let mut rig = Rig::cluster("primary", "");
+    let holder = rig.holder("d", "u0");
+    rig.reload(&ini("primary user=u1", ""));
+    rig.member(A).is_frozen = true;
+    assert_eq!(rig.ask(holder, "COMMIT"), "");
+    rig.promote(B, 2);
+    rig.run_for(INTERVAL);
+    assert!(rig.heard(holder).starts_with(&format!("08007: {DROPPED}")));
+    rig.member(A).is_frozen = false;
+    rig.run_for(seconds(60));
+    assert!(rig.node.is_empty() && rig.hosts().is_empty());
+}
+
+#[test]
 fn a_proof_that_waits_for_a_deposed_primary_goes_to_the_new_one() {
     let mut rig = Rig::cluster("primary", "");
     rig.client("d", "u0");

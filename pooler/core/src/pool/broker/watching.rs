@@ -148,8 +148,7 @@ impl Broker {
     }
 
     fn review_watch(&mut self, now: Instant, database: &str, lookout: &mut Lookout) {
-        let members = lookout.members.iter().copied().filter(|member| !self.pools[member.index()].is_retired);
-        let members: Vec<_> = members.collect();
+        let members = self.members_to_steer(database, lookout);
         let is_paused = self.pauses.covers(database) || self.freed.is_some();
         let Some(first) = members.first().filter(|_| !is_paused && !self.has_stopped_watching) else {
             lookout.monitors.drain(..).flatten().for_each(|monitor| self.dismiss_monitor(monitor));
@@ -183,6 +182,21 @@ impl Broker {
         self.search(now, lookout, rules.interval);
     }
 
+    /// A retired pool counts while it has servers on the entry's hosts, or a silent one would keep its transactions.
+    /// Those come last.
+    fn members_to_steer(&self, database: &str, lookout: &Lookout) -> Vec<PoolId> {
+        let pools = lookout.members.iter().map(|member| &self.pools[member.index()]);
+        let (retired, current): (Vec<_>, Vec<_>) = pools.partition(|pool| pool.is_retired);
+        let is_on_watched_hosts = |old: &Route| {
+            let present =
+                self.config.route_as(database, &old.user).map(|new| new.with_variant(old.variant.clone()));
+            present.is_some_and(|new| new.target.is_some() && new.addresses == old.addresses)
+        };
+        let retired =
+            retired.into_iter().filter(|pool| !pool.leases.is_empty() && is_on_watched_hosts(&pool.route));
+        current.into_iter().chain(retired).map(|pool| pool.id).collect()
+    }
+
     /// That another pool's login was refused says nothing of this one's, which has its turn next.
     fn pass_on_refusal(&mut self, now: Instant, id: PoolId, lookout: &Lookout, monitor_user: Option<&str>) {
         let pool = &self.pools[id.index()];
@@ -194,11 +208,14 @@ impl Broker {
     }
 
     fn staff_all(&mut self, lookout: &mut Lookout, members: &[PoolId], addresses: &[Address]) {
+        // The login of a retired pool is the last resort: its role may be on the way out.
+        let current = members.partition_point(|member| !self.pools[member.index()].is_retired);
+        let lenders = if current == 0 { members } else { &members[..current] };
         let mut old: Vec<_> = lookout.monitors.drain(..).flatten().collect();
         for (host, address) in addresses.iter().enumerate() {
             let place =
                 old.iter().position(|monitor| self.pools[monitor.index()].route.addresses[0] == *address);
-            lookout.monitors.push(self.staff(members, (host, address), place.map(|place| old.remove(place))));
+            lookout.monitors.push(self.staff(lenders, (host, address), place.map(|place| old.remove(place))));
         }
         old.into_iter().for_each(|monitor| self.dismiss_monitor(monitor));
     }
