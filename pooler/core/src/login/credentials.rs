@@ -31,6 +31,13 @@ impl Learned {
         Self { proven, secret, scram_keys, is_by_stored_secret: record.is_by_stored_secret }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.proven.is_none()
+            && self.secret.is_none()
+            && self.scram_keys.is_none()
+            && !self.is_by_stored_secret
+    }
+
     pub(crate) fn update(&mut self, newer: Self) {
         self.proven = newer.proven.or(self.proven.take().filter(|_| !newer.is_by_stored_secret));
         self.secret = newer.secret.or(self.secret.take());

@@ -62,14 +62,27 @@ impl Pool {
             (self.greeting.clone(), self.roster.has_server() || self.roster.has_server_elsewhere());
         Membership { pool: self.id, terms: self.terms(), greeting, has_server }
     }
+
+    /// Takes in what the login with the serial `taught` has shown, unless a later one has shown something.
+    pub(super) fn learn(&mut self, learned: Learned, taught: u64) {
+        if taught >= self.taught && !learned.is_empty() {
+            self.learned.update(learned);
+            self.taught = taught;
+        }
+    }
 }
 
 impl Broker {
     pub(crate) fn join(&mut self, worker: WorkerId, route: Route, learned: Learned) -> Membership {
+        self.serial += 1;
+        self.join_knowing(worker, route, learned, self.serial)
+    }
+
+    fn join_knowing(&mut self, worker: WorkerId, route: Route, learned: Learned, taught: u64) -> Membership {
         let id = self.find_or_create(route);
         let pool = &mut self.pools[id.index()];
         pool.clients += 1;
-        pool.learned.update(learned);
+        pool.learn(learned, taught);
         pool.membership(worker)
     }
 
@@ -88,7 +101,7 @@ impl Broker {
             .parameters
             .extend((!encoding.is_empty()).then(|| ("client_encoding".into(), encoding.into())));
         let variant = Variant { target: pool.route.variant.target, ..route.variant.clone() };
-        Some(self.join(worker, route.with_variant(variant), pool.learned.clone()))
+        Some(self.join_knowing(worker, route.with_variant(variant), pool.learned.clone(), pool.taught))
     }
 
     pub(crate) fn has_room(&self, id: PoolId) -> bool {
@@ -140,6 +153,7 @@ impl Broker {
             route: Arc::new(route),
             greeting: None,
             learned: Learned::default(),
+            taught: 0,
             version: ProtocolVersion::V3_2,
             earmarked_until: None,
             protected_until: None,

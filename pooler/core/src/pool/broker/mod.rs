@@ -82,6 +82,8 @@ struct Pool {
     is_resident: bool,
     greeting: Option<Arc<Greeting>>,
     learned: Learned,
+    /// The serial of the last login that added to that. Of two pools of one user, it tells which knows better.
+    taught: u64,
     /// What the next server is asked for.
     version: ProtocolVersion,
     earmarked_until: Option<Instant>,

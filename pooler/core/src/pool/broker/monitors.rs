@@ -105,9 +105,10 @@ impl Broker {
         };
         if !self.pools[id.index()].roster.has_server() {
             let lenders = members.iter().map(|member| &self.pools[member.index()]);
-            let learned: Vec<_> =
-                lenders.filter(|pool| pool.route.user == user).map(|pool| pool.learned.clone()).collect();
-            learned.into_iter().for_each(|learned| self.pools[id.index()].learned.update(learned));
+            let lenders = lenders.filter(|pool| pool.route.user == user);
+            let mut lessons: Vec<_> = lenders.map(|pool| (pool.learned.clone(), pool.taught)).collect();
+            lessons.sort_by_key(|&(_, taught)| taught);
+            lessons.into_iter().for_each(|(learned, taught)| self.pools[id.index()].learn(learned, taught));
         }
         self.pools[id.index()].monitor.as_mut()?.host = host;
         Some(id)
@@ -158,6 +159,35 @@ impl Broker {
         if let Some(monitor) = pool.monitor.as_ref().filter(|_| pool.need(now) != Need::Nothing) {
             pool.earmarked_until = Some(monitor.next_open().max(now) + SEAT_GRACE);
             self.budget.earmark(&mut pool.account, freed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Database, Secret, TargetSessionAttrs as Target, Variant};
+    use crate::entropy::Entropy;
+    use crate::login::Learned;
+
+    #[test]
+    fn a_monitor_borrows_the_password_of_the_latest_login_whichever_pool_had_it() {
+        let entry = Database { target_session_attrs: Some(Target::Any), ..Database::default() };
+        let config =
+            std::sync::Arc::new(Config { databases: [("d".into(), entry)].into(), ..Config::default() });
+        let mut broker = Broker::new(config.clone(), 1, Entropy::from_seed([0; 32]));
+        let (first, second) = (None, Some(Target::Primary));
+        for (target, shown, borrowed) in
+            [(first, Some("a"), "a"), (second, Some("b"), "b"), (first, Some("c"), "c"), (second, None, "c")]
+        {
+            let route =
+                config.route("d", "u").unwrap().with_variant(Variant { target, ..Variant::default() });
+            let secret = shown.map(|password| Secret::Plain(password.into()));
+            broker.join(WorkerId(0), route, Learned { secret, ..Learned::default() });
+            broker.review_all_watches();
+            broker.review_watches(Instant::ORIGIN);
+            let (_, monitor) = broker.pools.iter().find(|(_, pool)| pool.is_monitor()).unwrap();
+            assert_eq!(monitor.learned.secret, Some(Secret::Plain(borrowed.into())), "after {shown:?}");
         }
     }
 }
