@@ -192,8 +192,9 @@ impl Broker {
                 self.config.route_as(database, &old.user).map(|new| new.with_variant(old.variant.clone()));
             present.is_some_and(|new| new.target.is_some() && new.addresses == old.addresses)
         };
-        let retired =
-            retired.into_iter().filter(|pool| !pool.leases.is_empty() && is_on_watched_hosts(&pool.route));
+        // An older process's monitors come as proofs, and count wherever they lead.
+        let retired = retired.into_iter().filter(|pool| pool.route.variant.purpose != Purpose::Proof);
+        let retired = retired.filter(|pool| !pool.leases.is_empty() && is_on_watched_hosts(&pool.route));
         current.into_iter().chain(retired).map(|pool| pool.id).collect()
     }
 

@@ -1,6 +1,6 @@
 //! A hand-over while hosts are watched.
 
-use super::line::Line;
+use super::line::{Line, config};
 use crate::cluster::{A, B, C, ini};
 use crate::rig::cluster::Member;
 use crate::rig::network::Fault;
@@ -101,4 +101,26 @@ fn work_is_spread_over_inherited_servers() {
     let mut hosts = line.hosts_that_ran("SELECT 1");
     hosts.sort();
     assert_eq!(hosts, [B, B, C, C]);
+}
+
+#[test]
+fn monitors_that_an_older_process_has_dismissed_count_until_they_are_gone() {
+    let limits = "max_user_connections = 7\nserver_close_timeout = 60";
+    let lines = ini("primary", limits);
+    let mut line = Line::cluster(&lines);
+    line.holder();
+    line.set_stuck(true);
+    for lines in [&format!("{limits}\n[databases]\nd = host={A},{B},{C}"), &lines] {
+        line.with(0, |rig| {
+            let prepared = rig.node.preparer().prepare(config(lines));
+            rig.drive_node(|node, now| node.reconfigure(now, prepared));
+        });
+        line.settle();
+    }
+    line.run_for(seconds(1));
+    line.set_stuck(true);
+    assert_eq!(line.servers().len(), 7);
+    line.replace(&lines);
+    line.run_for(seconds(1));
+    assert_eq!(line.servers().len(), 7);
 }
