@@ -62,6 +62,17 @@ fn lookups(rig: &mut Rig) -> usize {
 }
 
 #[test]
+fn a_login_that_finds_no_room_still_gives_its_pool_the_new_password() {
+    let mut rig = start(|pooler| pooler.set("max_client_conn", 1).set("server_lifetime", 0));
+    let mut veteran = login("alice", "postgres").connect(&rig.pooler.address());
+    veteran.run("select 1");
+    rig.wait_for_backends("usename = 'alice'", 0);
+    rig.observer.run("alter role alice password 'second'");
+    assert_fatal(&login("alice", "postgres").password("second").attempt(&rig.pooler.address()).1, "53300");
+    assert_eq!(veteran.value("select session_user"), "alice");
+}
+
+#[test]
 fn a_change_to_a_role_counts_at_the_next_login() {
     let mut rig = start(|pooler| pooler.set("default_pool_size", 2));
     // It keeps the pool alive, with the keys of the first password.

@@ -53,19 +53,22 @@ impl Node {
         if self.succession.is_yielding() {
             return self.send(seat.worker, ToWorker::Redirect(seat.conn, Box::new(applicant)));
         }
-        if let Err((cause, error)) = self.vet(&mut applicant) {
+        let verdict = self.vet(&mut applicant);
+        let Applicant { user, route, key_length, learned, .. } = applicant;
+        // The client's own password is no use if the server login is another's.
+        let learned = if route.user == *user { learned } else { Learned::default() };
+        if let Err((cause, error)) = verdict {
             if cause == Cause::ClientLimit {
                 self.marks.hit(Mark::ClientLimitReached);
+                // Those who fill the limit may be waiting for want of this very password.
+                self.broker.teach(&route, learned);
             }
             return self.send(seat.worker, ToWorker::Refused(seat.conn, cause, error));
         }
-        let Applicant { user, route, key_length, learned, .. } = applicant;
         let key_length = if self.config.gives_long_keys() { key_length } else { KeyLength::Short };
         let has_minimum = route.min_pool_size > 0;
         self.headcount.count(&route.database, &user, 1);
         let key = self.directory.issue(seat, key_length, &mut self.entropy);
-        // The client's own password is no use if the server login is another's.
-        let learned = if route.user == *user { learned } else { Learned::default() };
         let membership = self.broker.join(seat.worker, route, learned);
         let pool = membership.pool;
         self.send(seat.worker, ToWorker::Admitted(seat.conn, key, user, membership));

@@ -78,6 +78,14 @@ impl Broker {
         self.join_knowing(worker, route, learned, self.serial)
     }
 
+    /// For a login that joins no pool.
+    pub(crate) fn teach(&mut self, route: &Route, learned: Learned) {
+        if let Some(id) = self.by_name.get(&Name::of(route)) {
+            self.serial += 1;
+            self.pools[id.index()].learn(learned, self.serial);
+        }
+    }
+
     fn join_knowing(&mut self, worker: WorkerId, route: Route, learned: Learned, taught: u64) -> Membership {
         let id = self.find_or_create(route);
         let pool = &mut self.pools[id.index()];
