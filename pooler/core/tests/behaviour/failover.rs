@@ -226,6 +226,22 @@ fn a_client_hears_at_once_that_no_monitor_can_log_in() {
 }
 
 #[test]
+fn a_refusal_of_a_former_user_does_not_delay_the_monitor_of_the_present_one() {
+    let mut rig = Rig::cluster("primary user=u1", "");
+    rig.client("d", "u0");
+    rig.reload(&ini("primary user=u2", ""));
+    rig.client("d", "u0");
+    rig.run_for(INTERVAL * 2);
+    let monitor = rig.monitors().into_iter().find(|&id| rig.server(id).host == B).unwrap();
+    rig.member(B).refusal = Some("28P01");
+    rig.hang_up(monitor);
+    rig.run_for(INTERVAL);
+    let servers = rig.sockets.iter().flat_map(|socket| &socket.server);
+    let users: Vec<_> = servers.filter(|server| server.host == B).map(|server| &*server.user).collect();
+    assert_eq!(users, ["u1", "u1", "u2"]);
+}
+
+#[test]
 fn a_pause_closes_the_monitors_and_no_work_follows_it_before_they_have_looked() {
     let mut rig = Rig::cluster("primary", "admin_users = u0");
     let (client, console) = (rig.client("d", "u0"), rig.client("pgbouncer", "u0"));

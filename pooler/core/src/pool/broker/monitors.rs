@@ -75,7 +75,10 @@ impl Broker {
     ) -> Option<PoolId> {
         let database = self.pools[members.first()?.index()].route.database.clone();
         let old_pool = old.map(|old| &*self.pools[old.index()]);
-        let old_monitor = old_pool.and_then(|pool| pool.monitor.as_ref());
+        // Logins that take turns share their pause. That of a user who has gone has no further turn.
+        let has_turn =
+            |old: &&Pool| members.iter().any(|it| self.pools[it.index()].route.user == old.route.user);
+        let old_monitor = old_pool.filter(has_turn).and_then(|pool| pool.monitor.as_ref());
         let (refused, is_refusal_doubted) =
             old_monitor.map_or((None, false), |old| (old.refused, old.is_refusal_doubted));
         let user = self.login_for(members, old_pool)?;
