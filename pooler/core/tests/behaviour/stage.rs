@@ -49,7 +49,11 @@ impl Rig {
     }
 
     pub(crate) fn reload(&mut self, lines: &str) {
-        let prepared = self.node.preparer().prepare(config(lines, 3));
+        self.reload_to(config(lines, 3));
+    }
+
+    pub(crate) fn reload_to(&mut self, config: Config) {
+        let prepared = self.node.preparer().prepare(config);
         self.drive_node(|node, now| node.reconfigure(now, prepared));
         self.settle();
     }

@@ -111,11 +111,7 @@ fn monitors_that_an_older_process_has_dismissed_count_until_they_are_gone() {
     line.holder();
     line.set_stuck(true);
     for lines in [&format!("{limits}\n[databases]\nd = host={A},{B},{C}"), &lines] {
-        line.with(0, |rig| {
-            let prepared = rig.node.preparer().prepare(config(lines));
-            rig.drive_node(|node, now| node.reconfigure(now, prepared));
-        });
-        line.settle();
+        line.with(0, |rig| rig.reload_to(config(lines)));
     }
     line.run_for(seconds(1));
     line.set_stuck(true);
